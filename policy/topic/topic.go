@@ -1,0 +1,155 @@
+// Package topic validates, compares and matches MQTT topics and filters.
+package topic
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Limits on a filter. Brokers refuse deeper ones, and the database indexes the text.
+const (
+	MaxFilterBytes  = 1024
+	MaxFilterLevels = 128
+)
+
+// ErrRequired is returned for an empty filter or topic, which is an omission and not a syntax error.
+var ErrRequired = errors.New("is required")
+
+// CheckFilter says what is wrong with a filter. The error continues a sentence
+// whose subject is the filter: "pattern " + err.Error().
+func CheckFilter(filter string) error {
+	if err := checkText(filter, MaxFilterBytes); err != nil {
+		return err
+	}
+	if strings.HasPrefix(filter, "$share/") || strings.HasPrefix(filter, "$queue/") {
+		return errors.New("must not start with $share/ or $queue/: Sluice shares the subscription itself, so give only the filter")
+	}
+	levels := strings.Split(filter, "/")
+	if len(levels) > MaxFilterLevels {
+		return fmt.Errorf("has more than %d levels", MaxFilterLevels)
+	}
+	for i, level := range levels {
+		switch {
+		case strings.Contains(level, "#") && (level != "#" || i != len(levels)-1):
+			return errors.New("may have # only as its whole last level, as in robots/#")
+		case strings.Contains(level, "+") && level != "+":
+			return errors.New("may have + only as a whole level, as in robots/+/state")
+		}
+	}
+	return nil
+}
+
+// CheckName says what is wrong with a topic to publish on, in the manner of CheckFilter.
+func CheckName(name string) error {
+	if strings.ContainsAny(name, "+#") {
+		return errors.New("must not hold + or #: wildcards are for subscribing")
+	}
+	return checkText(name, 65535)
+}
+
+func checkText(s string, limit int) error {
+	switch {
+	case s == "":
+		return ErrRequired
+	case len(s) > limit:
+		return fmt.Errorf("is longer than %d bytes", limit)
+	case !utf8.ValidString(s) || strings.ContainsRune(s, utf8.RuneError):
+		return errors.New("is not valid UTF-8: save the text as UTF-8")
+	case strings.ContainsFunc(s, forbidden):
+		return errors.New("must not hold control characters")
+	}
+	return nil
+}
+
+// forbidden lists the characters for which a broker hangs up.
+func forbidden(r rune) bool {
+	return unicode.IsControl(r) || unicode.Is(unicode.Noncharacter_Code_Point, r)
+}
+
+// SplitPrefix separates a $share/<group>/, $queue/ or $delayed/<n>/ prefix from the rest.
+func SplitPrefix(s []byte) (prefix, rest []byte) {
+	levels := 0
+	switch {
+	case len(s) == 0 || s[0] != '$':
+	case bytes.HasPrefix(s, []byte("$share/")), bytes.HasPrefix(s, []byte("$delayed/")):
+		levels = 2
+	case bytes.HasPrefix(s, []byte("$queue/")):
+		levels = 1
+	}
+	rest = s
+	for range levels {
+		var found bool
+		if _, rest, found = bytes.Cut(rest, []byte("/")); !found {
+			return nil, s
+		}
+	}
+	return s[:len(s)-len(rest)], rest
+}
+
+// Wildcards counts the + and # levels of a valid filter.
+func Wildcards(filter string) int {
+	return strings.Count(filter, "+") + strings.Count(filter, "#")
+}
+
+// Captures appends to dst the part of name that each wildcard of filter stands for.
+// The filter must match name. A # that matched no level captures nil.
+func Captures(dst [][]byte, filter string, name []byte) [][]byte {
+	for level := range strings.SplitSeq(filter, "/") {
+		if level == "#" {
+			return append(dst, name)
+		}
+		var part []byte
+		part, name, _ = bytes.Cut(name, []byte("/"))
+		if level == "+" {
+			dst = append(dst, part)
+		}
+	}
+	return dst
+}
+
+// Compare orders filters from the most to the least specific: level by level
+// from the left, a literal comes before +, and + before #.
+func Compare(a, b string) int {
+	left, right := strings.Split(a, "/"), strings.Split(b, "/")
+	for i := range min(len(left), len(right)) {
+		if order := breadth(left[i]) - breadth(right[i]); order != 0 {
+			return order
+		}
+	}
+	if order := len(left) - len(right); order != 0 {
+		return order
+	}
+	return strings.Compare(a, b)
+}
+
+func breadth(level string) int {
+	switch level {
+	case "+":
+		return 1
+	case "#":
+		return 2
+	}
+	return 0
+}
+
+// Covers reports whether outer matches every topic that inner matches. With a
+// plain topic as inner, that is whether outer matches it.
+func Covers(outer, inner string) bool {
+	wide, narrow := strings.Split(outer, "/"), strings.Split(inner, "/")
+	if breadth(wide[0]) > 0 && strings.HasPrefix(inner, "$") {
+		return false
+	}
+	for i, level := range wide {
+		switch {
+		case level == "#":
+			return true
+		case i == len(narrow), narrow[i] == "#", level != "+" && level != narrow[i]:
+			return false
+		}
+	}
+	return len(wide) == len(narrow)
+}

@@ -1,0 +1,123 @@
+#!/bin/sh
+# Makes the named dependencies available under .deps/: programs in .deps/bin,
+# zenoh-c in .deps/zenoh-c-VERSION. For each it tries, in order, what is already
+# installed, conda-forge, then Debian's package (as root) or the makers' release.
+#
+#   scripts/deps.sh zenoh mosquitto redis postgres node chromium golangci-lint
+set -eu
+
+deps=$(cd "$(dirname "$0")/.." && pwd)/.deps
+zenoh_version=1.7.2
+lint_version=2.12.2
+PATH=$PATH:/usr/local/sbin:/usr/sbin
+mkdir -p "$deps/bin"
+missing=
+
+# conda_install NAME SPEC installs SPEC into .deps/conda/NAME.
+conda_install() {
+	for tool in micromamba mamba conda; do
+		command -v $tool >/dev/null || continue
+		echo "Fetching $2 from conda-forge with $tool" >&2
+		$tool create --quiet --yes --prefix "$deps/conda/$1" --override-channels --channel conda-forge "$2" >&2 && return
+	done
+	return 1
+}
+
+apt_install() {
+	[ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || return 1
+	echo "Installing $* with apt-get" >&2
+	apt-get update -qq >&2 && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@" >&2
+}
+
+# usable PATH rejects programs that are too old, or that only share the name.
+usable() {
+	case $(basename "$1") in
+	node) "$1" -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' ;;
+	golangci-lint) "$1" version | grep -Eq 'version v?2\.(1[0-9]|[2-9][0-9])' ;;
+	mosquitto) "$1" -h | grep -q 'version 2\.' ;;
+	postgres) "$1" --version | grep -Eq 'PostgreSQL\) (1[5-9]|[2-9][0-9])' ;;
+	esac 2>/dev/null
+}
+
+# link NAME PROGRAM... links programs into .deps/bin from the first folder that has them all.
+link() {
+	folders="$deps/conda/$1/bin:$deps/conda/$1/sbin:$(printf '%s:' /usr/lib/postgresql/*/bin)$PATH"
+	shift
+	old_ifs=$IFS
+	IFS=:
+	for folder in $folders; do
+		IFS=$old_ifs
+		[ "$folder" != "$deps/bin" ] || continue
+		for each; do [ -x "$folder/$each" ] || continue 2; done
+		usable "$folder/$1" || continue
+		for each; do ln -sf "$folder/$each" "$deps/bin/$each"; done
+		return 0
+	done
+	return 1
+}
+
+# program NAME CONDA_SPEC DEBIAN_PACKAGES PROGRAM...; "-" stands for no package.
+program() {
+	name=$1 spec=$2 packages=$3
+	shift 3
+	[ -x "$deps/bin/$1" ] && return
+	link "$name" "$@" && return
+	[ "$spec" != - ] && conda_install "$name" "$spec" && link "$name" "$@" && return
+	# shellcheck disable=SC2086 # a list of packages
+	[ "$packages" != - ] && apt_install $packages && link "$name" "$@" && return
+	advice=
+	[ "$packages" = - ] || advice="sudo apt-get install $packages"
+	[ "$spec" = - ] || advice="${advice:+$advice, or }put micromamba on PATH and it is fetched ($spec)"
+	missing="$missing
+  $name: $advice"
+}
+
+# zenoh_from PREFIX copies zenoh-c from PREFIX. Struct sizes depend on the build,
+# so the headers and the library always come from one place.
+zenoh_from() {
+	grep -qs "ZENOH_C \"$zenoh_version\"" "$1/include/zenoh_configure.h" || return 1
+	grep -q Z_FEATURE_UNSTABLE_API "$1/include/zenoh_configure.h" && [ -f "$1/lib/libzenohc.so" ] || return 1
+	mkdir -p "$zenoh/include" "$zenoh/lib" "$zenoh/licenses"
+	cp "$1"/include/zenoh*.h "$zenoh/include/"
+	package=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$1"/conda-meta/libzenohc-*.json 2>/dev/null) || true
+	[ ! -d "$package/info/licenses" ] || cp "$package"/info/licenses/* "$zenoh/licenses/"
+	cp "$1/lib/libzenohc.so" "$zenoh/lib/"
+}
+
+zenoh_release() {
+	archive=zenoh-c-$zenoh_version-$(uname -m)-unknown-linux-gnu-standalone.zip
+	echo "Fetching $archive from Eclipse Zenoh's releases" >&2
+	curl --fail --silent --show-error --location --output "$deps/$archive" \
+		"https://github.com/eclipse-zenoh/zenoh-c/releases/download/$zenoh_version/$archive" &&
+		unzip -qo "$deps/$archive" -d "$deps/zenoh-release"
+}
+
+zenoh() {
+	zenoh=$deps/zenoh-c-$zenoh_version
+	[ -f "$zenoh/lib/libzenohc.so" ] && return
+	for prefix in ${ZENOH_PREFIX:-} ${CONDA_PREFIX:-} /usr/local /usr; do
+		zenoh_from "$prefix" && return
+	done
+	conda_install zenoh "libzenohc=$zenoh_version" && zenoh_from "$deps/conda/zenoh" && return
+	zenoh_release && zenoh_from "$deps/zenoh-release" && return
+	missing="$missing
+  zenoh-c $zenoh_version: put micromamba on PATH and it is fetched, or unpack its standalone release and set ZENOH_PREFIX to that folder"
+}
+
+for wanted; do
+	case $wanted in
+	zenoh) zenoh ;;
+	mosquitto) program mosquitto mosquitto mosquitto mosquitto mosquitto_passwd ;;
+	redis) program redis redis-server redis-server redis-server ;;
+	postgres) program postgres postgresql postgresql postgres initdb ;;
+	node) program node 'nodejs>=22' 'nodejs npm' node npm ;;
+	chromium) program chromium - chromium chromium ;;
+	golangci-lint) program golangci-lint "golangci-lint=$lint_version" - golangci-lint ;;
+	*) echo "deps.sh: unknown dependency $wanted" >&2 && exit 2 ;;
+	esac
+done
+
+if [ -n "$missing" ]; then
+	echo "Install these, then run the command again:$missing" >&2
+	exit 1
+fi
