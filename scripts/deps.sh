@@ -33,7 +33,7 @@ apt_install() {
 usable() {
 	case $(basename "$1") in
 	node) "$1" -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' ;;
-	golangci-lint) "$1" version | grep -Eq 'version v?2\.(1[0-9]|[2-9][0-9])' ;;
+	golangci-lint) "$1" help | grep -q formatters ;;
 	mosquitto) "$1" -h | grep -q 'version 2\.' ;;
 	postgres) "$1" --version | grep -Eq 'PostgreSQL\) (1[5-9]|[2-9][0-9])' ;;
 	esac 2>/dev/null
@@ -107,7 +107,10 @@ zenoh() {
 for wanted; do
 	case $wanted in
 	zenoh) zenoh ;;
-	mosquitto) program mosquitto mosquitto mosquitto mosquitto mosquitto_passwd ;;
+	mosquitto)
+		program mosquitto mosquitto mosquitto mosquitto
+		program mosquitto mosquitto mosquitto mosquitto_passwd
+		;;
 	redis) program redis redis-server redis-server redis-server ;;
 	postgres) program postgres postgresql postgresql postgres initdb ;;
 	node) program node 'nodejs>=22' 'nodejs npm' node npm ;;

@@ -55,8 +55,11 @@ func Suggest(word string, known []string) string {
 	if nearest := Nearest(word, known); nearest != "" {
 		return fmt.Sprintf("did you mean %q?", nearest)
 	}
-	return "use one of " + strings.Join(known, ", ")
+	return Choices(known)
 }
+
+// Choices is the advice to pick one of the known names.
+func Choices(known []string) string { return "use one of " + strings.Join(known, ", ") }
 
 // Printable returns s as it is if a terminal would only display it, and quoted otherwise.
 func Printable(s string) string {

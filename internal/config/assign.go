@@ -1,0 +1,235 @@
+package config
+
+import (
+	"encoding"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-bridge/sluice/internal/text"
+)
+
+// A setting is a key of a section. The file, the variables and the flags all
+// reach a Config through settings, so each has the same spellings and messages.
+type setting struct {
+	name   string
+	field  int
+	isPath bool
+	isFile bool // the _file form of a secret
+}
+
+var secretType = reflect.TypeFor[Secret]()
+
+func settingsOf(section reflect.Type) (all []setting) {
+	for i := range section.NumField() {
+		field := section.Field(i)
+		name := field.Tag.Get("toml")
+		if name == "" {
+			continue
+		}
+		_, isPath := field.Tag.Lookup("path")
+		all = append(all, setting{name: name, field: i, isPath: isPath})
+		if field.Type == secretType {
+			all = append(all, setting{name: name + "_file", field: i, isPath: true, isFile: true})
+		}
+	}
+	return all
+}
+
+func isSection(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && !reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
+// Keys lists every setting as a dotted path, with N for a position in a list.
+func Keys() []string { return keysOf(reflect.TypeFor[Config](), "") }
+
+func keysOf(t reflect.Type, path string) (keys []string) {
+	switch {
+	case t.Kind() == reflect.Pointer:
+		return keysOf(t.Elem(), path)
+	case t.Kind() == reflect.Slice && isSection(t.Elem()):
+		return keysOf(t.Elem(), join(path, "N"))
+	case !isSection(t):
+		return []string{path}
+	}
+	for _, s := range settingsOf(t) {
+		keys = append(keys, keysOf(t.Field(s.field).Type, join(path, s.name))...)
+	}
+	return keys
+}
+
+func join(path, name string) string { return strings.TrimPrefix(path+"."+name, ".") }
+
+// A fault is what is wrong with the setting at a path, such as bridges.0.server.
+type fault struct {
+	path string
+	err  error
+}
+
+func faultf(path, format string, args ...any) *fault { return &fault{path, fmt.Errorf(format, args...)} }
+
+// assign stores a decoded TOML value. Relative paths start at base.
+func assign(into reflect.Value, value any, path, base string) *fault {
+	switch t := into.Type(); {
+	case t.Kind() == reflect.Pointer:
+		if into.IsNil() {
+			into.Set(reflect.New(t.Elem()))
+		}
+		return assign(into.Elem(), value, path, base)
+	case t.Kind() == reflect.Slice && isSection(t.Elem()):
+		return assignSections(into, value, path, base)
+	case isSection(t):
+		return assignSection(into, value, path, base)
+	}
+	if err := assignValue(into, value); err != nil {
+		return &fault{path, err}
+	}
+	return nil
+}
+
+// element is a section of a list as a variable gives it: by its position.
+type element struct {
+	position int
+	value    any
+}
+
+func assignSections(into reflect.Value, value any, path, base string) *fault {
+	var elements []element
+	switch value := value.(type) {
+	case element:
+		elements = append(elements, value)
+	case []any:
+		for i, each := range value {
+			elements = append(elements, element{i, each})
+		}
+	default:
+		return faultf(path, "it is a list of sections: head each with two pairs of brackets, [[like.this]]")
+	}
+	for _, e := range elements {
+		if e.position > into.Len() {
+			return faultf(path, "number %d comes before number %d is set: count from 0, with no gap", e.position, into.Len())
+		}
+		if e.position == into.Len() {
+			fresh := reflect.New(into.Type().Elem())
+			if section, ok := fresh.Interface().(interface{ setDefaults() }); ok {
+				section.setDefaults()
+			}
+			into.Set(reflect.Append(into, fresh.Elem()))
+		}
+		if f := assign(into.Index(e.position), e.value, join(path, strconv.Itoa(e.position)), base); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func assignSection(into reflect.Value, value any, path, base string) *fault {
+	table, ok := value.(map[string]any)
+	if !ok {
+		return faultf(path, "it is a section: head it with one pair of brackets, [like.this], and put its keys below")
+	}
+	settings := settingsOf(into.Type())
+	given := map[int]string{}
+	for _, key := range slices.Sorted(maps.Keys(table)) {
+		name := strings.ToLower(strings.TrimSpace(key))
+		at := join(path, name)
+		i := slices.IndexFunc(settings, func(s setting) bool { return s.name == name })
+		if i < 0 {
+			return faultf(at, "unknown key: %s", adviseKey(name, settings))
+		}
+		s, field := settings[i], into.Field(settings[i].field)
+		if other := given[s.field]; other != "" {
+			return faultf(at, "%s sets it too: keep one", other)
+		}
+		given[s.field] = key
+		if s.isFile {
+			field = reflect.New(reflect.TypeFor[string]()).Elem()
+		}
+		if f := assign(field, table[key], at, base); f != nil {
+			return f
+		}
+		if s.isPath {
+			resolve(field, base)
+		}
+		if s.isFile {
+			into.Field(s.field).Set(reflect.ValueOf(Secret{file: field.String()}))
+		}
+	}
+	return nil
+}
+
+func adviseKey(name string, settings []setting) string {
+	var known []string
+	for _, s := range settings {
+		known = append(known, s.name)
+	}
+	if text.Nearest(name, known) == "" {
+		for _, key := range Keys() {
+			if key == name {
+				return "it belongs at the top of the file, above the first section"
+			}
+			if section, found := strings.CutSuffix(key, "."+name); found {
+				return "it belongs in the section " + strings.ReplaceAll(section, ".N", "")
+			}
+		}
+	}
+	return text.Suggest(name, known)
+}
+
+func resolve(field reflect.Value, base string) {
+	if field.Kind() == reflect.Slice {
+		for i := range field.Len() {
+			resolve(field.Index(i), base)
+		}
+	} else if path := field.String(); path != "" && !filepath.IsAbs(path) {
+		field.SetString(filepath.Join(base, path))
+	}
+}
+
+func assignValue(into reflect.Value, value any) error {
+	items, isList := value.([]any)
+	if into.Kind() == reflect.Slice {
+		list := []string{}
+		if !isList {
+			for item := range strings.SplitSeq(fmt.Sprint(value), ",") {
+				items = append(items, item)
+			}
+		}
+		for _, item := range items {
+			if item := strings.Trim(fmt.Sprint(item), " \t\r\n"); item != "" {
+				list = append(list, item)
+			}
+		}
+		into.Set(reflect.ValueOf(list))
+		return nil
+	}
+	if _, isTable := value.(map[string]any); isTable || isList {
+		return errors.New("it takes one value, not a list or a section")
+	}
+	written := fmt.Sprint(value)
+	if custom, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok {
+		return custom.UnmarshalText([]byte(written))
+	}
+	switch written = strings.TrimSpace(written); into.Kind() {
+	case reflect.Bool:
+		parsed, err := strconv.ParseBool(strings.ToLower(written))
+		if err != nil {
+			return fmt.Errorf("%q is neither true nor false", written)
+		}
+		into.SetBool(parsed)
+	case reflect.Int:
+		parsed, err := strconv.ParseInt(written, 10, 32)
+		if err != nil {
+			return fmt.Errorf("%q is not a whole number", written)
+		}
+		into.SetInt(parsed)
+	default:
+		into.SetString(written)
+	}
+	return nil
+}

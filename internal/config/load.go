@@ -1,0 +1,198 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/sluice-bridge/sluice/internal/text"
+)
+
+const maxFileBytes = 8 << 20
+
+// Override is one setting given outside the file.
+type Override struct {
+	Origin string // the flag or variable, for messages
+	Path   string // such as bridges.0.server
+	Value  any    // a string, or a list of them
+}
+
+// loader remembers where each setting came from, so that a fault can say it.
+type loader struct {
+	config  Config
+	file    string
+	origins map[string]string
+}
+
+// Load reads the file, if one is named, then the environment, then the flags. Later ones win.
+func Load(file string, environment []string, flags ...Override) (*Config, error) {
+	l := &loader{file: file, origins: map[string]string{}}
+	l.config.setDefaults()
+	if file != "" {
+		if err := l.readFile(); err != nil {
+			return nil, err
+		}
+	}
+	variables, err := readEnvironment(environment)
+	if err != nil {
+		return nil, err
+	}
+	for _, override := range append(variables, flags...) {
+		if err := l.override(override); err != nil {
+			return nil, err
+		}
+	}
+	if f := l.config.finish(file); f != nil {
+		return nil, l.explain(f)
+	}
+	return &l.config, nil
+}
+
+func (l *loader) readFile() error {
+	data, err := text.ReadFile(l.file, maxFileBytes)
+	if err != nil {
+		return fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	var tree map[string]any
+	if err := toml.Unmarshal(data, &tree); err != nil {
+		place := l.file
+		if syntax := (*toml.DecodeError)(nil); errors.As(err, &syntax) {
+			line, _ := syntax.Position()
+			place += ":" + strconv.Itoa(line)
+		}
+		return fmt.Errorf(`%s: not valid TOML (%s): write each setting once, as key = "value", with text in straight quotes`,
+			place, strings.TrimPrefix(err.Error(), "toml: "))
+	}
+	l.locate(data)
+	if f := assign(reflect.ValueOf(&l.config).Elem(), tree, "", filepath.Dir(l.file)); f != nil {
+		return l.explain(f)
+	}
+	return nil
+}
+
+// locate records the line of each key and section of a valid document.
+func (l *loader) locate(data []byte) {
+	var parser unstable.Parser
+	parser.Reset(data)
+	section, lengths := "", map[string]int{}
+	line, counted := 1, uint32(0)
+	for parser.NextExpression() {
+		expression := parser.Expression()
+		path := ""
+		if expression.Kind == unstable.KeyValue {
+			path = section
+		}
+		for keys := expression.Key(); keys.Next(); {
+			offset := keys.Node().Raw.Offset
+			line, counted = line+strings.Count(string(data[counted:offset]), "\n"), offset
+			path = join(path, strings.ToLower(strings.TrimSpace(string(keys.Node().Data))))
+			if expression.Kind == unstable.ArrayTable && keys.IsLast() {
+				l.note(path, line)
+				lengths[path]++
+			}
+			if lengths[path] > 0 {
+				path = join(path, strconv.Itoa(lengths[path]-1))
+			}
+			l.note(path, line)
+		}
+		if expression.Kind != unstable.KeyValue {
+			section = path
+		}
+	}
+}
+
+func (l *loader) note(path string, line int) {
+	if l.origins[path] == "" {
+		l.origins[path] = l.file + ":" + strconv.Itoa(line)
+	}
+}
+
+func (l *loader) override(o Override) error {
+	value := o.Value
+	for _, name := range slices.Backward(strings.Split(o.Path, ".")) {
+		if position, err := strconv.Atoi(name); err == nil {
+			value = element{position, value}
+		} else {
+			value = map[string]any{name: value}
+		}
+	}
+	l.origins[o.Path] = o.Origin
+	if f := assign(reflect.ValueOf(&l.config).Elem(), value, "", "."); f != nil {
+		return fmt.Errorf("%s: %w", o.Origin, f.err)
+	}
+	return nil
+}
+
+var position = regexp.MustCompile(`\.\d+`)
+
+func (l *loader) explain(f *fault) error {
+	name := position.ReplaceAllString(f.path, "")
+	for path := f.path; path != ""; path = path[:max(0, strings.LastIndex(path, "."))] {
+		if origin := l.origins[path]; origin != "" {
+			return fmt.Errorf("%s: %s: %w", origin, name, f.err)
+		}
+	}
+	return fmt.Errorf("%s: %w", name, f.err)
+}
+
+// Variable is the name of the variable for a key of Keys.
+func Variable(key string) string { return "SLUICE_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_")) }
+
+var (
+	// Shorthands are the variables that stand for flags.
+	shorthands = map[string]string{"SLUICE_BROKER": "bridges.0.server", "SLUICE_FORWARD": "policies.forward"}
+	// Kubernetes sets these for each Service whose name starts with sluice.
+	foreign          = regexp.MustCompile(`^SLUICE_(CONFIG$|(\w+_)?(SERVICE_HOST$|SERVICE_PORT|PORT$|PORT_\d))`)
+	variablePosition = regexp.MustCompile(`_(\d+)_`)
+)
+
+func readEnvironment(environment []string) ([]Override, error) {
+	paths := maps.Clone(shorthands)
+	for _, key := range Keys() {
+		paths[Variable(key)] = key
+	}
+	var overrides []Override
+	for _, entry := range environment {
+		name, value, _ := strings.Cut(entry, "=")
+		if value = unquote(value); !strings.HasPrefix(name, "SLUICE_") || foreign.MatchString(name) || value == "" {
+			continue
+		}
+		general := variablePosition.ReplaceAllString(name, "_N_")
+		path := paths[general]
+		for _, found := range variablePosition.FindAllStringSubmatch(name, -1) {
+			path = strings.Replace(path, "N", found[1], 1)
+		}
+		if path == "" || strings.Contains(path, "N") {
+			advice := "see docs/configuration.md for the names"
+			if nearest := text.Nearest(general, slices.Sorted(maps.Keys(paths))); nearest != "" {
+				advice = "did you mean " + strings.ReplaceAll(nearest, "_N_", "_0_") + "?"
+			}
+			return nil, fmt.Errorf("%s: unknown variable: %s", text.Printable(name), advice)
+		}
+		overrides = append(overrides, Override{Origin: name, Path: path, Value: value})
+	}
+	// A list's sections are made in the order of their numbers.
+	padded := func(o Override) string {
+		return position.ReplaceAllStringFunc(o.Path, func(n string) string { return fmt.Sprintf(".%09s", n[1:]) })
+	}
+	slices.SortFunc(overrides, func(a, b Override) int { return strings.Compare(padded(a), padded(b)) })
+	return overrides, nil
+}
+
+// unquote undoes what .env files leave on a value when a tool passes their lines on as they are.
+func unquote(value string) string {
+	value = strings.TrimSpace(value)
+	if last := len(value) - 1; last > 0 && value[0] == value[last] && strings.ContainsRune(`"'`, rune(value[0])) {
+		return value[1:last]
+	}
+	return value
+}

@@ -1,0 +1,88 @@
+// Package message holds what the MQTT side hands to the Zenoh side.
+package message
+
+import "time"
+
+// Message is one inbound PUBLISH. Its slices point into the connection's read buffer.
+type Message struct {
+	Topic      []byte
+	Payload    []byte
+	Properties Properties // set only if some of them are forwarded, or the broker merged copies
+
+	ID             uint64 // names a QoS 2 message, also in its repeats
+	Size           uint32 // of the payload, also where it was skipped
+	SubscriptionID uint32 // zero if there is none
+	Expiry         uint32 // seconds left to live; zero is for ever
+	PacketID       uint16
+	QoS            byte
+	Retain         bool
+	Merged         bool // Properties lists more than one subscription id
+
+	// Fate is why the message is not forwarded. The reader sets it for what it
+	// alone can tell, and the forwarder for the rest.
+	Fate Fate
+}
+
+// Origin is the connection that a batch came from.
+type Origin struct {
+	Bridge string
+	Pool   int // the entry index in the client id
+}
+
+// Batch is the messages of one read. It is valid only during the call that it is passed to.
+type Batch struct {
+	Origin   Origin
+	Messages []Message
+	Arrived  time.Time
+	Receipt  Receipt
+}
+
+// Receipt withholds a batch's acknowledgements. They go out in order, and only
+// on the connection that the batch came from, once every Hold has had its Settle.
+type Receipt struct {
+	Ledger Ledger
+	Number uint64
+}
+
+// Ledger keeps the receipts of one connection.
+type Ledger interface {
+	Hold(number uint64)
+	Settle(number uint64)
+}
+
+// Hold delays the acknowledgements. It may be called only while the batch is valid.
+func (r Receipt) Hold() { r.Ledger.Hold(r.Number) }
+
+// Settle undoes one Hold.
+func (r Receipt) Settle() { r.Ledger.Settle(r.Number) }
+
+// Fate is what became of a message.
+type Fate uint8
+
+// The fates. Those from NoPolicy on are drops.
+const (
+	Forwarded Fate = iota
+	Surplus        // another copy of the same message is forwarded, or already was
+	NoPolicy
+	Denied
+	PolicyError
+	ACL
+	NoIdentity
+	TooLarge
+	Expired
+	Rate
+	Shed
+	InvalidTopic
+	InvalidPayload
+	Filtered
+	NameCollision
+	TooManyTopics
+	Fates = iota
+)
+
+var fateNames = [Fates]string{
+	"forwarded", "surplus", "no_policy", "denied", "policy_error", "acl", "no_identity", "too_large", "expired",
+	"rate", "shed", "invalid_topic", "invalid_payload", "filtered", "name_collision", "too_many_topics",
+}
+
+func (f Fate) String() string { return fateNames[f] }

@@ -1,0 +1,100 @@
+package message
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+// Properties is the MQTT 5 properties of a PUBLISH, as they are on the wire.
+type Properties []byte
+
+// The properties that a PUBLISH may have.
+const (
+	PayloadFormat   = 0x01
+	ExpiryInterval  = 0x02
+	ContentType     = 0x03
+	ResponseTopic   = 0x08
+	CorrelationData = 0x09
+	SubscriptionID  = 0x0B
+	TopicAlias      = 0x23
+	UserProperty    = 0x26
+)
+
+// Property is one of Properties. Only a user property has a Name.
+type Property struct {
+	Kind        byte
+	Number      uint32
+	Name, Value []byte
+}
+
+// ErrProperties is returned for properties that do not follow the standard.
+var ErrProperties = errors.New("malformed properties")
+
+// Next reads the first of the properties, which must not be empty, and returns the rest.
+func (p Properties) Next(into *Property) (Properties, error) {
+	into.Kind, p = p[0], p[1:]
+	ok := false
+	switch into.Kind {
+	case SubscriptionID:
+		value, size := binary.Uvarint(p)
+		if ok = size > 0 && size <= 4; ok {
+			into.Number, p = uint32(value), p[size:]
+		}
+	case PayloadFormat:
+		if ok = len(p) >= 1; ok {
+			into.Number, p = uint32(p[0]), p[1:]
+		}
+	case TopicAlias:
+		if ok = len(p) >= 2; ok {
+			into.Number, p = uint32(binary.BigEndian.Uint16(p)), p[2:]
+		}
+	case ExpiryInterval:
+		if ok = len(p) >= 4; ok {
+			into.Number, p = binary.BigEndian.Uint32(p), p[4:]
+		}
+	case UserProperty:
+		if into.Name, p, ok = CutString(p); ok {
+			into.Value, p, ok = CutString(p)
+		}
+	case ContentType, ResponseTopic, CorrelationData:
+		into.Value, p, ok = CutString(p)
+	}
+	if !ok {
+		return nil, ErrProperties
+	}
+	return p, nil
+}
+
+// All yields each property in order.
+func (p Properties) All(yield func(Property) bool) {
+	var property Property
+	for len(p) > 0 {
+		var err error
+		if p, err = p.Next(&property); err != nil || !yield(property) {
+			return
+		}
+	}
+}
+
+// User returns the value of the last user property with a name. A broker that
+// stamps messages appends, so one that a client forged comes earlier.
+func (p Properties) User(name string) (value []byte) {
+	for property := range p.All {
+		if property.Kind == UserProperty && string(property.Name) == name {
+			value = property.Value
+		}
+	}
+	return value
+}
+
+// CutString splits off an MQTT string: two bytes of length, then that many bytes.
+func CutString(data []byte) (s, rest []byte, ok bool) {
+	if len(data) < 2 {
+		return nil, nil, false
+	}
+	end := 2 + int(binary.BigEndian.Uint16(data))
+	if end > len(data) {
+		return nil, nil, false
+	}
+	return data[2:end], data[end:], true
+}

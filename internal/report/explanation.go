@@ -1,0 +1,46 @@
+package report
+
+import "encoding/json"
+
+// Question is a message to explain.
+type Question struct {
+	Bridge   string  `json:"bridge,omitempty"` // the first one if empty
+	Topic    string  `json:"topic"`
+	Payload  *string `json:"payload,omitempty"`  // without one, ROS 2 outputs are named but not encoded
+	Username string  `json:"username,omitempty"` // stands in for the property that the broker stamps
+	ClientID string  `json:"client_id,omitempty"`
+}
+
+// Explanation is what would become of a message.
+type Explanation struct {
+	Bridge    string  `json:"bridge"`
+	Topic     string  `json:"topic"`
+	Matches   []Match `json:"matches"` // most specific first
+	Forwarded bool    `json:"forwarded"`
+	Reason    string  `json:"reason,omitempty"` // the drop reason
+	Why       string  `json:"why"`              // the verdict as a sentence
+	ACL       string  `json:"acl,omitempty"`
+	Rewrite   string  `json:"rewrite,omitempty"`
+	Renamed   string  `json:"renamed,omitempty"`
+	Key       string  `json:"key,omitempty"`
+	ROS2      []ROS2  `json:"ros2,omitempty"`
+	// Entries holds the verdict of each matching [[bridges.entries]], which forward on their own.
+	Entries []Explanation `json:"entries,omitempty"`
+}
+
+// Match is a row that matches the topic.
+type Match struct {
+	PolicyID string `json:"policy_id"`
+	Pattern  string `json:"pattern"`
+	Wins     bool   `json:"wins"`
+	Why      string `json:"why"`
+}
+
+// ROS2 is what one output makes of the message.
+type ROS2 struct {
+	Topic   string          `json:"topic,omitempty"`
+	Type    string          `json:"type"`
+	Key     string          `json:"key,omitempty"`
+	Message json.RawMessage `json:"message,omitempty"`
+	Error   string          `json:"error,omitempty"`
+}

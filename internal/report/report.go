@@ -1,0 +1,84 @@
+// Package report holds what a node says about itself, as the API, the metrics and Redis carry it.
+package report
+
+import (
+	"time"
+
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+// Node is the state of one process at one moment.
+type Node struct {
+	NodeID  int       `json:"node_id"`
+	Version string    `json:"version"`
+	Started time.Time `json:"started"`
+	At      time.Time `json:"at"`
+	Ready   bool      `json:"ready"`
+	Health  []Health  `json:"health"`
+	Spool   Spool     `json:"spool"`
+	Cached  int       `json:"cached"` // retained values
+	Drops   []Drop    `json:"drops"`  // the last 100, newest first
+
+	// Revision changes whenever Statuses, Configured or Crossings do.
+	Revision   uint64            `json:"revision"`
+	Statuses   []policy.Status   `json:"statuses"`
+	Configured []policy.Row      `json:"configured"` // read-only rows, from [[bridges.entries]]
+	Crossings  []policy.Crossing `json:"crossings"`
+	// Accounts holds only those that have received a message.
+	Accounts []Account `json:"accounts"`
+}
+
+// The kinds of dependency.
+const (
+	Broker = "broker"
+	Mesh   = "mesh"
+	Store  = "store"
+	Disk   = "disk"
+	Redis  = "redis"
+)
+
+// Health is how one dependency is doing. Detail gives the cause and the next step when it is not well.
+type Health struct {
+	Kind   string `json:"kind"`
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Spool is how much waits on disk.
+type Spool struct {
+	Messages int64 `json:"messages"`
+	Bytes    int64 `json:"bytes"`
+	Limit    int64 `json:"limit"`
+}
+
+// Account counts one policy's messages since the process started:
+// Received = Forwarded + the sum of Dropped + Queued. Surplus copies are apart from that.
+type Account struct {
+	PolicyID    string            `json:"policy_id"` // empty for messages that no row covers
+	Pattern     string            `json:"pattern"`
+	Received    uint64            `json:"received"`
+	Bytes       uint64            `json:"bytes"` // of the payloads received
+	Forwarded   uint64            `json:"forwarded"`
+	Dropped     map[string]uint64 `json:"dropped"` // by reason
+	Queued      uint64            `json:"queued"`
+	Surplus     uint64            `json:"surplus"`
+	LastMessage time.Time         `json:"last_message,omitzero"`
+	Outputs     []Output          `json:"outputs,omitempty"`
+}
+
+// Output counts one ROS 2 output of a policy.
+type Output struct {
+	Type      string            `json:"type"`
+	Published uint64            `json:"published"`
+	Dropped   map[string]uint64 `json:"dropped"`
+}
+
+// Drop is one message that was not forwarded.
+type Drop struct {
+	At       time.Time `json:"at"`
+	PolicyID string    `json:"policy_id"`
+	Topic    string    `json:"topic"`
+	Reason   string    `json:"reason"`
+	Detail   string    `json:"detail,omitempty"`
+}

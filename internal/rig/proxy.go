@@ -1,0 +1,90 @@
+package rig
+
+import (
+	"net"
+	"sync"
+)
+
+// Proxy is a TCP link that can be cut or silenced.
+type Proxy struct {
+	Address string
+
+	mutex  sync.Mutex
+	resume *sync.Cond
+	silent bool
+	deaf   bool
+	conns  map[net.Conn]bool
+}
+
+// StartProxy forwards connections to target.
+func StartProxy(t T, target string) *Proxy {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	Must(t, err)
+	p := &Proxy{Address: listener.Addr().String(), conns: map[net.Conn]bool{}}
+	p.resume = sync.NewCond(&p.mutex)
+	t.Cleanup(func() {
+		_ = listener.Close()
+		p.Cut()
+		p.Restore()
+	})
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			server, err := net.Dial("tcp", target)
+			if err != nil {
+				_ = client.Close()
+				continue
+			}
+			p.set(func() { p.conns[client], p.conns[server] = true, true })
+			go p.relay(server, client, true)
+			go p.relay(client, server, false)
+		}
+	}()
+	return p
+}
+
+func (p *Proxy) relay(to, from net.Conn, toServer bool) {
+	defer p.set(func() { delete(p.conns, to) })
+	defer to.Close()
+	buffer := make([]byte, 64<<10)
+	for {
+		n, err := from.Read(buffer)
+		p.mutex.Lock()
+		for p.silent || p.deaf && toServer {
+			p.resume.Wait()
+		}
+		p.mutex.Unlock()
+		if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
+			return
+		}
+	}
+}
+
+func (p *Proxy) set(change func()) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	change()
+	p.resume.Broadcast()
+}
+
+// Cut closes every connection, and loses what the link was holding back. New ones are taken.
+func (p *Proxy) Cut() {
+	p.set(func() {
+		for conn := range p.conns {
+			_ = conn.Close()
+		}
+	})
+}
+
+// Silence holds back all traffic without closing anything.
+func (p *Proxy) Silence() { p.set(func() { p.silent = true }) }
+
+// Deafen holds back only what clients send.
+func (p *Proxy) Deafen() { p.set(func() { p.deaf = true }) }
+
+// Restore undoes Silence and Deafen.
+func (p *Proxy) Restore() { p.set(func() { p.silent, p.deaf = false, false }) }

@@ -1,0 +1,170 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-bridge/sluice/internal/text"
+)
+
+// A field reads one key of a stored object. Letter case, stray spaces and quotes
+// around a number or a boolean do not change what is read. Null keeps the default.
+type field struct {
+	name string
+	read reader
+}
+
+type reader func(json.RawMessage) error
+
+// decode reads an object into fields and into s, and keeps the first fault in s.Unreadable.
+func (s *Stored) decode(data []byte, fields []field) {
+	fields = append(fields,
+		field{"id", trimmed(&s.ID)}, field{"org_id", trimmed(&s.OrgID)}, field{"rev", number(&s.Rev)},
+		field{"status", word((*string)(&s.Status))}, field{"status_detail", trimmed(&s.StatusDetail)},
+		field{"unreadable", trimmed(&s.Unreadable)})
+	fault := func(format string, args ...any) {
+		if s.Unreadable == "" {
+			s.Unreadable = fmt.Sprintf(format, args...)
+		}
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	if open, _ := decoder.Token(); open != json.Delim('{') {
+		fault(`it must be an object, such as {"%s": "robots/#"}`, fields[0].name)
+		return
+	}
+	seen := make([]bool, len(fields))
+	for decoder.More() {
+		token, _ := decoder.Token()
+		key, _ := token.(string)
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			fault("%v", err)
+			return
+		}
+		name := strings.ToLower(strings.TrimSpace(key))
+		i := slices.IndexFunc(fields, func(f field) bool { return f.name == name })
+		switch {
+		case i < 0:
+			fault("unknown field %q: %s", key, text.Suggest(name, names(fields[:len(fields)-1])))
+		case seen[i]:
+			fault("%s is given twice: keep one", name)
+		case string(value) != "null":
+			seen[i] = true
+			if err := fields[i].read(value); err != nil {
+				fault("%s must be %v, not %.60s", name, err, text.Printable(string(value)))
+			}
+		}
+	}
+}
+
+func names(fields []field) []string {
+	all := make([]string, len(fields))
+	for i, f := range fields {
+		all[i] = f.name
+	}
+	return all
+}
+
+// scalar returns a string's content, or a number or boolean as it is written.
+func scalar(value json.RawMessage) (string, error) {
+	s := string(value)
+	if value[0] == '{' || value[0] == '[' || value[0] == '"' && json.Unmarshal(value, &s) != nil {
+		return "", errors.New("text")
+	}
+	return strings.TrimSpace(s), nil
+}
+
+func trimmed(into *string) reader {
+	return func(value json.RawMessage) (err error) {
+		*into, err = scalar(value)
+		return err
+	}
+}
+
+func verbatim(into *string) reader {
+	return func(value json.RawMessage) error {
+		if json.Unmarshal(value, into) != nil {
+			return errors.New("text")
+		}
+		return nil
+	}
+}
+
+func word(into *string) reader {
+	return func(value json.RawMessage) error {
+		s, err := scalar(value)
+		if whole, notNumber := strconv.ParseFloat(s, 64); notNumber == nil {
+			s = strconv.FormatFloat(whole, 'f', -1, 64)
+		}
+		*into = strings.ToLower(s)
+		return err
+	}
+}
+
+func boolean(into *bool) reader {
+	return func(value json.RawMessage) error {
+		s, _ := scalar(value)
+		parsed, err := strconv.ParseBool(strings.ToLower(s))
+		if err != nil {
+			return errors.New("true or false")
+		}
+		*into = parsed
+		return nil
+	}
+}
+
+func number[N int64 | float64](into *N) reader {
+	return func(value json.RawMessage) error {
+		s, _ := scalar(value)
+		parsed, err := strconv.ParseFloat(s, 64)
+		switch {
+		case err != nil || !(parsed >= -1<<53 && parsed <= 1<<53):
+			return errors.New("a number")
+		case float64(N(parsed)) != parsed:
+			return errors.New("a whole number")
+		}
+		*into = N(parsed)
+		return nil
+	}
+}
+
+func positive[N int64 | float64](into *N) reader {
+	return func(value json.RawMessage) error {
+		err := number(into)(value)
+		if err == nil && *into <= 0 {
+			return errors.New("above zero, or left out")
+		}
+		return err
+	}
+}
+
+func list(into *List) reader {
+	return func(value json.RawMessage) error {
+		if json.Unmarshal(value, into) != nil {
+			*into = List{}
+			return errors.New(`a list of user names, such as ["alice"]`)
+		}
+		*into = into.Trimmed()
+		return nil
+	}
+}
+
+func outputs(into *json.RawMessage) reader {
+	return func(value json.RawMessage) error {
+		var each []json.RawMessage
+		if json.Unmarshal(value, &each) != nil {
+			return errors.New("a list of outputs")
+		}
+		if len(each) == 0 {
+			return nil
+		}
+		var err error
+		*into, err = json.Marshal(each)
+		return err
+	}
+}

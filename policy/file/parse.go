@@ -1,0 +1,112 @@
+package file
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+
+	"github.com/google/uuid"
+
+	"github.com/sluice-bridge/sluice/internal/text"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+// MaxBytes is the largest policy file.
+const MaxBytes = 64 << 20
+
+// A document keeps each row's text beside it, so that a save leaves the other
+// rows as their author wrote them, unreadable ones included.
+type document struct {
+	rows    []policy.Row
+	sources []json.RawMessage
+}
+
+// Parse reads a JSON array of rows. Errors start with name and the line.
+func Parse(name string, r io.Reader) ([]policy.Row, error) {
+	doc, err := parse(name, r)
+	return doc.rows, err
+}
+
+func parse(name string, r io.Reader) (document, error) {
+	var doc document
+	data, err := text.Read(r, MaxBytes)
+	if err != nil {
+		return doc, fmt.Errorf("%s: %w", name, err)
+	}
+	var syntax *json.SyntaxError
+	switch err := json.Unmarshal(data, &doc.sources); {
+	case len(bytes.TrimSpace(data)) == 0:
+		return doc, fmt.Errorf("%s is empty: write [] to mean no policies", name)
+	case errors.As(err, &syntax):
+		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
+		return doc, fmt.Errorf("%s:%d: not valid JSON (%w): look for a missing bracket, a comment or a comma too many", name, line, err)
+	case err != nil || doc.sources == nil:
+		return doc, fmt.Errorf(`%s must hold a JSON array of rows, such as [{"pattern": "robots/#"}]`, name)
+	case len(doc.sources) > policy.MaxRows:
+		return doc, fmt.Errorf("%s has more than %d rows: use wildcards to merge some", name, policy.MaxRows)
+	}
+	doc.rows = make([]policy.Row, len(doc.sources))
+	for i, source := range doc.sources {
+		_ = doc.rows[i].UnmarshalJSON(source) // faults stay in the row
+	}
+	return doc, nil
+}
+
+// DerivedID is the id of a row whose text gives none. It is the same on every node.
+func DerivedID(name string) string { return uuid.NewSHA1(uuid.NameSpaceURL, []byte(name)).String() }
+
+// stamp sets what the server sets, whatever the text said.
+func (d document) stamp(org string, rev int64) {
+	taken := make(map[string]bool, len(d.rows))
+	for _, given := range []bool{true, false} { // ids in the text have the first claim
+		for i := range d.rows {
+			row := &d.rows[i]
+			if (row.ID != "") != given {
+				continue
+			}
+			id := row.ID
+			if !given {
+				id = DerivedID(row.Name())
+			}
+			for taken[id] {
+				id = DerivedID(fmt.Sprint(id, i))
+			}
+			taken[id] = true
+			row.Stored = policy.Stored{ID: id, OrgID: org, Rev: rev, Status: policy.Pending, Unreadable: row.Unreadable}
+		}
+	}
+}
+
+// source is a row's text: its pattern, then what differs from the defaults.
+func source(row policy.Row) json.RawMessage {
+	fields := func(row policy.Row) (all map[string]json.RawMessage) {
+		data, _ := json.Marshal(row)
+		_ = json.Unmarshal(data, &all)
+		return all
+	}
+	if row.Stored = (policy.Stored{ID: row.ID}); row.ID == DerivedID(row.Name()) {
+		row.ID = ""
+	}
+	given, defaults := fields(row), fields(policy.NewRow(row.Pattern))
+	maps.DeleteFunc(given, func(name string, value json.RawMessage) bool { return bytes.Equal(value, defaults[name]) })
+	out := append([]byte(`{"pattern":`), defaults["pattern"]...)
+	if len(given) == 0 {
+		return append(out, '}')
+	}
+	rest, _ := json.Marshal(given)
+	return append(append(out, ','), rest[1:]...)
+}
+
+func (d document) encode() []byte {
+	out := []byte("[")
+	for i, source := range d.sources {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(append(out, "\n  "...), source...)
+	}
+	return append(out, "\n]\n"...)
+}

@@ -1,0 +1,168 @@
+// Package policy decides, per topic, what is forwarded. It reads and checks
+// rows, and compiles them with rewrite rules and access lists into a Table.
+package policy
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice-bridge/sluice/internal/text"
+	"github.com/sluice-bridge/sluice/policy/topic"
+)
+
+// Values of the fields of a Row.
+const (
+	QoSUpTo1    = "0/1"
+	QoS0        = "0"
+	QoS1        = "1"
+	QoSUpTo2    = "0/1/2"
+	RetainPass  = "pass"
+	RetainCache = "cache"
+	RetainDrop  = "drop"
+	ACLInherit  = "inherit"
+	ACLOverride = "override"
+	Forward     = "forward"
+	Deny        = "deny"
+	Normal      = "normal"
+	High        = "high"
+)
+
+// Limits on what a store may hold.
+const (
+	MaxRows      = 200_000
+	MaxRewrites  = 10_000
+	MaxListNames = 10_000
+	MaxHz        = 1_000_000
+	MinHz        = 0.00001
+	MaxAgeMS     = 365 * 24 * 3600 * 1000
+)
+
+// Row is one topic policy. Start from NewRow: the zero value lacks the defaults.
+type Row struct {
+	Stored
+	Pattern     string          `json:"pattern"`
+	QoS         string          `json:"qos"`
+	Retained    string          `json:"retained"`
+	ACL         string          `json:"acl"`
+	Publishers  List            `json:"publishers"`
+	Subscribers List            `json:"subscribers"`
+	Enabled     bool            `json:"enabled"`
+	Action      string          `json:"action"`
+	Bridge      string          `json:"bridge,omitempty"`
+	Ordered     bool            `json:"ordered"`
+	Priority    string          `json:"priority"`
+	MaxHz       float64         `json:"max_hz,omitempty"`
+	MaxAgeMS    int64           `json:"max_age_ms,omitempty"`
+	ROS2        json.RawMessage `json:"ros2,omitempty"`
+	Raw         bool            `json:"raw"`
+}
+
+// Stored holds what the server sets on a row, a rewrite rule or the workspace lists.
+type Stored struct {
+	ID           string `json:"id,omitempty"`
+	OrgID        string `json:"org_id,omitempty"`
+	Rev          int64  `json:"rev,omitempty"`
+	Status       State  `json:"status,omitempty"`
+	StatusDetail string `json:"status_detail,omitempty"`
+	// Unreadable says what could not be decoded. It is encoded too, so that a
+	// row stays in error when it is copied through JSON.
+	Unreadable string `json:"unreadable,omitempty"`
+}
+
+// NewRow returns a row with every default.
+func NewRow(pattern string) Row {
+	return Row{
+		Pattern: pattern, QoS: QoSUpTo1, Retained: RetainPass, ACL: ACLInherit,
+		Enabled: true, Action: Forward, Ordered: true, Priority: Normal, Raw: true,
+	}
+}
+
+// UnmarshalJSON never fails on valid JSON: what it cannot read makes Check fail,
+// so that one bad row does not stop the others.
+func (r *Row) UnmarshalJSON(data []byte) error {
+	*r = NewRow("")
+	r.decode(data, []field{
+		{"pattern", trimmed(&r.Pattern)},
+		{"qos", word(&r.QoS)},
+		{"retained", word(&r.Retained)},
+		{"acl", word(&r.ACL)},
+		{"publishers", list(&r.Publishers)},
+		{"subscribers", list(&r.Subscribers)},
+		{"enabled", boolean(&r.Enabled)},
+		{"action", word(&r.Action)},
+		{"bridge", trimmed(&r.Bridge)},
+		{"ordered", boolean(&r.Ordered)},
+		{"priority", word(&r.Priority)},
+		{"max_hz", positive(&r.MaxHz)},
+		{"max_age_ms", positive(&r.MaxAgeMS)},
+		{"ros2", outputs(&r.ROS2)},
+		{"raw", boolean(&r.Raw)},
+	})
+	return nil
+}
+
+// Check says what is wrong with the row on its own, whatever node it runs on.
+func (r Row) Check() error {
+	if r.Unreadable != "" {
+		return errors.New(r.Unreadable)
+	}
+	if err := topic.CheckFilter(r.Pattern); err != nil {
+		return fmt.Errorf("pattern %w", err)
+	}
+	switch {
+	case r.MaxHz != 0 && !(r.MaxHz >= MinHz && r.MaxHz <= MaxHz):
+		return fmt.Errorf("max_hz must be between %.5f and %d, or left out for no cap", MinHz, MaxHz)
+	case r.MaxAgeMS < 0 || r.MaxAgeMS > MaxAgeMS:
+		return errors.New("max_age_ms must be between 1 and a year, or left out for no limit")
+	case r.ACL == ACLInherit && (r.Publishers != nil || r.Subscribers != nil):
+		return errors.New(`publishers and subscribers count only when acl is "override": set that, or remove the lists`)
+	case !r.Raw && r.ROS2 == nil:
+		return errors.New("raw is false and there is no ros2 output, so nothing would be published: add an output or set raw to true")
+	}
+	return firstError(
+		oneOf("qos", r.QoS, QoSUpTo1, QoS0, QoS1, QoSUpTo2),
+		oneOf("retained", r.Retained, RetainPass, RetainCache, RetainDrop),
+		oneOf("acl", r.ACL, ACLInherit, ACLOverride),
+		oneOf("action", r.Action, Forward, Deny),
+		oneOf("priority", r.Priority, Normal, High),
+		r.Publishers.check("publishers"),
+		r.Subscribers.check("subscribers"),
+	)
+}
+
+// SubscribeQoS is the level at which the row's filter is subscribed.
+func (r Row) SubscribeQoS() byte {
+	switch r.QoS {
+	case QoS0:
+		return 0
+	case QoSUpTo2:
+		return 2
+	}
+	return 1
+}
+
+// Name is the row's pattern, with its bridge if it names one. It is unique in an org.
+func (r Row) Name() string {
+	if r.Bridge == "" {
+		return r.Pattern
+	}
+	return r.Pattern + " on " + r.Bridge
+}
+
+func oneOf(name, value string, allowed ...string) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	return fmt.Errorf("%s cannot be %q: %s", name, value, text.Choices(allowed))
+}
+
+func firstError(errs ...error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+package policy
+
+import (
+	"context"
+	"errors"
+)
+
+// Snapshot is everything that a store holds for one org, read at one moment.
+type Snapshot struct {
+	Rows     []Row     `json:"policies"`
+	Rewrites []Rewrite `json:"rewrites"`
+	Access   Access    `json:"access"`
+}
+
+// Store is where policies are kept. It is safe for concurrent use.
+type Store interface {
+	// Load returns a whole snapshot or an error, never a part. The caller must not change it.
+	Load(context.Context) (Snapshot, error)
+	// Watch calls changed whenever Load may have a new answer, or a new error,
+	// and returns when the context ends.
+	Watch(ctx context.Context, changed func()) error
+
+	// Save writes all of rows or none, and returns them as stored. A row with an
+	// ID replaces that row; one without replaces the row with its pattern and
+	// bridge, or is added. A bad or duplicate row gives a *Refusal.
+	Save(ctx context.Context, rows []Row) ([]Row, error)
+	// Delete removes all of the rows or, with ErrNotFound, none.
+	Delete(ctx context.Context, ids []string) error
+	// SaveRewrite replaces the rule with that ID, or adds one that has none.
+	SaveRewrite(context.Context, Rewrite) (Rewrite, error)
+	DeleteRewrite(ctx context.Context, id string) error
+	SaveAccess(context.Context, Access) (Access, error)
+}
+
+// Errors of a Store's writes.
+var (
+	ErrNotFound  = errors.New("it does not exist, or was deleted meanwhile")
+	ErrForbidden = errors.New("this account may not change policies")
+)
+
+// Refusal is a write that the store turned down. Its text is fit to show beside a Save button.
+type Refusal struct{ Reason string }
+
+func (r *Refusal) Error() string { return r.Reason }
+
+// State is how far a row is in force.
+type State string
+
+// The states, from best to worst.
+const (
+	Active  State = "active"
+	Pending State = "pending"
+	Error   State = "error"
+)
+
+// Kind is the sort of thing that a Status is about.
+type Kind string
+
+// The things that have a status.
+const (
+	KindPolicy  Kind = "policy"
+	KindRewrite Kind = "rewrite"
+	KindAccess  Kind = "access"
+)
+
+// Status is what one node says of one revision of a row, rewrite rule or the workspace lists.
+type Status struct {
+	Kind Kind   `json:"kind"`
+	ID   string `json:"id"`
+	Rev  int64  `json:"rev"`
+	// Bridge is empty for rewrite rules and lists. On a policy, empty means that the
+	// node lacks the bridge which the row names: that counts only if no node has it.
+	Bridge string `json:"bridge"`
+	State  State  `json:"status"`
+	Detail string `json:"status_detail"`
+}
+
+// Worse returns whichever of two statuses of one row should be shown.
+func Worse(a, b Status) Status {
+	if b.rank() > a.rank() {
+		return b
+	}
+	return a
+}
+
+func (s Status) rank() int {
+	switch {
+	case s.State == "":
+		return 0
+	case s.Kind == KindPolicy && s.Bridge == "":
+		return 1
+	case s.State == Error:
+		return 5
+	case s.State == Pending:
+		return 4
+	case s.Detail != "":
+		return 3
+	}
+	return 2
+}

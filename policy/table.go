@@ -1,0 +1,220 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-bridge/sluice/internal/text"
+	"github.com/sluice-bridge/sluice/policy/topic"
+)
+
+// Capabilities is what a node has and can do. A row that asks for more is in error.
+type Capabilities struct {
+	Bridges  []string
+	Identity Identity
+	// SubscriberACL says where subscriber lists are enforced. Empty is nowhere.
+	SubscriberACL string
+	// CheckOutputs says what is wrong with a row's ROS 2 outputs.
+	CheckOutputs func(Row) error
+	// AccessInForce stands in for workspace lists that cannot be enforced. Nil means that there was none.
+	AccessInForce *Access
+}
+
+// Rule is an enabled row as it is applied.
+type Rule struct {
+	Row
+	// Problem puts the row in error: it forwards nothing, and still shadows broader rows.
+	Problem error
+	// Audience is the subscribers list that holds for the row, its own or the workspace's.
+	Audience List
+
+	senders map[string]struct{} // nil admits anyone
+}
+
+// Forwards reports whether the rule wants its topics.
+func (r *Rule) Forwards() bool { return r.Problem == nil && r.Action == Forward }
+
+// Guarded reports whether the rule has a publishers list to check.
+func (r *Rule) Guarded() bool { return r.senders != nil }
+
+// Admits reports whether a user may publish under the rule.
+func (r *Rule) Admits(username []byte) bool {
+	_, listed := r.senders[string(username)]
+	return listed || r.senders == nil
+}
+
+// Scope is the rules that compete for one bridge's topics. Positions in Index are positions in Rules.
+type Scope struct {
+	Rules []*Rule
+	Index *topic.Index
+}
+
+// NewScope indexes rules that have valid, distinct patterns.
+func NewScope(rules []*Rule) *Scope {
+	patterns := make([]string, len(rules))
+	for i, rule := range rules {
+		patterns[i] = rule.Pattern
+	}
+	return &Scope{Rules: rules, Index: topic.NewIndex(patterns)}
+}
+
+// Broader returns the positions of the rules that share topics with the rule at a position and lose to it.
+func (s *Scope) Broader(position int) []int {
+	pattern := s.Rules[position].Pattern
+	return slices.DeleteFunc(s.Index.Overlapping(pattern), func(other int) bool {
+		return topic.Compare(s.Rules[other].Pattern, pattern) <= 0
+	})
+}
+
+// Table is a compiled Snapshot. Nothing changes it once Compile has returned.
+type Table struct {
+	Rules     []*Rule           // every enabled row, in the store's order
+	Scopes    map[string]*Scope // by bridge
+	Renamings []*Renaming       // every enabled rewrite rule
+	Publish   *Rewriter
+	Subscribe *Rewriter
+	Identity  Identity
+	// Access is the workspace lists in force, or nil. AccessProblem says why they are not the snapshot's.
+	Access        *Access
+	AccessProblem error
+	Audiences     Audiences
+}
+
+// Compile builds a table. It cannot fail: each fault stays with its row, rule or list.
+func Compile(snapshot Snapshot, can Capabilities) *Table {
+	t := &Table{Scopes: map[string]*Scope{}, Identity: can.Identity, Access: &snapshot.Access}
+	for _, rewrite := range snapshot.Rewrites {
+		if rewrite.Enabled {
+			rule, err := rewrite.compile(can.Identity)
+			rule.Problem = err
+			t.Renamings = append(t.Renamings, rule)
+		}
+	}
+	t.Publish, t.Subscribe = newRewriter(t.Renamings, OnPublish), newRewriter(t.Renamings, OnSubscribe)
+
+	t.AccessProblem = firstError(t.Access.Check(), can.enforceable(t.Access.Publishers, t.Access.Subscribers))
+	if t.AccessProblem != nil {
+		t.Access = can.AccessInForce
+	}
+	distinct := t.compileRows(snapshot.Rows, can)
+	t.Audiences = planAudiences(distinct, t.Publish)
+	for _, bridge := range can.Bridges {
+		t.Scopes[bridge] = NewScope(rulesOn(bridge, distinct))
+	}
+	return t
+}
+
+// compileRows fills t.Rules, and returns those that take part in matching.
+func (t *Table) compileRows(rows []Row, can Capabilities) (distinct []*Rule) {
+	type identity struct{ pattern, bridge string }
+	first := make(map[identity]*Rule, len(rows))
+	for _, row := range rows {
+		if !row.Enabled {
+			continue
+		}
+		rule := t.NewRule(row, can)
+		t.Rules = append(t.Rules, rule)
+		if topic.CheckFilter(row.Pattern) != nil {
+			continue
+		}
+		twin := first[identity{row.Pattern, row.Bridge}]
+		if twin == nil {
+			first[identity{row.Pattern, row.Bridge}] = rule
+			distinct = append(distinct, rule)
+			continue
+		}
+		rule.Problem = fmt.Errorf("another row has the pattern %s: merge the two, or delete one", row.Name())
+		if row.Action != Forward || row.ACL != ACLInherit { // a restriction must not lose to its twin
+			twin.Problem = rule.Problem
+		}
+	}
+	return distinct
+}
+
+// NewRule checks one row against the node and the table's workspace lists.
+func (t *Table) NewRule(row Row, can Capabilities) *Rule {
+	rule := &Rule{Row: row}
+	rule.Problem = row.Check()
+	if rule.Problem == nil && row.Bridge != "" && !slices.Contains(can.Bridges, row.Bridge) {
+		rule.Problem = fmt.Errorf("there is no bridge named %q: %s", row.Bridge, text.Suggest(row.Bridge, can.Bridges))
+	}
+	if !rule.Forwards() {
+		return rule
+	}
+	if rule.Problem = t.applyLists(rule, can); rule.Problem == nil && row.ROS2 != nil {
+		rule.Problem = can.CheckOutputs(row)
+	}
+	return rule
+}
+
+func (t *Table) applyLists(rule *Rule, can Capabilities) error {
+	publishers, subscribers := rule.Publishers, rule.Subscribers
+	if t.Access == nil && (publishers == nil || subscribers == nil) {
+		return fmt.Errorf("it inherits the workspace lists, and %w", t.AccessProblem)
+	}
+	if publishers == nil {
+		publishers = t.Access.Publishers
+	}
+	if subscribers == nil {
+		subscribers = t.Access.Subscribers
+	}
+	if err := can.enforceable(publishers, subscribers); err != nil {
+		return err
+	}
+	if !subscribers.Open() && rule.ROS2 != nil {
+		return errors.New(`a subscribers list cannot be enforced on ros2 outputs: set acl to "override" and subscribers to ["*"], or remove the outputs`)
+	}
+	rule.Audience = subscribers
+	if publishers.Open() {
+		return nil
+	}
+	if level := can.Identity.Username.Level; level > strings.Count(rule.Pattern, "/")+1 && !strings.HasSuffix(rule.Pattern, "#") {
+		return fmt.Errorf("the publishers list cannot be enforced, because the user name is in level %d and the pattern is shorter: "+
+			`lengthen it, or set acl to "override" and publishers to ["*"]`, level)
+	}
+	rule.senders = make(map[string]struct{}, len(publishers))
+	for _, name := range publishers {
+		rule.senders[name] = struct{}{}
+	}
+	return nil
+}
+
+// rulesOn returns the rules that apply to a bridge. On one pattern, the row that names the bridge wins.
+func rulesOn(bridge string, all []*Rule) []*Rule {
+	named := map[string]bool{}
+	for _, rule := range all {
+		if rule.Bridge == bridge {
+			named[rule.Pattern] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(rule *Rule) bool {
+		return rule.Bridge != bridge && (rule.Bridge != "" || named[rule.Pattern])
+	})
+}
+
+// Crossing is two rows that share topics while neither covers the other, so that the winner may surprise.
+type Crossing struct {
+	Winner string `json:"winner"`
+	Loser  string `json:"loser"`
+}
+
+// Crossings returns up to limit crossings.
+func (t *Table) Crossings(limit int) []Crossing {
+	var found []Crossing
+	for _, scope := range t.Scopes {
+		for position, winner := range scope.Rules {
+			for _, other := range scope.Broader(position) {
+				crossing := Crossing{winner.Pattern, scope.Rules[other].Pattern}
+				if topic.Covers(crossing.Loser, crossing.Winner) || slices.Contains(found, crossing) {
+					continue
+				}
+				if found = append(found, crossing); len(found) == limit {
+					return found
+				}
+			}
+		}
+	}
+	return found
+}
