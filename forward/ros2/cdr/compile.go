@@ -1,0 +1,277 @@
+package cdr
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-bridge/sluice/forward/ros2/msg"
+	"github.com/sluice-bridge/sluice/internal/text"
+)
+
+const (
+	formatJSON  = "json"
+	formatText  = "text"
+	formatBytes = "bytes"
+	formatCDR   = "cdr"
+)
+
+var formats = []string{formatJSON, formatText, formatBytes, formatCDR}
+
+// Mapping is the part of an output that says how a payload becomes a message.
+type Mapping struct {
+	Format       string // "" is json
+	Fields, When json.RawMessage
+}
+
+// plan says how a field is filled: by one rule, or part by part.
+type plan struct {
+	rule    *rule
+	parts   []*plan    // by field, or by element; nil where nothing is mapped
+	element *msg.Field // set if the parts are elements of an array
+}
+
+// Compile checks a mapping against a resolved type.
+func Compile(t *msg.Type, mapping Mapping) (*Encoder, error) {
+	c := &Encoder{
+		format:  cmp.Or(strings.ToLower(strings.TrimSpace(mapping.Format)), formatJSON),
+		message: msg.Field{Kind: msg.Message, TypeName: t.Name, Type: t},
+		paths:   pathTree{slots: 1},
+	}
+	if !slices.Contains(formats, c.format) {
+		return nil, fmt.Errorf("unknown format %.40q; %s", mapping.Format, text.Suggest(c.format, formats))
+	}
+	if err := checkType(t); err != nil {
+		return nil, err
+	}
+	fields, err := entries(mapping.Fields)
+	if err != nil {
+		return nil, fmt.Errorf("`fields`: %w", err)
+	}
+	if err := c.compileConditions(mapping.When); err != nil {
+		return nil, fmt.Errorf("`when`: %w", err)
+	}
+	if c.format == formatCDR {
+		if len(fields) > 0 {
+			return nil, errors.New("format cdr forwards the payload as it is, and takes no `fields`")
+		}
+		return c, nil
+	}
+	for _, field := range fields {
+		if err := c.mapField(field.key, field.raw); err != nil {
+			return nil, fmt.Errorf("field %s: %w", text.Printable(fmt.Sprintf("%.100s", field.key)), err)
+		}
+	}
+	if err := c.mapPayload(len(fields) > 0); err != nil {
+		return nil, err
+	}
+	return c, finishElements(&c.message, &c.plan)
+}
+
+// checkType refuses the types that cannot be written.
+func checkType(t *msg.Type) error {
+	for _, inner := range append(t.Referenced(), t) {
+		for _, field := range inner.Fields {
+			if field.Kind == msg.WString {
+				return fmt.Errorf("field %s of %s: %w; use a type with string", field.Name, inner.Name, errWString)
+			}
+		}
+	}
+	if leastSize(t, map[*msg.Type]int64{}) > MaxMessageBytes {
+		return fmt.Errorf("every %s is larger than the limit of %d MiB", t.Name, MaxMessageBytes>>20)
+	}
+	return nil
+}
+
+// leastSize is a floor under the size of a message. An element that is over the limit by itself
+// counts even in a sequence, which may be empty, so that no default can exhaust the memory.
+func leastSize(t *msg.Type, known map[*msg.Type]int64) int64 {
+	if size, ok := known[t]; ok {
+		return size
+	}
+	var size int64
+	for _, field := range t.Fields {
+		element := int64(cmp.Or(field.Kind.Size(), 5)) // a string takes five bytes or more
+		if field.Kind == msg.Message {
+			element = leastSize(field.Type, known)
+		}
+		switch {
+		case field.Shape == msg.Fixed:
+			element *= int64(field.Length)
+		case field.Shape != msg.Single && element <= MaxMessageBytes:
+			element = 4
+		}
+		size = min(size+element, MaxMessageBytes+1)
+	}
+	known[t] = max(1, size)
+	return known[t]
+}
+
+func (c *Encoder) compileConditions(when []byte) error {
+	list, err := entries(when)
+	if err != nil {
+		return err
+	}
+	if len(list) > 0 && (c.format == formatBytes || c.format == formatCDR) {
+		return fmt.Errorf("format %s has no values to test", c.format)
+	}
+	for _, test := range list {
+		slot, err := c.slot(test.key)
+		if err != nil {
+			return err
+		}
+		compiled, err := compileCondition(slot, test.raw)
+		if err != nil {
+			return fmt.Errorf("%.100q: %w", test.key, err)
+		}
+		c.conditions = append(c.conditions, compiled)
+	}
+	return nil
+}
+
+func (c *Encoder) slot(path string) (int, error) {
+	if c.format != formatJSON && path != wholePayload {
+		return 0, fmt.Errorf(`format %s has only the path ".", the whole payload; %.100q needs format json`, c.format, path)
+	}
+	steps, err := splitPath(path)
+	if err != nil {
+		return 0, err
+	}
+	return c.paths.add(steps), nil
+}
+
+var errOverlap = errors.New("it overlaps another entry of `fields`; map the whole or its parts, not both")
+
+func (c *Encoder) mapField(target string, raw []byte) error {
+	steps, err := splitPath(target)
+	if err != nil {
+		return err
+	}
+	field, p := &c.message, &c.plan
+	for _, step := range steps {
+		if p.rule != nil {
+			return errOverlap
+		}
+		if field, p, err = p.descend(field, step); err != nil {
+			return err
+		}
+	}
+	if p.rule != nil || p.parts != nil {
+		return errOverlap
+	}
+	if p.rule, err = compileRule(field, raw); err != nil || p.rule.path == "" {
+		return err
+	}
+	if p.rule.slot, err = c.slot(p.rule.path); err != nil {
+		return err
+	}
+	c.mustFill = errors.New("the payload has none of the values that `fields` reads")
+	return c.checkTarget(field, &p.rule.fromPayload)
+}
+
+// checkTarget refuses a field that no payload of the format could fill.
+func (c *Encoder) checkTarget(field *msg.Field, how *conversion) error {
+	fromWord := field.Kind != msg.Message || how.yaw || how.lookup != nil || field.TypeName == timeType || field.TypeName == durationType
+	switch {
+	case c.format == formatText && (field.Shape != msg.Single || !fromWord):
+		return fmt.Errorf("format text gives one value, which cannot fill %s; name one of its parts", field.Spelling())
+	case c.format == formatBytes && !field.Octets():
+		return fmt.Errorf("format bytes fills an array of uint8 or byte, not %s", field.Spelling())
+	case c.format == formatBytes && (how.scale != 0 || how.lookup != nil):
+		return errors.New("format bytes takes no `scale` or `map`")
+	}
+	return nil
+}
+
+// descend returns the part of field that step names, and its plan.
+func (p *plan) descend(field *msg.Field, step string) (*msg.Field, *plan, error) {
+	var part *msg.Field
+	var index, count int
+	switch {
+	case field.Shape != msg.Single:
+		limit := min(cmp.Or(field.Length, MaxEntries), MaxEntries)
+		if index = arrayIndex(step); index < 0 || index >= limit {
+			return nil, nil, fmt.Errorf("%s is %s, so a position from 0 to %d must follow it", field.Name, field.Spelling(), limit-1)
+		}
+		if count = index + 1; field.Shape == msg.Fixed {
+			count = field.Length
+		}
+		if p.element == nil {
+			element := *field
+			element.Shape, element.Length, element.Default = msg.Single, 0, nil
+			p.element = &element
+		}
+		part = p.element
+	case field.Kind != msg.Message || len(field.Type.Fields) == 0:
+		return nil, nil, fmt.Errorf("%s has no fields", field.Spelling())
+	default:
+		if index = field.Type.Index(step); index < 0 {
+			return nil, nil, fmt.Errorf("%s has no field %.100q; %s", field.TypeName, step, text.Suggest(step, field.Type.FieldNames()))
+		}
+		part, count = &field.Type.Fields[index], len(field.Type.Fields)
+	}
+	p.parts = append(p.parts, make([]*plan, max(0, count-len(p.parts)))...)
+	if p.parts[index] == nil {
+		p.parts[index] = &plan{}
+	}
+	return part, p.parts[index], nil
+}
+
+// mapPayload gives the whole payload its natural place, if `fields` has not placed it.
+func (c *Encoder) mapPayload(hasFields bool) error {
+	t := c.message.Type
+	whole := []byte(`"."`)
+	switch {
+	case c.mustFill != nil, hasFields && c.format != formatBytes:
+		return nil
+	case len(t.Fields) == 0:
+		c.plan.rule = &rule{}
+		return nil
+	case c.format == formatJSON:
+		return c.mapField(wholePayload, whole)
+	case c.format == formatText && len(t.Fields) == 1:
+		return c.mapField(t.Fields[0].Name, whole)
+	case c.format == formatText && (t.Name == timeType || t.Name == durationType):
+		return c.mapField(wholePayload, whole)
+	case c.format == formatBytes:
+		if arrays := slices.DeleteFunc(slices.Clone(t.Fields), func(f msg.Field) bool { return !f.Octets() }); len(arrays) == 1 {
+			return c.mapField(arrays[0].Name, whole)
+		}
+		return fmt.Errorf(`format bytes needs one array of uint8 or byte in %s; if it has several, choose with "fields": {"NAME": "."}`, t.Name)
+	}
+	return fmt.Errorf(`format text gives one value; choose its field with "fields": {"NAME": "."}, from %s`, strings.Join(t.FieldNames(), ", "))
+}
+
+// finishElements refuses a gap among the mapped elements of a sequence, which would be sent as a
+// zero. In a fixed array the elements that are not mapped keep their defaults.
+func finishElements(field *msg.Field, p *plan) error {
+	var defaults []json.RawMessage
+	if p.element != nil && field.Shape == msg.Fixed && field.Default != nil {
+		if err := json.Unmarshal(field.Default, &defaults); err != nil {
+			return err
+		}
+	}
+	for i, part := range p.parts {
+		inner, step := p.element, strconv.Itoa(i)
+		if inner == nil {
+			inner, step = &field.Type.Fields[i], field.Type.Fields[i].Name
+		}
+		switch {
+		case defaults != nil && part == nil:
+			p.parts[i] = &plan{rule: &rule{constant: constant(defaults[i])}}
+		case defaults != nil && part.rule.constant.kind == kindMissing:
+			part.rule.constant = constant(defaults[i])
+		case part != nil:
+			if err := finishElements(inner, part); err != nil {
+				return within(step, err)
+			}
+		case p.element != nil && field.Shape != msg.Fixed:
+			return within(step, errors.New("it is not mapped, though a later element is"))
+		}
+	}
+	return nil
+}
