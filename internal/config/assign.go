@@ -71,7 +71,9 @@ type fault struct {
 	err  error
 }
 
-func faultf(path, format string, args ...any) *fault { return &fault{path, fmt.Errorf(format, args...)} }
+func faultf(path, format string, args ...any) *fault {
+	return &fault{path, fmt.Errorf(format, args...)}
+}
 
 // assign stores a decoded TOML value. Relative paths start at base.
 func assign(into reflect.Value, value any, path, base string) *fault {

@@ -145,7 +145,9 @@ func (l *loader) explain(f *fault) error {
 }
 
 // Variable is the name of the variable for a key of Keys.
-func Variable(key string) string { return "SLUICE_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_")) }
+func Variable(key string) string {
+	return "SLUICE_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
+}
 
 var (
 	// Shorthands are the variables that stand for flags.

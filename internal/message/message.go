@@ -39,6 +39,7 @@ type Batch struct {
 
 // Receipt withholds a batch's acknowledgements. They go out in order, and only
 // on the connection that the batch came from, once every Hold has had its Settle.
+// A batch with nothing to acknowledge has the zero Receipt.
 type Receipt struct {
 	Ledger Ledger
 	Number uint64
@@ -51,10 +52,18 @@ type Ledger interface {
 }
 
 // Hold delays the acknowledgements. It may be called only while the batch is valid.
-func (r Receipt) Hold() { r.Ledger.Hold(r.Number) }
+func (r Receipt) Hold() {
+	if r.Ledger != nil {
+		r.Ledger.Hold(r.Number)
+	}
+}
 
 // Settle undoes one Hold.
-func (r Receipt) Settle() { r.Ledger.Settle(r.Number) }
+func (r Receipt) Settle() {
+	if r.Ledger != nil {
+		r.Ledger.Settle(r.Number)
+	}
+}
 
 // Fate is what became of a message.
 type Fate uint8

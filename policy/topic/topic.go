@@ -114,14 +114,20 @@ func Captures(dst [][]byte, filter string, name []byte) [][]byte {
 // Compare orders filters from the most to the least specific: level by level
 // from the left, a literal comes before +, and + before #.
 func Compare(a, b string) int {
-	left, right := strings.Split(a, "/"), strings.Split(b, "/")
-	for i := range min(len(left), len(right)) {
-		if order := breadth(left[i]) - breadth(right[i]); order != 0 {
+	left, right, moreLeft, moreRight := a, b, true, true
+	for moreLeft && moreRight {
+		var one, other string
+		one, left, moreLeft = strings.Cut(left, "/")
+		other, right, moreRight = strings.Cut(right, "/")
+		if order := breadth(one) - breadth(other); order != 0 {
 			return order
 		}
 	}
-	if order := len(left) - len(right); order != 0 {
-		return order
+	switch {
+	case moreLeft:
+		return 1
+	case moreRight:
+		return -1
 	}
 	return strings.Compare(a, b)
 }

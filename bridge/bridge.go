@@ -1,0 +1,259 @@
+package bridge
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/message"
+)
+
+// Member is one connection of a pool. Pool is the entry index of its client id, and Number counts from 1.
+type Member struct {
+	Pool   int `json:"pool"`
+	Number int `json:"number"`
+}
+
+// Pools that are not a policy's or an entry's. Their sessions are never kept.
+const (
+	FeedPool    = config.MaxEntries + 8 // plain subscriptions that keep the retained cache current
+	MonitorPool = config.MaxEntries + 9 // always connected, to know the broker's health with no rows
+)
+
+func (m Member) lasting() bool { return m.Pool != FeedPool && m.Pool != MonitorPool }
+
+// Subscription is a filter that one member should hold.
+type Subscription struct {
+	Member
+	Filter
+	// Attempt asks again for a refused filter whenever it changes.
+	Attempt int64
+	// Fence asks for State.Settled to cover the filter.
+	Fence bool
+}
+
+// Place is a filter on a member.
+type Place struct {
+	Member
+	Text string
+}
+
+// Answer is what the broker last said to a Subscription.
+type Answer struct {
+	Subscription
+	Granted byte
+	Refusal *Refusal
+	// Epoch differs after each gap in the subscription.
+	Epoch uint64
+
+	fatal bool // the broker hung up on it, so it is not tried again unasked
+	at    time.Time
+}
+
+// State is how a bridge stands.
+type State struct {
+	Features
+	// Problem says why the broker is away, for at least one member.
+	Problem  string
+	Warnings []string
+	Answers  map[Place]Answer
+	// Held is what the broker may hold for us, answered in this run or not.
+	Held []Place
+	// Settled holds each filter for which every message that predates its subscription has
+	// been passed on. Only then does a copy under a broader filter have a twin under this one.
+	Settled map[string]bool
+}
+
+// Options describes a Bridge.
+type Options struct {
+	Settings   config.Bridge
+	NodeID     int
+	MaxPayload int
+	Memory     Memory
+	Receive    func(*message.Batch)
+	Changed    func() // State has a new answer; must not block
+	Log        *zap.Logger
+}
+
+// Bridge keeps one broker's connections and subscriptions as they are wanted.
+type Bridge struct {
+	Options
+
+	saving sync.Mutex // taken before mutex
+
+	mutex    sync.Mutex
+	planned  bool               // Want has been called
+	members  map[string]*member // by client id
+	fences   map[string]*fence  // by filter
+	features Features
+	monitor  monitor
+	epoch    uint64
+	unsaved  bool
+	stirred  chan struct{} // closed and replaced when members may have work
+	reached  chan struct{} // likewise when a member has connected
+}
+
+// New returns a bridge that knows what the broker was left holding.
+func New(options Options) (*Bridge, error) {
+	b := &Bridge{
+		Options: options, members: map[string]*member{}, fences: map[string]*fence{},
+		stirred: make(chan struct{}), reached: make(chan struct{}),
+	}
+	b.Log = b.Log.With(zap.String("bridge", b.Settings.Name))
+	if limit := int(b.Settings.V5.MaximumPacketSize); limit > 0 && b.Settings.MQTT5() {
+		b.MaxPayload = min(b.MaxPayload, limit)
+	}
+	if err := b.recall(); err != nil {
+		return nil, err
+	}
+	b.features.NoIDs = b.features.NoIDs || !b.Settings.MQTT5()
+	b.member(Member{MonitorPool, 1}).wanted[droppedTopic] = Subscription{Filter: Filter{Text: droppedTopic, Replay: true}}
+	return b, nil
+}
+
+// ClientID is the id of a member. It must never change between releases: sessions are kept under it.
+func ClientID(settings config.Bridge, node int, m Member) string {
+	return fmt.Sprintf("%singress:%d:%d:%d", idPrefix(settings), node, m.Pool, m.Number)
+}
+
+func (b *Bridge) member(at Member) *member {
+	return b.memberWithID(ClientID(b.Settings, b.NodeID, at), at)
+}
+
+func (b *Bridge) memberWithID(clientID string, at Member) *member {
+	if b.members[clientID] == nil {
+		b.members[clientID] = &member{
+			bridge: b, Member: at, clientID: clientID, problem: "connecting",
+			wanted: map[string]Subscription{}, held: map[string]bool{}, answers: map[string]Answer{},
+		}
+	}
+	return b.members[clientID]
+}
+
+// Want replaces the wanted subscriptions. It never blocks. Whatever else the
+// broker holds for us is unsubscribed, drained and ended, once these are answered.
+func (b *Bridge) Want(subscriptions []Subscription) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	b.planned = true
+	for _, m := range b.members {
+		if m.Pool != MonitorPool {
+			m.wanted = make(map[string]Subscription, len(m.wanted))
+		}
+	}
+	members, fences := map[Member]*member{}, make(map[string]*fence, len(b.fences))
+	for _, s := range subscriptions {
+		if members[s.Member] == nil {
+			members[s.Member] = b.member(s.Member)
+		}
+		members[s.Member].wanted[s.Text] = s
+		if s.Fence && fences[s.Text] == nil {
+			if fences[s.Text] = b.fences[s.Text]; fences[s.Text] == nil {
+				fences[s.Text] = &fence{}
+			}
+		}
+	}
+	for text, old := range b.fences {
+		b.unsaved = b.unsaved || old.settled && fences[text] == nil
+	}
+	for _, m := range b.members {
+		maps.DeleteFunc(m.answers, func(text string, _ Answer) bool { return !m.wants(text) })
+	}
+	b.fences = fences
+	broadcast(&b.stirred)
+}
+
+func broadcast(signal *chan struct{}) {
+	close(*signal)
+	*signal = make(chan struct{})
+}
+
+// update changes the bridge under its lock, and tells everyone.
+func (b *Bridge) update(change func()) {
+	b.mutex.Lock()
+	change()
+	broadcast(&b.stirred)
+	b.mutex.Unlock()
+	b.Changed()
+}
+
+// State returns a copy of how the bridge stands.
+func (b *Bridge) State() State {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	state := State{Features: b.features, Problem: b.problem(), Warnings: b.warnings(), Answers: map[Place]Answer{}, Settled: b.settled()}
+	for _, m := range b.members {
+		for text, answer := range m.answers {
+			state.Answers[Place{m.Member, text}] = answer
+		}
+		for text := range m.held {
+			state.Held = append(state.Held, Place{m.Member, text})
+		}
+	}
+	return state
+}
+
+// Problem says why the broker is away, or is empty.
+func (b *Bridge) Problem() string {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.problem()
+}
+
+func (b *Bridge) problem() string {
+	for _, id := range slices.Sorted(maps.Keys(b.members)) {
+		m := b.members[id]
+		// A member that is only being opened is no sign of trouble, and the monitor counts only for want of others.
+		if m.Pool != MonitorPool && m.problem != "" && m.tried {
+			return m.problem
+		}
+	}
+	for _, m := range b.members {
+		if m.problem == "" {
+			return ""
+		}
+	}
+	return b.member(Member{MonitorPool, 1}).problem
+}
+
+// Run keeps the connections until ctx ends. It then stops intake, waits until
+// grace ends for the last batches to be settled, and disconnects.
+func (b *Bridge) Run(ctx, grace context.Context) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	workers.Go(func() { b.passFences(ctx) })
+	for {
+		b.mutex.Lock()
+		stirred := b.stirred
+		for _, m := range b.members {
+			if !m.running && (b.planned || m.Pool == MonitorPool) {
+				m.running = true
+				workers.Go(func() { m.run(ctx, grace) })
+			}
+		}
+		b.mutex.Unlock()
+		select {
+		case <-stirred:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Sessions counts the lasting sessions that the broker may hold for this node.
+func (b *Bridge) Sessions() (count int) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	for _, m := range b.members {
+		if m.lasting() {
+			count++
+		}
+	}
+	return count
+}

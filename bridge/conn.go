@@ -1,0 +1,219 @@
+// Package bridge is the MQTT side: connections to a broker, the pools that they
+// form, and the subscriptions that they hold there.
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sluice-bridge/sluice/bridge/wire"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/message"
+)
+
+// answerTime is how long a request may wait for the broker's answer.
+const answerTime = 10 * time.Second
+
+// Session describes what a connection asks the broker for.
+type Session struct {
+	ClientID string
+	Clean    bool
+	Expiry   time.Duration
+	Will     *config.Will
+
+	Pool       int // for the batches' origin
+	MaxPayload int // zero is all that MQTT allows
+	Journal    wire.Journal
+}
+
+// Filter is a request to subscribe.
+type Filter struct {
+	Text     string
+	QoS      byte
+	ID       uint32
+	Replay   bool // send the stored retained messages; MQTT 3.1.1 always does
+	KeepFlag bool // leave the retain flag on live messages; MQTT 3.1.1 never does
+}
+
+// Publication is a message to send. The fields from ContentType on need MQTT 5.
+type Publication struct {
+	Topic           string
+	Payload         []byte
+	QoS             byte
+	Retain          bool
+	ContentType     string
+	ResponseTopic   string
+	CorrelationData []byte
+	Expiry          time.Duration
+	UserProperties  [][2]string
+}
+
+// Features is what a broker lacks. The zero value is a full MQTT 5 broker.
+type Features struct {
+	NoSharing bool `json:"no_sharing"`
+	NoIDs     bool `json:"no_ids"`
+}
+
+// Terms is what a broker said when it took the connection.
+type Terms struct {
+	Features
+	Resumed        bool
+	Keepalive      time.Duration
+	SessionExpiry  time.Duration
+	ReceiveMaximum int // zero if unsaid, like MaxPacket
+	MaxPacket      int
+}
+
+// protocol is one version's client library.
+type protocol interface {
+	subscribe(context.Context, Filter) (code byte, err error)
+	unsubscribe(ctx context.Context, filter string) error
+	publish(context.Context, Publication) error
+	disconnect()
+}
+
+type login struct{ username, password string }
+
+// Conn is one connection to a broker, in either protocol version. It is safe for concurrent use.
+type Conn struct {
+	Terms
+	clientID string
+	window   int // our Receive Maximum
+	wire     *wire.Conn
+	client   protocol
+}
+
+// Connect opens a connection. Its errors name the cause and the next step.
+func Connect(ctx context.Context, settings config.Bridge, session Session, receive func(*message.Batch)) (*Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, settings.ConnectTimeout.Std())
+	defer cancel()
+	username, usernameErr := settings.Username.Read()
+	password, passwordErr := settings.Password.Read()
+	if err := cmp.Or(usernameErr, passwordErr); err != nil {
+		return nil, fmt.Errorf("cannot read the bridge's login: %w", err)
+	}
+	socket, err := dial(ctx, settings)
+	if err != nil {
+		return nil, dialCause(settings, err)
+	}
+	if receive == nil {
+		receive = func(*message.Batch) {}
+	}
+	c := &Conn{clientID: session.ClientID, window: settings.V5.ReceiveMaximum}
+	c.wire = wire.Open(socket, wire.Options{
+		MQTT5: settings.MQTT5(), MaxPayload: cmp.Or(session.MaxPayload, 256<<20), MaxAlias: settings.V5.TopicAliasMaximum,
+		Origin: message.Origin{Bridge: settings.Name, Pool: session.Pool}, Receive: receive, Journal: session.Journal,
+	})
+	keep := context.AfterFunc(ctx, c.wire.Abort)
+	connect := connect3
+	if settings.MQTT5() {
+		connect = connect5
+	}
+	c.client, c.Terms, err = connect(ctx, c.wire, settings, session, login{username, password})
+	if keep() && err == nil {
+		c.wire.KeepAlive(c.Keepalive)
+		return c, nil
+	}
+	if cause := c.wire.Err(); cause != nil && !errors.Is(cause, wire.ErrClosed) {
+		err = cause
+	}
+	c.wire.Abort()
+	c.wire.Wait()
+	return nil, connectCause(settings, session.ClientID, cmp.Or(ctx.Err(), err))
+}
+
+// Visit opens a clean connection under a fresh id, so it takes no share of any traffic.
+func Visit(ctx context.Context, settings config.Bridge, purpose string, receive func(*message.Batch)) (*Conn, error) {
+	return Connect(ctx, settings, Session{ClientID: VisitorID(settings, purpose), Clean: true}, receive)
+}
+
+// VisitorID returns a client id that no other connection has.
+func VisitorID(settings config.Bridge, purpose string) string {
+	return idPrefix(settings) + purpose + ":" + strings.ToLower(rand.Text()[:8])
+}
+
+// Owns reports whether a client id is one of a bridge's, on any node.
+func Owns(settings config.Bridge, clientID string) bool {
+	return strings.HasPrefix(clientID, idPrefix(settings))
+}
+
+func idPrefix(settings config.Bridge) string {
+	return settings.ClientIDPrefix + ":" + settings.Name + ":"
+}
+
+// Subscribe returns the QoS that the broker granted, or a *Refusal.
+func (c *Conn) Subscribe(ctx context.Context, filter Filter) (granted byte, err error) {
+	code, err := c.client.subscribe(ctx, filter)
+	if err == nil && code > 2 {
+		return 0, refusalFor(filter.Text, code)
+	}
+	return code, c.blame(err)
+}
+
+// Unsubscribe returns once the broker has answered, whatever it said.
+func (c *Conn) Unsubscribe(ctx context.Context, filter string) error {
+	return c.blame(c.client.unsubscribe(ctx, filter))
+}
+
+// Publish returns once the broker has acknowledged the message or, at QoS 0, once it is written.
+func (c *Conn) Publish(ctx context.Context, publication Publication) error {
+	return c.blame(cmp.Or(c.client.publish(ctx, publication), c.lostAtQoS0(publication)))
+}
+
+// lostAtQoS0 stands in for the acknowledgement that QoS 0 lacks: a write that failed ended the connection.
+func (c *Conn) lostAtQoS0(publication Publication) error {
+	if publication.QoS > 0 {
+		return nil
+	}
+	return c.wire.Err()
+}
+
+// blame prefers the reason for a lost connection to the library's word for it.
+func (c *Conn) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(c.Err(), err)
+}
+
+// fenceFilter is never subscribed to. Unsubscribing from it is a round trip that needs no permission.
+const fenceFilter = "$sluice/fence"
+
+// probe reports whether the broker had nothing queued for us behind its window,
+// and whether the window was empty too. Either way, all that it had sent is passed on.
+func (c *Conn) probe(ctx context.Context) (drained, empty bool) {
+	inFlight, size, err := c.wire.Probe(func() error { return c.Unsubscribe(ctx, fenceFilter) })
+	return err == nil && inFlight < min(size, c.window), err == nil && inFlight <= 0
+}
+
+// Done is closed when the connection has ended.
+func (c *Conn) Done() <-chan struct{} { return c.wire.Done() }
+
+// Err says why the connection ended, or is nil.
+func (c *Conn) Err() error { return lossCause(c.clientID, c.wire.Err()) }
+
+// Close stops intake, acknowledges what is settled, and disconnects.
+func (c *Conn) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	c.finish(ctx)
+	c.wire.Wait()
+}
+
+// finish is Close with a wait, until ctx ends, for batches to be settled.
+func (c *Conn) finish(ctx context.Context) {
+	c.wire.Pause()
+	// Writing can block on a silent link.
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, c.wire.Abort) })
+	defer stop()
+	if c.wire.Err() == nil {
+		_ = c.wire.Drain(ctx)
+	}
+	c.client.disconnect()
+	_ = c.wire.Close()
+}

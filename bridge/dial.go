@@ -1,0 +1,69 @@
+package bridge
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+
+	"github.com/coder/websocket"
+
+	"github.com/sluice-bridge/sluice/internal/config"
+)
+
+// dial opens the byte stream to a broker. It reads the certificate files each time, so that they can be replaced.
+func dial(ctx context.Context, settings config.Bridge) (net.Conn, error) {
+	server := settings.Server
+	security, err := readCertificates(settings)
+	if err != nil {
+		return nil, err
+	}
+	switch server.Transport {
+	case config.TCP:
+		return new(net.Dialer).DialContext(ctx, "tcp", server.Address)
+	case config.TLS:
+		return (&tls.Dialer{Config: security}).DialContext(ctx, "tcp", server.Address)
+	}
+	client := &http.Client{
+		Transport:     &http.Transport{TLSClientConfig: security, ReadBufferSize: 64 << 10, DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	//nolint:bodyclose // the library owns the body
+	socket, _, err := websocket.Dial(ctx, server.String()+server.Path, &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
+	if err != nil {
+		return nil, webSocketError{err}
+	}
+	return webSocket{websocket.NetConn(context.WithoutCancel(ctx), socket, websocket.MessageBinary), socket}, nil
+}
+
+// webSocket closes without the closing handshake, for which a silent peer would be awaited.
+type webSocket struct {
+	net.Conn
+	socket *websocket.Conn
+}
+
+func (w webSocket) Close() error { return w.socket.CloseNow() }
+
+func readCertificates(settings config.Bridge) (*tls.Config, error) {
+	security := &tls.Config{MinVersion: tls.VersionTLS12}
+	if settings.RootCert != "" {
+		pem, err := os.ReadFile(settings.RootCert)
+		if err != nil {
+			return nil, fmt.Errorf("root_cert: %w", err)
+		}
+		if security.RootCAs = x509.NewCertPool(); !security.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("root_cert: %s holds no certificate: give the CA's certificate in PEM form", settings.RootCert)
+		}
+	}
+	if settings.ClientCert != "" {
+		pair, err := tls.LoadX509KeyPair(settings.ClientCert, settings.ClientKey)
+		if err != nil {
+			return nil, fmt.Errorf("client_cert and client_key must be a pair in PEM form: %w", err)
+		}
+		security.Certificates = []tls.Certificate{pair}
+	}
+	return security, nil
+}

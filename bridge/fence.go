@@ -1,0 +1,74 @@
+package bridge
+
+import (
+	"context"
+	"slices"
+)
+
+// A fence follows one filter from its first grant until every message that the
+// broker took before that grant has been passed on. SUBACK does not show that:
+// older messages may wait behind a full window, or on another connection.
+type fence struct{ granted, settled bool }
+
+func (b *Bridge) settled() map[string]bool {
+	settled := make(map[string]bool, len(b.fences))
+	for text, f := range b.fences {
+		if f.settled {
+			settled[text] = true
+		}
+	}
+	return settled
+}
+
+func (b *Bridge) passFences(ctx context.Context) {
+	for ctx.Err() == nil {
+		b.mutex.Lock()
+		stirred := b.stirred
+		var waiting []*fence
+		for _, f := range b.fences {
+			if f.granted && !f.settled {
+				waiting = append(waiting, f)
+			}
+		}
+		var members []*member
+		for _, m := range b.members {
+			if m.lasting() {
+				members = append(members, m)
+			}
+		}
+		b.mutex.Unlock()
+
+		if len(waiting) == 0 {
+			select {
+			case <-stirred:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		for len(members) > 0 && ctx.Err() == nil {
+			sleep(ctx, quietTime) // also lets a broker that routes on several threads catch up
+			members = slices.DeleteFunc(members, func(m *member) bool { return m.drained(ctx) })
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		b.update(func() {
+			for _, f := range waiting {
+				f.settled, b.unsaved = true, true
+			}
+		})
+	}
+}
+
+// drained reports whether all that the broker had for the member before this call has been passed on.
+func (m *member) drained(ctx context.Context) bool {
+	b := m.bridge
+	b.mutex.Lock()
+	conn, ended := m.conn, b.members[m.clientID] != m
+	b.mutex.Unlock()
+	if conn == nil {
+		return ended
+	}
+	drained, _ := conn.probe(ctx)
+	return drained
+}

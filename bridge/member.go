@@ -1,0 +1,202 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"go.uber.org/zap"
+)
+
+const (
+	// steadyTime is how long a connection must last before the backoff starts afresh.
+	steadyTime = 10 * time.Second
+	// Two processes with one id take turns at the session, so each stays away for long.
+	takeoverPause    = 5 * time.Second
+	takeoverPauseMax = time.Minute
+)
+
+var errEnded = errors.New("the session is ended")
+
+// member is one client id. The bridge's mutex guards the fields from wanted on.
+type member struct {
+	Member
+	bridge   *Bridge
+	clientID string
+
+	careful bool   // subscribe one at a time, to find the filter that the broker hangs up on
+	suspect string // the one that it last did
+
+	wanted    map[string]Subscription
+	held      map[string]bool
+	answers   map[string]Answer
+	conn      *Conn  // nil while away
+	since     uint64 // the bridge's epoch when conn was made
+	problem   string
+	tried     bool
+	running   bool
+	takenOver time.Time
+}
+
+func (m *member) wants(text string) bool {
+	_, wanted := m.wanted[text]
+	return wanted
+}
+
+func newBackoff(first, most time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: min(first, most), MaxInterval: most, Multiplier: 2, RandomizationFactor: 0.2}
+}
+
+// run connects again and again, until ctx ends or the session is no longer wanted.
+func (m *member) run(ctx, grace context.Context) {
+	b := m.bridge
+	retry := newBackoff(50*time.Millisecond, b.Settings.ReconnectInterval.Std())
+	yield := newBackoff(takeoverPause, takeoverPauseMax)
+	hangUps := 0
+	for {
+		began := time.Now()
+		connected, err := m.serve(ctx, grace)
+		if errors.Is(err, errEnded) || ctx.Err() != nil {
+			return
+		}
+		lasted := time.Since(began)
+		if connected && lasted > steadyTime {
+			retry.Reset()
+		}
+		if lasted > 2*takeoverPauseMax {
+			yield.Reset()
+		}
+		// MQTT 3.1.1 and older Mosquittos say nothing of a takeover: they only hang up, again and again.
+		if hangUps++; !errors.As(err, new(hungUp)) || lasted > steadyTime || m.careful {
+			hangUps = 0
+		}
+		pause, reached := retry.NextBackOff(), b.nextReach()
+		switch {
+		case errors.Is(err, ErrTakenOver):
+			pause, reached = yield.NextBackOff(), nil
+		case hangUps >= 3:
+			err = fmt.Errorf("the broker keeps closing the connection, so perhaps %w %s: %s", ErrTakenOver, m.clientID, takeoverAdvice)
+			fallthrough
+		case connected:
+			reached = nil
+		}
+		m.setProblem(err)
+		select {
+		case <-time.After(pause):
+		case <-reached: // the broker is back, and rows should not wait out different pauses
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (b *Bridge) nextReach() <-chan struct{} {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.reached
+}
+
+func (m *member) setProblem(err error) {
+	b := m.bridge
+	var before, after string
+	b.update(func() {
+		before = b.problem()
+		m.problem, m.tried = "", true
+		if err != nil {
+			m.problem = err.Error()
+		}
+		if errors.Is(err, ErrTakenOver) {
+			m.takenOver = time.Now()
+		}
+		after = b.problem()
+	})
+	switch {
+	case before == after:
+	case after == "":
+		b.Log.Info("connected to the broker", zap.Stringer("server", b.Settings.Server))
+	default:
+		b.Log.Warn("the broker is away", zap.String("cause", after))
+	}
+}
+
+func (m *member) session() (Session, error) {
+	b := m.bridge
+	session := Session{ClientID: m.clientID, Clean: true, Pool: m.Pool, MaxPayload: b.MaxPayload}
+	if !m.lasting() {
+		return session, nil
+	}
+	session.Will, session.Expiry = b.Settings.Will(), b.Settings.V5.SessionExpiry.Std()
+	if session.Clean = b.Settings.Clean(); !b.Settings.MQTT5() {
+		session.Expiry = time.Hour // any length keeps a 3.1.1 session, for as long as the broker likes
+	}
+	var err error
+	session.Journal, err = b.Memory.Journal(b.Settings.Name, m.clientID)
+	return session, err
+}
+
+// serve is the life of one connection.
+func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
+	b := m.bridge
+	session, err := m.session()
+	if err != nil {
+		return false, err
+	}
+	receive := b.Receive
+	if m.Pool == MonitorPool {
+		receive = b.watchDrops
+	}
+	conn, err := Connect(ctx, b.Settings, session, receive)
+	if err != nil {
+		return false, err
+	}
+	b.update(func() {
+		b.epoch++
+		m.conn, m.since = conn, b.epoch
+		b.unsaved = b.unsaved || b.features != conn.Features
+		b.features = conn.Features
+		broadcast(&b.reached)
+	})
+
+	err = m.keep(ctx, conn)
+	b.update(func() { m.conn = nil })
+	if conn.Err() != nil {
+		m.setProblem(conn.Err())
+	}
+	conn.finish(grace)
+	conn.wire.Wait()
+	if conn.wire.SawQoS2() {
+		// The broker will send again what is not acknowledged. The journal can tell that
+		// from a new message only once the first delivery is settled.
+		_ = conn.wire.Drain(grace)
+	}
+	if errors.Is(err, errEnded) {
+		err = m.end(ctx)
+	}
+	return true, err
+}
+
+// end discards the drained session, which a clean connection does in both protocol versions.
+func (m *member) end(ctx context.Context) error {
+	b := m.bridge
+	if m.lasting() {
+		session, err := m.session()
+		if err != nil {
+			return err
+		}
+		conn, err := Connect(ctx, b.Settings, Session{ClientID: m.clientID, Clean: true, Journal: session.Journal}, nil)
+		if err != nil {
+			return err
+		}
+		conn.Close()
+	}
+	b.update(func() {
+		if m.running = false; len(m.wanted) == 0 {
+			delete(b.members, m.clientID)
+			b.unsaved = true
+		}
+	})
+	b.remember()
+	return errEnded
+}

@@ -1,0 +1,56 @@
+package bridge
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/sluice-bridge/sluice/internal/message"
+)
+
+// droppedTopic is where Mosquitto counts what it drops. It tells a subscriber in no other way.
+const droppedTopic = "$SYS/broker/publish/messages/dropped"
+
+// warningLife is how long an event stays among the warnings.
+const warningLife = 10 * time.Minute
+
+type monitor struct {
+	dropped   *uint64
+	droppedAt time.Time
+}
+
+func (b *Bridge) watchDrops(batch *message.Batch) {
+	for _, m := range batch.Messages {
+		count, err := strconv.ParseUint(string(m.Payload), 10, 64)
+		if err != nil {
+			continue
+		}
+		b.update(func() {
+			last := b.monitor.dropped
+			if last != nil && count > *last {
+				b.monitor.droppedAt = batch.Arrived
+			}
+			b.unsaved = b.unsaved || last == nil || count != *last
+			b.monitor.dropped = &count
+		})
+	}
+}
+
+// Warnings says what is amiss although the broker is there.
+func (b *Bridge) Warnings() []string {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.warnings()
+}
+
+func (b *Bridge) warnings() (all []string) {
+	if time.Since(b.monitor.droppedAt) < warningLife {
+		all = append(all, "the broker has lately dropped messages for a subscriber, which may be Sluice: raise its max_queued_messages")
+	}
+	for _, m := range b.members {
+		if time.Since(m.takenOver) < warningLife && m.problem == "" {
+			return append(all, fmt.Sprintf("lately %v: %s", ErrTakenOver, takeoverAdvice))
+		}
+	}
+	return all
+}

@@ -1,0 +1,206 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-bridge/sluice/policy/topic"
+)
+
+const (
+	// pipelined is how many requests await an answer at once. Each carries one
+	// filter, since a SUBSCRIBE has room for one subscription id.
+	pipelined = 64
+	// refusalLife is how long a refusal stands before the broker is asked again.
+	refusalLife = 30 * time.Second
+	quietTime   = 100 * time.Millisecond
+)
+
+// keep makes the connection hold what is wanted, until it is lost, ctx ends or nothing is wanted.
+func (m *member) keep(ctx context.Context, conn *Conn) error {
+	b := m.bridge
+	for reported := false; ; {
+		b.mutex.Lock()
+		stirred := b.stirred
+		add, remove, recheck := m.work()
+		unused := len(m.wanted) == 0 && len(m.held) == 0
+		b.mutex.Unlock()
+		b.remember() // first, so that a crash cannot leave a subscription unrecorded
+
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case conn.Err() != nil:
+			return conn.Err()
+		case len(add) > 0:
+			m.subscribe(ctx, conn, add)
+			continue
+		case !reported: // the broker counts as back only once it holds our filters again
+			reported, m.careful, m.suspect = true, false, ""
+			m.setProblem(nil)
+			continue
+		case len(remove) > 0:
+			m.unsubscribe(ctx, conn, remove)
+			continue
+		case unused:
+			if conn.staysEmpty(ctx) {
+				return errEnded
+			}
+			continue
+		}
+		select {
+		case <-stirred:
+		case <-recheck:
+		case <-conn.Done():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// work compares what is wanted with what this connection has been answered.
+func (m *member) work() (add []Subscription, remove []string, recheck <-chan time.Time) {
+	b := m.bridge
+	for text, s := range m.wanted {
+		answer, answered := m.answers[text]
+		asked := answered && answer.Filter == s.Filter
+		if asked && answer.Refusal != nil {
+			if asked = answer.Attempt == s.Attempt && (answer.fatal || time.Since(answer.at) < refusalLife || m.Pool == MonitorPool); asked && recheck == nil {
+				recheck = time.After(refusalLife)
+			}
+		}
+		// A broker may claim our session and yet have lost its shared subscriptions, so each connection asks anew.
+		if asked && (answer.Epoch >= m.since || answer.fatal) || b.features.rulesOut(s) {
+			continue
+		}
+		b.unsaved = b.unsaved || !m.held[text]
+		add, m.held[text] = append(add, s), true
+	}
+	for text := range m.held {
+		if !m.wants(text) {
+			remove = append(remove, text)
+		}
+	}
+	if len(remove) > 0 && !b.allAnswered() {
+		remove = nil // a topic may be moving to a filter that is not there yet
+	}
+	return add, remove, recheck
+}
+
+// rulesOut is true of a policy's subscription that was planned before the broker's features were known.
+func (f Features) rulesOut(s Subscription) bool {
+	return s.Fence && (f.NoIDs && s.ID != 0 || f.NoSharing && strings.HasPrefix(s.Text, "$share/"))
+}
+
+func (b *Bridge) allAnswered() bool {
+	for _, m := range b.members {
+		if m.lasting() && len(m.answers) < len(m.wanted) {
+			return false
+		}
+	}
+	return true
+}
+
+func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subscription) {
+	b := m.bridge
+	var group errgroup.Group
+	if group.SetLimit(pipelined); m.careful {
+		group.SetLimit(1)
+	}
+	// Narrow filters first: a copy under a broad one is dropped on trust that its twin comes.
+	slices.SortFunc(subscriptions, func(a, b Subscription) int { return topic.Compare(a.Text, b.Text) })
+	for _, s := range subscriptions {
+		group.Go(func() error {
+			if conn.Err() != nil || ctx.Err() != nil {
+				return nil
+			}
+			answer := Answer{Subscription: s, at: time.Now()}
+			var err error
+			if answer.Granted, err = conn.Subscribe(ctx, s.Filter); err != nil && !errors.As(err, &answer.Refusal) && !m.convict(conn, &answer) {
+				return err // with no answer it stays pending, and is asked for again
+			}
+			b.mutex.Lock()
+			defer b.mutex.Unlock()
+			m.record(answer)
+			return nil
+		})
+	}
+	if group.Wait() != nil {
+		m.careful = m.careful || conn.Err() != nil && !errors.Is(conn.Err(), ErrTakenOver)
+		sleep(ctx, quietTime)
+	}
+	b.update(func() {})
+}
+
+// convict turns a second hang-up on one lone filter into its refusal, since some
+// brokers deny that way, and one bad row must not stop the others.
+func (m *member) convict(conn *Conn, answer *Answer) bool {
+	if err := conn.Err(); !m.careful || err == nil || errors.Is(err, ErrTakenOver) {
+		return false
+	}
+	if m.suspect != answer.Text {
+		m.suspect = answer.Text
+		return false
+	}
+	answer.Refusal, answer.fatal = &Refusal{answer.Text, "it hangs up when asked for it, so allow it in the broker's ACL and save the row again"}, true
+	return true
+}
+
+func (m *member) record(answer Answer) {
+	b := m.bridge
+	if !m.wants(answer.Text) {
+		return
+	}
+	b.epoch++
+	answer.Epoch = b.epoch
+	m.answers[answer.Text] = answer
+	switch f := b.fences[answer.Text]; {
+	case f == nil || !answer.Fence:
+	case answer.Refusal == nil:
+		f.granted = true
+	default:
+		b.fences[answer.Text], b.unsaved = &fence{}, b.unsaved || f.settled
+	}
+}
+
+func (m *member) unsubscribe(ctx context.Context, conn *Conn, filters []string) {
+	b := m.bridge
+	var group errgroup.Group
+	group.SetLimit(pipelined)
+	for _, text := range filters {
+		group.Go(func() error {
+			if err := conn.Unsubscribe(ctx, text); err != nil {
+				return err
+			}
+			b.mutex.Lock()
+			defer b.mutex.Unlock()
+			delete(m.held, text)
+			b.unsaved = true
+			return nil
+		})
+	}
+	if group.Wait() != nil {
+		sleep(ctx, quietTime)
+	}
+	b.update(func() {})
+}
+
+// staysEmpty reports whether the broker has nothing for this session, now and a moment later.
+// Ending a session discards its queue, so one answer is not trusted.
+func (c *Conn) staysEmpty(ctx context.Context) bool {
+	_, before := c.probe(ctx)
+	sleep(ctx, quietTime)
+	_, after := c.probe(ctx)
+	return before && after
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
