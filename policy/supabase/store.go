@@ -1,0 +1,135 @@
+// Package supabase keeps policies in a Supabase project, and their status too.
+// It calls the functions that the migrations in supabase/migrations define.
+package supabase
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+// Options describes a Store. Without Email, Key must be a secret key.
+type Options struct {
+	URL, OrgID, Email string
+	// Key and Password are read again at each sign-in.
+	Key, Password func() (string, error)
+	Log           *zap.Logger
+}
+
+// Store is a policy.Store. It signs in when it is first used.
+type Store struct {
+	*project
+	session *session
+
+	last    atomic.Pointer[loaded]
+	failing atomic.Bool // the last Load failed
+}
+
+type loaded struct {
+	revision string
+	snapshot policy.Snapshot
+}
+
+type timing struct {
+	call      time.Duration // the deadline of one call, its sign-in included
+	poll      time.Duration
+	quietPoll time.Duration // while Realtime is there
+	beat      time.Duration // Realtime's heartbeat
+	rejoin    time.Duration // the first wait before Realtime is tried again
+}
+
+var usualTiming = timing{call: 15 * time.Second, poll: 5 * time.Second, quietPoll: 30 * time.Second, beat: 25 * time.Second, rejoin: time.Second}
+
+// New checks the options and returns a store. It contacts nothing.
+func New(options Options) (*Store, error) {
+	address, err := url.Parse(strings.TrimSpace(options.URL))
+	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "" || address.User != nil || address.RawQuery != "" || address.Fragment != "" {
+		return nil, errors.New(`supabase.url must be the project's address and no more, such as "https://PROJECT.supabase.co"`)
+	}
+	// The dashboard also shows the address with the REST path.
+	address.Path = strings.TrimSuffix(strings.TrimRight(address.Path, "/"), "/rest/v1")
+	org, err := uuid.Parse(options.OrgID)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("org_id must be the UUID that your org_member rows hold, not %q", options.OrgID)
+	case options.Key == nil:
+		return nil, errors.New("supabase.key is missing: give the project's publishable key")
+	case options.Email != "" && options.Password == nil:
+		return nil, errors.New("supabase.password is missing: give the password of the bridge's user")
+	}
+	p := &project{url: address.String(), org: org.String(), key: options.Key, log: options.Log, transport: newTransport(), timing: usualTiming}
+	if p.log == nil {
+		p.log = zap.NewNop()
+	}
+	return &Store{project: p, session: p.ownSession(strings.TrimSpace(options.Email), options.Password)}, nil
+}
+
+// Load implements policy.Store. Every status in it is pending, so that it changes only with an edit.
+func (s *Store) Load(ctx context.Context) (policy.Snapshot, error) {
+	snapshot, _, err := s.load(ctx, false)
+	s.failing.Store(err != nil)
+	return snapshot, err
+}
+
+// LoadWithStatus is Load with the status of each row, rule and the lists as of now.
+func (s *Store) LoadWithStatus(ctx context.Context) (policy.Snapshot, error) {
+	snapshot, statuses, err := s.load(ctx, true)
+	if err != nil {
+		return policy.Snapshot{}, err
+	}
+	snapshot.Rows, snapshot.Rewrites = slices.Clone(snapshot.Rows), slices.Clone(snapshot.Rewrites)
+	eachStored(&snapshot, func(stored *policy.Stored) {
+		if status, known := statuses[stored.ID]; known {
+			stored.Status, stored.StatusDetail = policy.State(status[0]), status[1]
+		}
+	})
+	return snapshot, nil
+}
+
+// load returns the snapshot and, if asked, each id's status and detail.
+func (s *Store) load(ctx context.Context, withStatus bool) (policy.Snapshot, map[string][2]string, error) {
+	last := s.last.Load()
+	if last == nil {
+		last = &loaded{}
+	}
+	var answer struct {
+		envelope
+		Revision string               `json:"revision"`
+		Snapshot *policy.Snapshot     `json:"snapshot"`
+		Statuses map[string][2]string `json:"statuses"`
+	}
+	if err := s.call(ctx, "sluice_snapshot", arguments{"known": last.revision, "with_status": withStatus}, &answer); err != nil {
+		return policy.Snapshot{}, nil, err
+	}
+	switch {
+	case answer.Revision == "" || withStatus && answer.Statuses == nil:
+		return policy.Snapshot{}, nil, s.unexpected("half an answer")
+	case answer.Revision == last.revision:
+		return last.snapshot, answer.Statuses, nil
+	case answer.Snapshot == nil || answer.Snapshot.Rows == nil || answer.Snapshot.Rewrites == nil:
+		return policy.Snapshot{}, nil, s.unexpected("half an answer")
+	}
+	eachStored(answer.Snapshot, func(stored *policy.Stored) { stored.OrgID, stored.Status = s.org, policy.Pending })
+	s.last.Store(&loaded{answer.Revision, *answer.Snapshot})
+	return *answer.Snapshot, answer.Statuses, nil
+}
+
+func eachStored(snapshot *policy.Snapshot, visit func(*policy.Stored)) {
+	for i := range snapshot.Rows {
+		visit(&snapshot.Rows[i].Stored)
+	}
+	for i := range snapshot.Rewrites {
+		visit(&snapshot.Rewrites[i].Stored)
+	}
+	visit(&snapshot.Access.Stored)
+}

@@ -1,0 +1,81 @@
+package supabase
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"go.uber.org/zap"
+)
+
+// nudgeGap merges a burst of edits into few loads. The first edit does not wait.
+const nudgeGap = 50 * time.Millisecond
+
+// Watch implements policy.Store. It calls changed at its start, when Realtime tells of an
+// edit, and on a timer: every 5 seconds while Realtime is away or Load fails, else every 30.
+func (s *Store) Watch(ctx context.Context, changed func()) error {
+	nudges := make(chan struct{}, 1)
+	var subscribed atomic.Bool
+	var listener sync.WaitGroup
+	defer listener.Wait()
+	listener.Go(func() {
+		s.keepListening(ctx, &subscribed, func() {
+			select {
+			case nudges <- struct{}{}:
+			default:
+			}
+		})
+	})
+
+	poll := time.NewTicker(s.timing.poll)
+	defer poll.Stop()
+	changed()
+	for last := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-nudges:
+		case <-poll.C:
+			if subscribed.Load() && !s.failing.Load() && time.Since(last) < s.timing.quietPoll {
+				continue
+			}
+		}
+		changed()
+		last = time.Now()
+		sleep(ctx, nudgeGap)
+	}
+}
+
+func (s *Store) keepListening(ctx context.Context, subscribed *atomic.Bool, nudge func()) {
+	retry := backoff.NewExponentialBackOff()
+	retry.InitialInterval, retry.MaxInterval = s.timing.rejoin, 30*s.timing.rejoin
+	away := false
+	for ctx.Err() == nil {
+		started := time.Now()
+		err := s.listen(ctx, nudge, func() {
+			subscribed.Store(true)
+			if away {
+				s.log.Info("Supabase Realtime is back")
+			}
+			away = false
+			nudge() // for the edits made while nobody listened
+		})
+		if subscribed.Swap(false) && time.Since(started) > s.timing.beat {
+			retry.Reset()
+		}
+		if !away && ctx.Err() == nil {
+			s.log.Warn("Supabase Realtime is away, so edits are found by polling", zap.Duration("every", s.timing.poll), zap.Error(err))
+		}
+		away = true
+		sleep(ctx, retry.NextBackOff())
+	}
+}
+
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+}
