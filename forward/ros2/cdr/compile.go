@@ -192,6 +192,8 @@ func (p *plan) descend(field *msg.Field, step string) (*msg.Field, *plan, error)
 	var part *msg.Field
 	var index, count int
 	switch {
+	case field.Shape == msg.Fixed && field.Length > MaxEntries:
+		return nil, nil, fmt.Errorf("%s is too long to map by position; map it as a whole", field.Spelling())
 	case field.Shape != msg.Single:
 		limit := min(cmp.Or(field.Length, MaxEntries), MaxEntries)
 		if index = arrayIndex(step); index < 0 || index >= limit {

@@ -116,7 +116,8 @@ func (c *Encoder) load(e *encoding, payload []byte) error {
 		e.whole = value{kindText, payload}
 		return nil
 	}
-	return c.paths.scan(payload, e.push(c.paths.slots))
+	s := scanner{data: payload, found: e.push(c.paths.slots), spare: &e.unescaped}
+	return s.scan(&c.paths.root)
 }
 
 // at returns the payload's value at a path.

@@ -1,14 +1,9 @@
 package cdr
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
-
-	"github.com/go-faster/jx"
 )
 
 const wholePayload = "."
@@ -64,11 +59,10 @@ type pathNode struct {
 	key      string
 	index    int // key as an array position, or -1
 	slot     int
-	wanted   bool // a path ends here
 	children []*pathNode
 }
 
-// add returns the slot in which scan leaves the value at a path.
+// add returns the slot in which a scanner leaves the value at a path.
 func (t *pathTree) add(steps []string) int {
 	node := &t.root
 	for _, step := range steps {
@@ -80,7 +74,6 @@ func (t *pathTree) add(steps []string) int {
 		}
 		node = child
 	}
-	node.wanted = true
 	return node.slot
 }
 
@@ -100,113 +93,4 @@ func (n *pathNode) element(index int) *pathNode {
 		}
 	}
 	return nil
-}
-
-var (
-	errTooDeep  = fmt.Errorf("the payload is nested deeper than the limit of %d", MaxDepth)
-	errRepeated = errors.New("appears twice")
-	visited     = []byte("null") // marks a slot that paths only pass through
-)
-
-// scan validates the whole payload and leaves the raw JSON at each path in found.
-func (t *pathTree) scan(payload []byte, found [][]byte) error {
-	if tooDeep(payload) {
-		return errTooDeep
-	}
-	var d jx.Decoder
-	d.ResetBytes(payload)
-	err := t.root.scan(&d, found)
-	switch {
-	case errors.Is(err, errRepeated):
-		return err
-	case err != nil:
-		return fmt.Errorf("the payload is not valid JSON: %w", innermost(err))
-	case d.Next() != jx.Invalid || !errors.Is(d.Skip(), io.EOF):
-		return errors.New("the payload is not valid JSON: something follows the first value")
-	}
-	return nil
-}
-
-func (n *pathNode) scan(d *jx.Decoder, found [][]byte) error {
-	if n == nil {
-		return d.Skip()
-	}
-	if found[n.slot] != nil {
-		return fmt.Errorf("key %q %w", n.key, errRepeated)
-	}
-	if !n.wanted {
-		found[n.slot] = visited
-		return n.scanChildren(d, found)
-	}
-	raw, err := rawValue(d)
-	found[n.slot] = raw
-	if err != nil || len(n.children) == 0 {
-		return err
-	}
-	var inner jx.Decoder
-	inner.ResetBytes(raw)
-	return n.scanChildren(&inner, found)
-}
-
-func (n *pathNode) scanChildren(d *jx.Decoder, found [][]byte) error {
-	switch d.Next() {
-	case jx.Object:
-		members, err := d.ObjIter()
-		for err == nil && members.Next() {
-			err = n.member(members.Key()).scan(d, found)
-		}
-		if err != nil {
-			return err
-		}
-		return members.Err()
-	case jx.Array:
-		elements, err := d.ArrIter()
-		for i := 0; err == nil && elements.Next(); i++ {
-			err = n.element(i).scan(d, found)
-		}
-		if err != nil {
-			return err
-		}
-		return elements.Err()
-	}
-	return d.Skip()
-}
-
-// rawValue returns the next value without the space before it.
-func rawValue(d *jx.Decoder) ([]byte, error) {
-	d.Next()
-	return d.Raw()
-}
-
-// tooDeep stands in for a setting that jx lacks. Counting brackets settles most payloads.
-func tooDeep(payload []byte) bool {
-	if bytes.Count(payload, []byte("{"))+bytes.Count(payload, []byte("[")) <= MaxDepth {
-		return false
-	}
-	depth, quoted := 0, false
-	for i := 0; i < len(payload) && depth <= MaxDepth; i++ {
-		switch c := payload[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '{' || c == '[':
-			depth++
-		case c == '}' || c == ']':
-			depth--
-		}
-	}
-	return depth > MaxDepth
-}
-
-// innermost drops the names of the steps that jx was in, which mean nothing to a user.
-func innermost(err error) error {
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
-	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("it ends too soon")
-	}
-	return err
 }

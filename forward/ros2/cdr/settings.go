@@ -1,14 +1,12 @@
 package cdr
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/go-faster/jx"
+	"strings"
 
 	"github.com/sluice-bridge/sluice/internal/text"
 )
@@ -28,25 +26,21 @@ func entries(raw []byte) ([]entry, error) {
 	if object.kind == kindMissing {
 		return nil, nil
 	}
-	if object.kind != kindObject {
+	if object.kind != kindObject || !json.Valid(raw) {
 		return nil, fmt.Errorf("%s is not an object", object)
 	}
 	var list []entry
-	var refusal error
-	err := jx.DecodeBytes(object.data).Obj(func(d *jx.Decoder, key string) error {
-		switch {
-		case len(list) == MaxEntries:
-			refusal = fmt.Errorf("it has more than %d keys", MaxEntries)
-		case slices.ContainsFunc(list, func(e entry) bool { return e.key == key }):
-			refusal = fmt.Errorf("key %.100q %w", key, errRepeated)
-		default:
-			raw, err := rawValue(d)
-			list = append(list, entry{key, raw})
-			return err
+	pairs := newItems(object.data, new([]byte))
+	for key, member := pairs.next(); member != nil; key, member = pairs.next() {
+		if len(list) == MaxEntries {
+			return nil, fmt.Errorf("it has more than %d keys", MaxEntries)
 		}
-		return refusal
-	})
-	return list, cmp.Or(refusal, err)
+		if slices.ContainsFunc(list, func(e entry) bool { return e.key == string(key) }) {
+			return nil, errRepeated(string(key))
+		}
+		list = append(list, entry{string(key), member})
+	}
+	return list, pairs.err
 }
 
 // Settings decodes a policy's JSON object into the targets, which are pointers by key.
@@ -63,7 +57,7 @@ func Settings(raw []byte, targets map[string]any) error {
 		}
 		var wrongType *json.UnmarshalTypeError
 		if err := json.Unmarshal(setting.raw, target); errors.As(err, &wrongType) {
-			return fmt.Errorf("`%s` takes a %s, not %s", setting.key, wrongType.Type, constant(setting.raw))
+			return fmt.Errorf("`%s` takes a %s, not %s", setting.key, strings.Replace(wrongType.Type.String(), "float64", "number", 1), constant(setting.raw))
 		} else if err != nil {
 			return err
 		}

@@ -103,17 +103,11 @@ func parseTime(v value, zone *time.Location, arrived time.Time) (time.Time, erro
 }
 
 func cutOffset(s string) (clock string, offset time.Duration, found bool) {
-	i := strings.LastIndexAny(s, "Zz+-")
-	if i < len(time.DateTime) {
-		return s, 0, false
+	if strings.HasSuffix(s, "Z") || strings.HasSuffix(s, "z") {
+		return s[:len(s)-1], 0, true
 	}
-	if s[i] == 'Z' || s[i] == 'z' {
-		if i != len(s)-1 {
-			return s, 0, false
-		}
-		return s[:i], 0, true
-	}
-	if len(s)-i < len("+hhmm") {
+	i := strings.LastIndexAny(s, "+-")
+	if i < len(time.DateTime) || len(s)-i < len("+hhmm") {
 		return s, 0, false
 	}
 	hours, hoursErr := strconv.ParseUint(s[i+1:i+3], 10, 8)

@@ -91,10 +91,13 @@ func (v value) String() string {
 
 // digits returns the text to read a number from, or "" if the value cannot be one.
 func (v value) digits() string {
-	if v.kind != kindNumber && v.kind != kindString && v.kind != kindText {
-		return ""
+	switch v.kind {
+	case kindNumber:
+		return view(v.data)
+	case kindString, kindText:
+		return strings.TrimSpace(view(v.data))
 	}
-	return view(bytes.TrimSpace(v.data))
+	return ""
 }
 
 // float reads a decimal number, NaN or an infinity that fits in a float of so many bits.

@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/go-faster/jx"
-
 	"github.com/sluice-bridge/sluice/forward/ros2/msg"
 )
 
@@ -103,6 +101,7 @@ func (e *encoding) writeZero(field *msg.Field) error {
 				return err
 			}
 		}
+		return e.checkSize()
 	}
 	return nil
 }
@@ -151,25 +150,17 @@ func (e *encoding) writeElements(field *msg.Field, v value, how *conversion) (co
 	case v.kind != kindArray:
 		return 0, fmt.Errorf("%s is not an array", v)
 	}
-	var d jx.Decoder
-	d.ResetBytes(v.data)
-	elements, err := d.ArrIter()
-	if err != nil {
-		return 0, err
-	}
-	for ; elements.Next(); count++ {
-		raw, err := rawValue(&d)
-		if err == nil {
-			err = e.writeElement(field, classify(raw, &e.unescaped), how)
-		}
-		if err != nil {
+	elements := newItems(v.data, &e.unescaped)
+	for _, raw := elements.next(); raw != nil; _, raw = elements.next() {
+		if err := e.writeElement(field, classify(raw, &e.unescaped), how); err != nil {
 			return 0, within(strconv.Itoa(count), err)
 		}
 		if err := e.checkSize(); err != nil {
 			return 0, err
 		}
+		count++
 	}
-	return count, elements.Err()
+	return count, elements.err
 }
 
 // writeElement appends a single field, or one element of an array.
@@ -208,7 +199,7 @@ func (e *encoding) writeObject(t *msg.Type, object []byte) error {
 	}
 	start := len(e.found)
 	members := e.push(len(t.Fields))
-	if err := findMembers(t, object, members); err != nil {
+	if err := e.findMembers(t, object, members); err != nil {
 		return err
 	}
 	for i := range t.Fields {
@@ -230,32 +221,23 @@ func (e *encoding) writeObject(t *msg.Type, object []byte) error {
 
 // findMembers leaves the raw JSON for each field of t in members. An object whose keys all miss,
 // such as {"lat": 1} for a Point, has another shape and is not a wish for zeros.
-func findMembers(t *msg.Type, object []byte, members [][]byte) error {
-	var d jx.Decoder
-	d.ResetBytes(object)
-	iterator, err := d.ObjIter()
-	if err != nil {
-		return err
-	}
-	keys, known := 0, 0
-	for ; iterator.Next(); keys++ {
-		i := t.Index(view(iterator.Key()))
-		raw, err := rawValue(&d)
-		switch {
-		case err != nil:
-			return err
+func (e *encoding) findMembers(t *msg.Type, object []byte, members [][]byte) error {
+	pairs := newItems(object, &e.unescaped)
+	known, unknown := false, false
+	for key, raw := pairs.next(); raw != nil; key, raw = pairs.next() {
+		switch i := t.Index(view(key)); {
 		case i < 0:
+			unknown = true
 		case members[i] != nil:
-			return within(t.Fields[i].Name, errRepeated)
+			return errRepeated(t.Fields[i].Name)
 		default:
-			members[i] = raw
-			known++
+			members[i], known = raw, true
 		}
 	}
-	if keys > 0 && known == 0 {
+	if unknown && !known {
 		return errFillsNothing(t)
 	}
-	return iterator.Err()
+	return pairs.err
 }
 
 func errFillsNothing(t *msg.Type) error {

@@ -2,7 +2,7 @@
 
 // The names, types and defaults below are those of the ROS 2 interface packages, by Open Robotics
 // and the ROS 2 contributors: github.com/ros2/common_interfaces and github.com/ros2/rcl_interfaces
-// (Apache License 2.0), and github.com/ros2/geometry2 (BSD 3-Clause License).
+// (Apache License 2.0), and github.com/ros2/geometry2 (BSD License).
 
 package msg
 

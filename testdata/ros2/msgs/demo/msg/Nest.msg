@@ -1,0 +1,11 @@
+uint8 lead
+float64[] maybe_empty
+Primitives[2] pair
+std_msgs/Empty nothing
+Mix[<=2] mixes
+bool[3] flags
+byte[<=5] octets
+uint8[3] triple
+string<=4[<=3] words
+int16[] shorts
+builtin_interfaces/Duration age
