@@ -1,0 +1,216 @@
+package console
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"net/http"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/time/rate"
+
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/supabase"
+)
+
+const (
+	sessionPrefix = "session."
+	sessionLife   = 12 * time.Hour
+	maxSessions   = 10_000
+
+	// A role is asked for again before each write, and for reads once it is roleLife old.
+	// While Supabase is away, reads go on under the last known role for roleGrace.
+	roleLife    = 10 * time.Second
+	roleGrace   = time.Hour
+	roleTimeout = 2 * time.Second
+
+	// An address may fail this many logins, and regains one in each attemptEvery.
+	maxAttempts  = 10
+	attemptEvery = 6 * time.Second
+	maxAddresses = 10_000
+)
+
+var (
+	errNoLogin      = failf(http.StatusUnauthorized, `sign in first: send the header "Authorization: Bearer TOKEN"`)
+	errWrongToken   = failf(http.StatusUnauthorized, "that token is not valid: use the one that is set as http.token, or that Sluice showed at its start")
+	errSessionEnded = failf(http.StatusUnauthorized, "the session has ended: sign in again")
+	errAttempts     = failf(http.StatusTooManyRequests, "too many failed sign-ins from this address: wait a minute, then try again")
+)
+
+// An identity is who makes a request, and the store that they act through.
+type identity struct {
+	name, role string
+	store      policy.Store
+}
+
+// A login is a Supabase user, or else one of the tokens.
+type login struct {
+	token string
+	user  *supabase.User
+	ends  time.Time
+
+	mutex            sync.Mutex
+	role             string
+	confirmed, asked time.Time
+}
+
+type digest = [sha256.Size]byte
+
+// A gate decides who may come in. Logins travel only in the Authorization header,
+// which a browser never adds by itself, so another site has none to ride on.
+type gate struct {
+	options  Options
+	logins   *lru.Cache[digest, *login] // by session, or by Supabase access token
+	attempts *lru.Cache[netip.Prefix, *rate.Limiter]
+	// signingIn bounds the guesses that can be under way before any has been counted as failed.
+	signingIn chan struct{}
+}
+
+func newGate(options Options) *gate {
+	logins, _ := lru.New[digest, *login](maxSessions) // it fails only on a size below 1
+	attempts, _ := lru.New[netip.Prefix, *rate.Limiter](maxAddresses)
+	return &gate{options, logins, attempts, make(chan struct{}, 4)}
+}
+
+func digestOf(secret string) digest { return sha256.Sum256([]byte(secret)) }
+
+func bearer(r *http.Request) string {
+	scheme, credential, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(credential)
+}
+
+func (g *gate) knowsToken(token string) bool {
+	given, known := digestOf(token), 0
+	for _, valid := range g.options.Tokens() {
+		wanted := digestOf(strings.TrimSpace(valid))
+		known |= subtle.ConstantTimeCompare(given[:], wanted[:])
+	}
+	return known == 1 && token != ""
+}
+
+// attempt makes a login that could be a guess, if the request's address has attempts left.
+func (g *gate) attempt(r *http.Request, try func() (*login, error)) (*login, error) {
+	remote, _ := netip.ParseAddrPort(r.RemoteAddr)
+	address := remote.Addr().Unmap()
+	network, _ := address.Prefix(min(address.BitLen(), 64)) // one IPv6 host has a whole /64
+	if left, known := g.attempts.Get(network); known && left.Tokens() < 1 {
+		return nil, errAttempts
+	}
+	found, err := try()
+	if status := statusOf(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
+		left := rate.NewLimiter(rate.Every(attemptEvery), maxAttempts)
+		if earlier, known, _ := g.attempts.PeekOrAdd(network, left); known {
+			left = earlier
+		}
+		left.Reserve()
+	}
+	return found, err
+}
+
+func (g *gate) withToken(token string) (*login, error) {
+	if !g.knowsToken(token) {
+		return nil, errWrongToken
+	}
+	return &login{token: token, ends: time.Now().Add(sessionLife)}, nil
+}
+
+// withSupabase is attempt for a login that Supabase decides.
+func (g *gate) withSupabase(r *http.Request, ask func() (*supabase.User, error)) (*login, error) {
+	select {
+	case g.signingIn <- struct{}{}:
+		defer func() { <-g.signingIn }()
+	case <-r.Context().Done():
+		return nil, r.Context().Err()
+	}
+	return g.attempt(r, func() (*login, error) {
+		user, err := ask()
+		if err != nil {
+			return nil, err
+		}
+		now := time.Now()
+		return &login{user: user, role: user.Role, confirmed: now, asked: now, ends: now.Add(sessionLife)}, nil
+	})
+}
+
+func (g *gate) find(r *http.Request, credential string) (*login, error) {
+	if found, known := g.logins.Get(digestOf(credential)); known && time.Now().Before(found.ends) {
+		return found, nil
+	}
+	switch {
+	case credential == "":
+		return nil, errNoLogin
+	case strings.HasPrefix(credential, sessionPrefix) && len(credential) == len(sessionPrefix)+len(rand.Text()):
+		return nil, errSessionEnded // no guess: a page that outlived a restart sends these
+	case g.options.Supabase == nil || !strings.HasPrefix(credential, "eyJ") || g.knowsToken(credential):
+		return g.attempt(r, func() (*login, error) { return g.withToken(credential) })
+	}
+	found, err := g.withSupabase(r, func() (*supabase.User, error) { return g.options.Supabase.UserOf(r.Context(), credential) })
+	if err == nil {
+		g.logins.Add(digestOf(credential), found)
+	}
+	return found, err
+}
+
+// admit says who makes a request. With admin, it lets in only those who may change things.
+func (g *gate) admit(r *http.Request, admin bool) (identity, error) {
+	credential := bearer(r)
+	found, err := g.find(r, credential)
+	if err != nil {
+		return identity{}, err
+	}
+	who, err := g.identify(r.Context(), found, admin)
+	switch status := statusOf(err); {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		g.logins.Remove(digestOf(credential))
+		return identity{}, failure{http.StatusUnauthorized, err}
+	case err == nil && admin && who.role != supabase.RoleAdmin:
+		return identity{}, failf(http.StatusForbidden, "the role %s may look but not change anything: ask an admin of this org", who.role)
+	}
+	return who, err
+}
+
+func (g *gate) identify(ctx context.Context, l *login, afresh bool) (identity, error) {
+	if l.user == nil {
+		if !g.knowsToken(l.token) {
+			return identity{}, errSessionEnded
+		}
+		return identity{"token", supabase.RoleAdmin, g.options.Store}, nil
+	}
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	mustKnow := afresh || time.Since(l.confirmed) > roleGrace
+	if mustKnow || time.Since(l.asked) > roleLife {
+		if !mustKnow {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), roleTimeout)
+			defer cancel()
+		}
+		role, err := l.user.CurrentRole(ctx)
+		switch l.asked = time.Now(); {
+		case err == nil:
+			l.role, l.confirmed = role, l.asked
+		case errors.Is(err, supabase.ErrBadLogin), errors.Is(err, supabase.ErrNotMember):
+			l.confirmed = time.Time{}
+			return identity{}, err
+		case mustKnow:
+			return identity{}, err
+		}
+	}
+	return identity{l.user.Email, l.role, l.user.Store}, nil
+}
+
+// open starts a session, and returns its credential.
+func (g *gate) open(l *login) string {
+	credential := sessionPrefix + rand.Text()
+	g.logins.Add(digestOf(credential), l)
+	return credential
+}

@@ -1,0 +1,72 @@
+package console
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/sluice-bridge/sluice/policy/supabase"
+)
+
+const maxLoginBody = 16 << 10
+
+type sessionAnswer struct {
+	Session  string   `json:"session,omitempty"`
+	User     string   `json:"user"`
+	Role     string   `json:"role"`
+	OrgID    string   `json:"org_id"`
+	Version  string   `json:"version"`
+	Supabase bool     `json:"supabase"`
+	Bridges  []string `json:"bridges"`
+}
+
+func (c *console) describe(who identity) sessionAnswer {
+	described := sessionAnswer{User: who.name, Role: who.role, OrgID: c.OrgID, Version: c.Version, Supabase: c.Supabase != nil, Bridges: []string{}}
+	for _, bridge := range c.Bridges {
+		described.Bridges = append(described.Bridges, bridge.Name)
+	}
+	return described
+}
+
+func (c *console) loginMethods(w http.ResponseWriter, _ *http.Request) {
+	answer(w, map[string]bool{"token": len(c.Tokens()) > 0, "supabase": c.Supabase != nil}, nil)
+}
+
+func (c *console) signIn(w http.ResponseWriter, r *http.Request) {
+	r.Body = http.MaxBytesReader(w, r.Body, maxLoginBody)
+	found, err := c.readLogin(r)
+	var who identity
+	if err == nil {
+		who, err = c.gate.identify(r.Context(), found, false)
+	}
+	if err != nil {
+		answer(w, nil, err)
+		return
+	}
+	described := c.describe(who)
+	described.Session = c.gate.open(found)
+	answer(w, created{described}, nil)
+}
+
+func (c *console) readLogin(r *http.Request) (*login, error) {
+	var given struct {
+		Token    string `json:"token"`
+		Email    string `json:"email"`
+		Password string `json:"password"`
+	}
+	switch err := readJSON(r, &given); {
+	case err != nil:
+		return nil, err
+	case given.Token != "":
+		return c.gate.attempt(r, func() (*login, error) { return c.gate.withToken(strings.TrimSpace(given.Token)) })
+	case c.Supabase == nil:
+		return nil, badRequest("token is required: without Supabase there are no accounts")
+	}
+	return c.gate.withSupabase(r, func() (*supabase.User, error) { return c.Supabase.SignIn(r.Context(), given.Email, given.Password) })
+}
+
+func (c *console) session(call call) (any, error) { return c.describe(call.who), nil }
+
+func (c *console) signOut(call call) (any, error) {
+	c.gate.logins.Remove(digestOf(bearer(call.Request)))
+	return nil, nil
+}
