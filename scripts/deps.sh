@@ -3,7 +3,7 @@
 # zenoh-c in .deps/zenoh-c-VERSION. For each it tries, in order, what is already
 # installed, conda-forge, then Debian's package (as root) or the makers' release.
 #
-#   scripts/deps.sh zenoh mosquitto redis postgres node chromium golangci-lint
+#   scripts/deps.sh zenoh mosquitto redis postgres node supabase-lite chromium golangci-lint
 set -eu
 
 deps=$(cd "$(dirname "$0")/.." && pwd)/.deps
@@ -104,6 +104,22 @@ zenoh() {
   zenoh-c $zenoh_version: put micromamba on PATH and it is fetched, or unpack its standalone release and set ZENOH_PREFIX to that folder"
 }
 
+need_node() { program node 'nodejs>=22' 'nodejs npm' node npm; }
+
+# supabase_lite installs what the lock file names, and again when that changes.
+supabase_lite() {
+	lite=$deps/supabase-lite listed=$deps/../testdata/supabase-lite
+	cmp -s "$listed/package-lock.json" "$lite/installed" && return
+	need_node
+	mkdir -p "$lite"
+	cp "$listed/package.json" "$listed/package-lock.json" "$lite/"
+	echo "Fetching Supabase Lite with npm" >&2
+	(cd "$lite" && PATH=$deps/bin:$PATH npm ci --ignore-scripts --legacy-peer-deps --no-audit --no-fund >&2) &&
+		cp "$lite/package-lock.json" "$lite/installed" && return
+	missing="$missing
+  supabase-lite: npm could not install testdata/supabase-lite; see its message above"
+}
+
 for wanted; do
 	case $wanted in
 	zenoh) zenoh ;;
@@ -113,7 +129,8 @@ for wanted; do
 		;;
 	redis) program redis redis-server redis-server redis-server ;;
 	postgres) program postgres postgresql postgresql postgres initdb ;;
-	node) program node 'nodejs>=22' 'nodejs npm' node npm ;;
+	node) need_node ;;
+	supabase-lite) supabase_lite ;;
 	chromium) program chromium - chromium chromium ;;
 	golangci-lint) program golangci-lint "golangci-lint=$lint_version" - golangci-lint ;;
 	*) echo "deps.sh: unknown dependency $wanted" >&2 && exit 2 ;;

@@ -51,6 +51,11 @@ func (p *project) readKey() (string, error) {
 
 type arguments map[string]any
 
+// asText is an argument that is sent as a string of JSON.
+type asText struct{ value any }
+
+func (a asText) MarshalText() ([]byte, error) { return json.Marshal(a.value) }
+
 // An envelope is in every answer. Without it, null or [] from a proxy could pass for "no policies".
 type envelope struct {
 	OrgID string `json:"org_id"`

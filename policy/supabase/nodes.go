@@ -31,7 +31,7 @@ func (s *Store) Report(ctx context.Context, node int, report Report) (accepted b
 		envelope
 		Accepted bool `json:"accepted"`
 	}
-	err = s.call(ctx, "sluice_report", arguments{"node": node, "report": report}, &answer)
+	err = s.call(ctx, "sluice_report", arguments{"node": node, "news": asText{report}}, &answer)
 	return answer.Accepted, err
 }
 

@@ -1,6 +1,7 @@
 package supabase
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,7 +30,7 @@ func (s *Store) Save(ctx context.Context, rows []policy.Row) ([]policy.Row, erro
 		given[i].Stored = policy.Stored{ID: row.ID}
 	}
 	var answer saved[[]policy.Row]
-	if err := s.edit(ctx, "sluice_save_policies", arguments{"policies": given}, &answer); err != nil {
+	if err := s.edit(ctx, "sluice_save_policies", arguments{"policies": asText{given}}, &answer); err != nil {
 		return nil, err
 	}
 	if len(answer.Saved) != len(rows) {
@@ -60,7 +61,7 @@ func (s *Store) SaveRewrite(ctx context.Context, rule policy.Rewrite) (policy.Re
 	}
 	rule.Stored = policy.Stored{ID: rule.ID}
 	var answer saved[policy.Rewrite]
-	if err := s.edit(ctx, "sluice_save_rewrite", arguments{"rule": rule}, &answer); err != nil {
+	if err := s.edit(ctx, "sluice_save_rewrite", arguments{"rule": asText{rule}}, &answer); err != nil {
 		return policy.Rewrite{}, err
 	}
 	answer.Saved.OrgID = s.org
@@ -83,7 +84,7 @@ func (s *Store) SaveAccess(ctx context.Context, lists policy.Access) (policy.Acc
 	}
 	lists.Stored = policy.Stored{}
 	var answer saved[policy.Access]
-	if err := s.edit(ctx, "sluice_save_access", arguments{"lists": lists}, &answer); err != nil {
+	if err := s.edit(ctx, "sluice_save_access", arguments{"lists": asText{lists}}, &answer); err != nil {
 		return policy.Access{}, err
 	}
 	answer.Saved.OrgID = s.org
@@ -102,7 +103,7 @@ func checked[T interface{ Check() error }](value T) (read T, err error) {
 		err = json.Unmarshal(data, &read)
 	}
 	if err != nil {
-		return read, errors.Join(value.Check(), err)
+		return read, cmp.Or(value.Check(), err)
 	}
 	return read, read.Check()
 }

@@ -1,6 +1,7 @@
 -- The functions that Sluice calls. Each answers with one JSON object that holds org_id,
 -- so that no row limit cuts an answer short and nothing else can pass for one.
 -- Those that edit run as the caller, under row-level security.
+-- JSON arguments are declared as text, because Supabase Lite encodes a jsonb argument twice.
 
 -- Returns the caller's role in the org, or refuses. A secret key has the role "service", which may do anything.
 create function sluice.require(org uuid, variadic roles text[]) returns text
@@ -72,7 +73,7 @@ $$;
 
 -- Saves all of the policies or none. One with an id replaces that row, and one
 -- without replaces the row with its pattern and bridge, or is added.
-create function public.sluice_save_policies(org uuid, policies jsonb) returns json
+create function public.sluice_save_policies(org uuid, policies text) returns json
 language plpgsql set search_path = '' set enable_nestloop = off set jit = off set plan_cache_mode = force_custom_plan as $$
 declare
   given public.mqtt_topic_policy[];
@@ -80,7 +81,7 @@ declare
   written bigint;
 begin
   perform sluice.begin_edit(org);
-  given := array(select g from jsonb_populate_recordset(null::public.mqtt_topic_policy, policies) g);
+  given := array(select g from jsonb_populate_recordset(null::public.mqtt_topic_policy, policies::jsonb) g);
   perform sluice.refuse_duplicate(pattern, bridge) from unnest(given) group by pattern, bridge having count(*) > 1;
   perform sluice.refuse(format('the row with id %s is given twice: keep one', id)) from unnest(given) group by id having count(id) > 1;
   ids := array(
@@ -113,10 +114,10 @@ begin
 end
 $$;
 
-create function public.sluice_delete_policies(org uuid, ids jsonb) returns json
+create function public.sluice_delete_policies(org uuid, ids uuid[]) returns json
 language plpgsql set search_path = '' set enable_nestloop = off set jit = off as $$
 declare
-  doomed uuid[] := array(select distinct id::uuid from jsonb_array_elements_text(ids) id);
+  doomed uuid[] := array(select distinct unnest(ids));
   deleted bigint;
 begin
   perform sluice.begin_edit(org);
@@ -135,10 +136,10 @@ language sql stable set search_path = '' as $$
     sluice.fields(stored) || jsonb_build_object('status', stored -> 'status', 'status_detail', stored -> 'status_detail'))
 $$;
 
-create function public.sluice_save_rewrite(org uuid, rule jsonb) returns json
+create function public.sluice_save_rewrite(org uuid, rule text) returns json
 language plpgsql set search_path = '' as $$
 declare
-  g public.mqtt_topic_rewrite := jsonb_populate_record(null::public.mqtt_topic_rewrite, rule);
+  g public.mqtt_topic_rewrite := jsonb_populate_record(null::public.mqtt_topic_rewrite, rule::jsonb);
 begin
   perform sluice.begin_edit(org);
   if g.id is null then
@@ -168,10 +169,10 @@ begin
 end
 $$;
 
-create function public.sluice_save_access(org uuid, lists jsonb) returns json
+create function public.sluice_save_access(org uuid, lists text) returns json
 language plpgsql set search_path = '' as $$
 declare
-  g public.mqtt_workspace_acl := jsonb_populate_record(null::public.mqtt_workspace_acl, lists);
+  g public.mqtt_workspace_acl := jsonb_populate_record(null::public.mqtt_workspace_acl, lists::jsonb);
 begin
   perform sluice.begin_edit(org);
   insert into public.mqtt_workspace_acl (org_id, publishers, subscribers) values (org, g.publishers, g.subscribers)
@@ -182,9 +183,10 @@ $$;
 
 -- A node's heartbeat, with what changed since its last one: the fields are those of the Go type
 -- supabase.Report. It is not accepted when the earlier reports that it builds on are gone.
-create function public.sluice_report(org uuid, node integer, report jsonb) returns json
+create function public.sluice_report(org uuid, node integer, news text) returns json
 language plpgsql security definer set search_path = '' set enable_nestloop = off set jit = off set plan_cache_mode = force_custom_plan as $$
 declare
+  report jsonb := news;
   this_run uuid := report ->> 'run';
   this_serial bigint := report ->> 'serial';
   fresh boolean := coalesce((report -> 'fresh')::boolean, false);
