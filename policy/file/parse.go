@@ -60,7 +60,7 @@ func DerivedID(name string) string { return uuid.NewSHA1(uuid.NameSpaceURL, []by
 
 // stamp sets what the server sets, whatever the text said.
 func (d document) stamp(org string, rev int64) {
-	taken := make(map[string]bool, len(d.rows))
+	claims := make(map[string]int, len(d.rows))
 	for _, given := range []bool{true, false} { // ids in the text have the first claim
 		for i := range d.rows {
 			row := &d.rows[i]
@@ -71,10 +71,10 @@ func (d document) stamp(org string, rev int64) {
 			if !given {
 				id = DerivedID(row.Name())
 			}
-			for taken[id] {
-				id = DerivedID(fmt.Sprint(id, i))
+			// Twins are told apart by their order, which the deletion of another row does not change.
+			for claims[id]++; claims[id] > 1; claims[id]++ {
+				id = DerivedID(fmt.Sprint(id, claims[id]))
 			}
-			taken[id] = true
 			row.Stored = policy.Stored{ID: id, OrgID: org, Rev: rev, Status: policy.Pending, Unreadable: row.Unreadable}
 		}
 	}

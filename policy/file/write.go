@@ -1,7 +1,9 @@
 package file
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,6 +20,10 @@ import (
 
 // Save implements policy.Store.
 func (s *Store) Save(_ context.Context, rows []policy.Row) ([]policy.Row, error) {
+	rows, err := checked(rows)
+	if err != nil {
+		return nil, err
+	}
 	positions := make([]int, len(rows))
 	doc, err := s.edit(func(doc *document) error {
 		byID, byName := map[string]int{}, map[string]int{}
@@ -26,9 +32,6 @@ func (s *Store) Save(_ context.Context, rows []policy.Row) ([]policy.Row, error)
 		}
 		written := map[int]bool{}
 		for i, row := range rows {
-			if err := row.Check(); err != nil {
-				return &policy.Refusal{Reason: err.Error()}
-			}
 			at, exists := byID[row.ID]
 			twin, taken := byName[row.Name()]
 			switch {
@@ -36,6 +39,8 @@ func (s *Store) Save(_ context.Context, rows []policy.Row) ([]policy.Row, error)
 				return policy.ErrNotFound
 			case taken && (written[twin] || exists && doc.rows[at].Name() != row.Name()):
 				return &policy.Refusal{Reason: fmt.Sprintf("a policy for %s already exists: edit that one", row.Name())}
+			case exists && written[at]:
+				return &policy.Refusal{Reason: fmt.Sprintf("the row with id %s is given twice: keep one", row.ID)}
 			case exists:
 				delete(byName, doc.rows[at].Name())
 			case taken:
@@ -60,6 +65,26 @@ func (s *Store) Save(_ context.Context, rows []policy.Row) ([]policy.Row, error)
 		saved[i] = doc.rows[at]
 	}
 	return saved, nil
+}
+
+// checked returns rows as they will be read back, or refuses the first that is bad then.
+func checked(rows []policy.Row) ([]policy.Row, error) {
+	read := make([]policy.Row, len(rows))
+	for i, row := range rows {
+		data, err := json.Marshal(row)
+		if err != nil {
+			err = cmp.Or(row.Check(), err)
+		} else if err = read[i].UnmarshalJSON(data); err == nil {
+			err = read[i].Check()
+		}
+		if err != nil {
+			if len(rows) > 1 {
+				err = fmt.Errorf("row %d: %w", i+1, err)
+			}
+			return nil, &policy.Refusal{Reason: err.Error()}
+		}
+	}
+	return read, nil
 }
 
 // Delete implements policy.Store.
