@@ -36,10 +36,9 @@ type Sink interface {
 
 // Reporter keeps a Sink up to date with one node's statuses.
 type Reporter struct {
-	sink      Sink
-	node      int
-	log       *zap.Logger
-	heartbeat time.Duration
+	sink Sink
+	node int
+	log  *zap.Logger
 
 	latest  atomic.Pointer[[]policy.Status]
 	changed chan struct{}
@@ -54,7 +53,7 @@ type Reporter struct {
 
 // NewReporter returns a reporter with nothing to say yet.
 func NewReporter(store Sink, node int, log *zap.Logger) *Reporter {
-	r := &Reporter{sink: store, node: node, log: log, heartbeat: heartbeat, changed: make(chan struct{}, 1), run: uuid.NewString()}
+	r := &Reporter{sink: store, node: node, log: log, changed: make(chan struct{}, 1), run: uuid.NewString()}
 	r.latest.Store(new([]policy.Status))
 	r.failure.Store(new(error))
 	return r
@@ -76,7 +75,7 @@ func (r *Reporter) Err() error { return *r.failure.Load() }
 // Run reports until the context ends, and then tells the store that the node has stopped.
 func (r *Reporter) Run(ctx context.Context) error {
 	retry := backoff.NewExponentialBackOff()
-	retry.InitialInterval, retry.MaxInterval = r.heartbeat/20, r.heartbeat
+	retry.InitialInterval, retry.MaxInterval = heartbeat/20, heartbeat
 	for ctx.Err() == nil {
 		done, err := r.step(ctx)
 		if ctx.Err() != nil {
@@ -90,7 +89,7 @@ func (r *Reporter) Run(ctx context.Context) error {
 		retry.Reset()
 		if done {
 			wait(ctx, gap, nil)
-			wait(ctx, r.heartbeat, r.changed)
+			wait(ctx, heartbeat, r.changed)
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
