@@ -132,7 +132,8 @@ func (r *redisBoard) Read(ctx context.Context, feed Feed, after Cursor) ([][]byt
 
 func (r *redisBoard) Nodes(ctx context.Context) (alive, absent []int, err error) {
 	var roster []int
-	if err := r.client.SMembers(ctx, r.rosterKey()).ScanSlice(&roster); err != nil {
+	members := r.client.SMembers(ctx, r.rosterKey())
+	if err := errors.Join(members.Err(), members.ScanSlice(&roster)); err != nil {
 		return nil, nil, r.explain(err)
 	}
 	slices.Sort(roster)

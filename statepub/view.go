@@ -49,11 +49,11 @@ func NewView(board Board) *View { return &View{board: board} }
 func (v *View) heartbeats(ctx context.Context) (beats []heartbeat, absent []int, err error) {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
-	if time.Now().After(v.until) {
+	if started := time.Now(); started.After(v.until) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
 		defer cancel()
 		v.beats, v.absent, v.problem = v.readHeartbeats(ctx)
-		if v.until = time.Now().Add(freshFor); ctx.Err() != nil {
+		if v.until = time.Now().Add(freshFor); v.problem != nil && time.Since(started) >= probeTimeout {
 			v.until = time.Now().Add(awayFor)
 		}
 	}

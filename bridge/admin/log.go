@@ -22,7 +22,7 @@ var (
 	disconnectLines = []*regexp.Regexp{
 		regexp.MustCompile(`^Client (.*) \[\S+:\d+\] disconnected(?:: .*)?\.$`), // from 2.1 on
 		regexp.MustCompile(`^Client (.*) (?:closed its connection|has exceeded timeout, disconnecting|been disconnected by administrative action)\.$`),
-		regexp.MustCompile(`^Client (.*?)(?: been)? disconnected(?: due to .*|: .*)?\.$`),
+		regexp.MustCompile(`^Client (.*) disconnected(?: due to .*|: .*)?\.$`),
 		regexp.MustCompile(`^Bad socket read/write on client (.*): [^:]*$`),
 		regexp.MustCompile(`^Socket error on client (.*), disconnecting\.$`),
 	}

@@ -1,0 +1,174 @@
+package statepub
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/rig"
+)
+
+func startBroker(t *testing.T) config.Bridge {
+	broker := rig.StartMosquitto(t, rig.LogTopics)
+	settings, err := config.Load("", nil, config.Override{Path: "bridges.0.server", Value: broker.Address})
+	rig.Must(t, err)
+	settings.Bridges[0].Admin = config.Admin{Kind: "mosquitto-log", Kick: "takeover"}
+	return settings.Bridges[0]
+}
+
+// run starts a node, and returns once it is on the board.
+func (n *node) run(t *testing.T) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var group sync.WaitGroup
+	group.Go(func() { _ = n.Run(ctx) })
+	stop = func() {
+		cancel()
+		group.Wait()
+	}
+	t.Cleanup(stop)
+	rig.Until(t, "the node is on the board", func() bool {
+		alive, _, _ := n.options.Board.Nodes(ctx)
+		return slices.Contains(alive, n.options.NodeID)
+	})
+	return stop
+}
+
+func device(t *testing.T, settings config.Bridge, id string, receive func(*message.Batch)) *bridge.Conn {
+	conn, err := bridge.Connect(t.Context(), settings, bridge.Session{ClientID: id, Clean: true}, receive)
+	rig.Must(t, err)
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+func TestOneOfTheNodesPublishesOnce(t *testing.T) {
+	onBothBoards(t, func(t *testing.T, board Board) {
+		settings, got := startBroker(t), make(chan string, 100)
+		_, err := device(t, settings, "listener", func(batch *message.Batch) {
+			for _, m := range batch.Messages {
+				got <- string(m.Payload)
+			}
+		}).Subscribe(t.Context(), bridge.Filter{Text: "door"})
+		rig.Must(t, err)
+		newNode(board, 1, settings).run(t)
+		newNode(board, 2, settings).run(t)
+		for qos, payload := range []string{"a", "b", "c"} {
+			rig.Must(t, NewView(board).Publish(t.Context(), "main", Publication{Topic: "door", Payload: []byte(payload), QoS: byte(qos)}))
+			check(t, "payload", <-got, payload)
+		}
+	})
+}
+
+func TestACommandThatNobodyTakesIsNeverDone(t *testing.T) {
+	onBothBoards(t, func(t *testing.T, board Board) {
+		publish := func() error { return NewView(board).Publish(t.Context(), "main", Publication{Topic: "door"}) }
+		check(t, "refused with no node", errors.Is(publish(), ErrUnclaimed), true)
+		newNode(board, 1).run(t)
+		check(t, "refused with no node of that bridge", errors.Is(publish(), ErrUnclaimed), true)
+		left, err := board.Pop(t.Context(), commandQueue("main"))
+		rig.Must(t, err)
+		check(t, "what is left queued", left, nil)
+
+		stale := command{Sent: time.Now().Add(-2 * queueLife), Publish: &Publication{Topic: "door"}}
+		refusal := newNode(board, 2, config.Bridge{}).brokers[0].carryOut(t.Context(), stale).Error
+		check(t, "a stale command is refused", strings.Contains(refusal, "too old"), true)
+	})
+}
+
+func TestClientsAreListedAndKicked(t *testing.T) {
+	onBothBoards(t, func(t *testing.T, board Board) {
+		settings, view := startBroker(t), NewView(board)
+		newNode(board, 1, settings).run(t)
+		listed := func(want ...string) {
+			rig.Until(t, "the clients are "+strings.Join(want, ", "), func() bool {
+				list, _ := view.Clients(t.Context(), "main")
+				return list != nil && list.Problem == "" && slices.EqualFunc(list.Clients, want, func(c Client, id string) bool {
+					return c.ID == id && c.Own == (id == "sluice-own")
+				})
+			})
+		}
+		listed()
+		victim, own := device(t, settings, "tug", nil), device(t, settings, "sluice-own", nil)
+		listed("tug", "sluice-own")
+		kicked, err := view.Kick(t.Context(), "main", []string{"tug", "sluice-own"})
+		rig.Must(t, err)
+		check(t, "outcomes", kicked, []Kicked{{ID: "tug"}, {"sluice-own", "it is one of Sluice's own connections"}})
+		rig.Until(t, "the client is cut off", func() bool { return victim.Err() != nil })
+		listed("sluice-own")
+		rig.Must(t, own.Err())
+	})
+}
+
+func TestScan(t *testing.T) {
+	onBothBoards(t, func(t *testing.T, board Board) {
+		ctx, settings, view := t.Context(), startBroker(t), NewView(board)
+		sensor := device(t, settings, "sensor", nil)
+		rig.Must(t, sensor.Publish(ctx, bridge.Publication{Topic: "stored", Payload: []byte("1"), QoS: 2, Retain: true}))
+		newNode(board, 1, settings).run(t)
+		scan, err := view.StartScan(ctx, "main", "#")
+		rig.Must(t, err)
+		check(t, "granted", scan.Granted, 2)
+		rig.Must(t, sensor.Publish(ctx, bridge.Publication{Topic: "live", Payload: []byte("2"), QoS: 1}))
+		shows := func(what string, holds func(Summary) bool) {
+			rig.Until(t, what, func() bool {
+				tree, err := view.Tree(ctx, Query{Bridge: "main", Judge: noPolicy}, nil)
+				return err == nil && tree.Summary.Scan != nil && holds(tree.Summary)
+			})
+		}
+		shows("both topics are found", func(s Summary) bool {
+			return s.Topics == 2 && s.Retained == 1 && s.Scan.Messages == 2 && s.Scan.Running
+		})
+		check(t, "at QoS 2", names(listTopics(t, board, Query{QoS2: true, NotForwarded: true})), []string{"stored"})
+
+		rig.Must(t, view.StopScan(ctx, "main"))
+		shows("the scan ends", func(s Summary) bool { return !s.Scan.Running })
+		rig.Must(t, view.Publish(ctx, "main", Publication{Topic: "stored", QoS: 1, Retain: true}))
+		shows("the stored value is gone", func(s Summary) bool { return s.Retained == 0 })
+	})
+}
+
+func TestAFrozenOrRestartedRedisLosesNoCount(t *testing.T) {
+	t.Parallel()
+	server := rig.StartRedis(t)
+	board := openRedis(t, server.URL, "org")
+	n, view := newNode(board, 1), NewView(board)
+	stop := n.run(t)
+	shows := func(count uint64) {
+		rig.Until(t, "the count is posted", func() bool {
+			topics, _, _ := view.Topics(t.Context(), Query{})
+			return len(topics) == 1 && topics[0].Count == count && n.Health()[0].OK
+		})
+	}
+	n.see("a", "1")
+	shows(1)
+
+	server.Freeze()
+	seen := uint64(1)
+	rig.Until(t, "Redis is reported away", func() bool {
+		n.see("a", "1")
+		seen++
+		return strings.Contains(n.Health()[0].Detail, server.Address)
+	})
+	if _, _, err := view.Nodes(t.Context()); err == nil {
+		t.Error("the view did not notice that Redis is frozen")
+	}
+	server.Thaw()
+	shows(seen)
+
+	server.Kill()
+	server.Start()
+	rig.Until(t, "a new view sees the whole state", func() bool {
+		topics, _, _ := NewView(board).Topics(t.Context(), Query{})
+		return len(topics) == 1 && topics[0].Count == seen
+	})
+	stop()
+	_, absent, err := board.Nodes(t.Context())
+	rig.Must(t, err)
+	check(t, "absent after its stop", absent, []int{1})
+}
