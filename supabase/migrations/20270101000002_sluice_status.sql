@@ -151,7 +151,11 @@ $$;
 do $$
 begin
   create extension if not exists pg_cron;
-  perform cron.schedule('sluice-sweep', '10 seconds', 'select sluice.sweep()');
+  begin
+    perform cron.schedule('sluice-sweep', '10 seconds', 'select sluice.sweep()');
+  exception when invalid_parameter_value then -- pg_cron before 1.5 knows only minutes
+    perform cron.schedule('sluice-sweep', '* * * * *', 'select sluice.sweep()');
+  end;
   perform cron.schedule('sluice-sweep-history', '17 * * * *',
     $job$delete from cron.job_run_details where command = 'select sluice.sweep()' and end_time < now() - interval '1 hour'$job$);
 exception when others then
