@@ -1,0 +1,119 @@
+import { createContext } from "preact";
+import { useContext, useEffect, useRef, useState } from "preact/hooks";
+import { Signal, stored } from "./signal";
+import type { Session } from "./types";
+
+export const credential = stored("sluice.session", "");
+
+/** Counts this page's writes, so that every poll can follow one at once. */
+const writes = new Signal(0);
+
+export const SessionContext = createContext<Session>({ user: "", role: "", org_id: "", version: "", supabase: false, bridges: [] });
+
+export function useSession() {
+  const session = useContext(SessionContext);
+  return { ...session, admin: session.role === "admin" };
+}
+
+export type Parameters = Record<string, string | number | string[] | undefined>;
+
+/** Adds a query to a path, leaving out what is empty. */
+export function withQuery(path: string, parameters: Parameters): string {
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries(parameters)) {
+    for (const each of Array.isArray(value) ? value : value ? [value] : []) query.append(name, String(each));
+  }
+  return query.size ? `${path}?${query.toString()}` : path;
+}
+
+async function exchange(method: string, path: string, body?: unknown, signal?: AbortSignal) {
+  const sent = credential.value;
+  const response = await fetch(`/api/v1${path}`, {
+    method,
+    headers: { Authorization: `Bearer ${sent}`, "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+    signal: AbortSignal.any([AbortSignal.timeout(method === "GET" ? 10_000 : 60_000), ...(signal ? [signal] : [])]),
+  }).catch(() => {
+    throw new Error("Sluice does not answer: check that it is running, and your connection");
+  });
+  const data: unknown = await response.json().catch(() => undefined);
+  if (response.status === 401 && sent && sent === credential.value) credential.set("");
+  if (!response.ok) throw new Error((data as { error?: string } | undefined)?.error ?? `the server answered ${response.status}`);
+  return { data, total: Number(response.headers.get("X-Total-Count")) };
+}
+
+export async function ask<T>(method: string, path: string, body?: unknown): Promise<T> {
+  return (await exchange(method, path, body)).data as T;
+}
+
+export async function write<T>(method: string, path: string, body?: unknown): Promise<T> {
+  const answer = await ask<T>(method, path, body);
+  writes.set(writes.value + 1);
+  return answer;
+}
+
+export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
+
+export interface Polled<T> {
+  data?: T;
+  error?: string;
+  total?: number;
+  /** What the answer is to. It lags behind the path asked for, so that a list does not blink while it is searched. */
+  path?: string;
+}
+
+/** Keeps asking while the tab shows. An error takes the data away, since stale green would mislead. */
+export function usePoll<T>(path: string | undefined, every = 1000): Polled<T> {
+  const [polled, setPolled] = useState<Polled<T>>({});
+  useEffect(() => {
+    if (path === undefined) return undefined;
+    let timer = 0;
+    let request = new AbortController();
+    const stop = () => {
+      clearTimeout(timer);
+      request.abort();
+    };
+    const poll = () => {
+      stop();
+      const { signal } = (request = new AbortController());
+      const settle = (answer: Polled<T>) => {
+        if (signal.aborted) return;
+        setPolled({ ...answer, path });
+        if (!document.hidden) timer = setTimeout(poll, every);
+      };
+      exchange("GET", path, undefined, signal).then(
+        ({ data, total }) => settle({ data: data as T, total }),
+        (error: unknown) => settle({ error: messageOf(error) }),
+      );
+    };
+    poll();
+    const unfollow = writes.follow(poll);
+    document.addEventListener("visibilitychange", poll);
+    return () => {
+      stop();
+      unfollow();
+      document.removeEventListener("visibilitychange", poll);
+    };
+  }, [path, every]);
+  return path === undefined ? {} : polled;
+}
+
+/** Runs what a button does, one at a time, and keeps its error. */
+export function useAction() {
+  const [state, setState] = useState<{ busy: boolean; error?: string }>({ busy: false });
+  const run = (action: () => Promise<unknown>) => {
+    if (state.busy) return;
+    setState({ busy: true });
+    action().then(
+      () => setState({ busy: false }),
+      (error: unknown) => setState({ busy: false, error: messageOf(error) }),
+    );
+  };
+  return { ...state, run };
+}
+
+/** Holds on to polled data through an error, for what must not vanish under the user's hands. */
+export function useLast<T>(data: T | undefined): T | undefined {
+  const last = useRef(data);
+  return (last.current = data ?? last.current);
+}

@@ -1,0 +1,31 @@
+import { type Parameters, withQuery } from "./api";
+import { Signal, useSignal } from "./signal";
+
+const address = new Signal(new URL(location.href));
+const follow = () => address.set(new URL(location.href));
+
+addEventListener("popstate", follow);
+
+// Ordinary links move within the page, unless they are opened elsewhere.
+addEventListener("click", (event) => {
+  const link = event.target instanceof Element ? event.target.closest("a") : null;
+  if (link?.origin !== location.origin || event.button !== 0 || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(link.href);
+});
+
+export function go(to: string) {
+  history.pushState(null, "", to);
+  follow();
+}
+
+/** Changes some of the query, without a step in the browser's history. */
+export function setQuery(changes: Parameters) {
+  history.replaceState(null, "", withQuery(location.pathname, { ...Object.fromEntries(address.value.searchParams), ...changes }));
+  follow();
+}
+
+export function useRoute() {
+  const url = useSignal(address);
+  return { path: url.pathname, hash: url.hash, query: (name: string) => url.searchParams.get(name) ?? "" };
+}

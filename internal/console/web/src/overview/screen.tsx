@@ -1,0 +1,144 @@
+import { Database, HardDrive, Layers, type LucideIcon, RadioTower, Server, Waypoints } from "lucide-preact";
+import { usePoll, withQuery } from "../lib/api";
+import { ago, byteRate, bytes, compact, count, perSecond, plural, reason, sentence, since } from "../lib/format";
+import type { Drop, NodeStatus, Point, Status } from "../lib/types";
+import { Chart, type Series } from "../ui/chart";
+import { Chip, PageHead, Stat, toneIcons } from "../ui/parts";
+import { titleOf, type Verdict } from "./verdict";
+
+const icons: Record<string, LucideIcon> = { broker: RadioTower, mesh: Waypoints, store: Database, disk: HardDrive, redis: Layers };
+
+export function OverviewScreen({ status, verdict }: { status?: Status; verdict: Verdict }) {
+  const points = usePoll<Point[]>("/rates").data ?? [];
+  const now = points.at(-1);
+  const times = points.map((point) => Date.parse(point.at));
+  const series = (name: string, tone: Series["tone"], field: Exclude<keyof Point, "at">) => ({
+    name,
+    tone,
+    values: points.map((point) => point[field]),
+  });
+  const spool = status?.nodes.length ? status.spool : undefined;
+  const Icon = toneIcons[verdict.tone];
+  return (
+    <div class="screen scrolls">
+      <PageHead title="Overview" />
+      <section class={`verdict ${verdict.tone}`} aria-live="polite">
+        <Icon />
+        <div>
+          <h2>{verdict.headline}</h2>
+          {verdict.findings.map(({ text, link }) => (
+            <p key={text}>
+              {text} {link && <a href={link}>Open policies</a>}
+            </p>
+          ))}
+        </div>
+      </section>
+      <dl class="card stats">
+        <Stat label="Received" value={compact(now?.received)} note="msg/s" />
+        <Stat label="Forwarded" value={compact(now?.forwarded)} note="msg/s" />
+        <Stat label="Dropped" value={compact(now?.dropped)} note="msg/s" tone={now?.dropped ? "warn" : undefined} />
+        <Stat
+          label="Spooled"
+          value={count(spool?.messages)}
+          note={spool && `${bytes(spool.bytes)} of ${bytes(spool.limit)}`}
+          tone={spool?.messages ? "warn" : undefined}
+        />
+      </dl>
+      <div class="charts">
+        <section class="card">
+          <h2>Messages</h2>
+          <Chart
+            label="Messages a second"
+            times={times}
+            format={perSecond}
+            series={[
+              series("Received", "info", "received"),
+              series("Forwarded", "good", "forwarded"),
+              series("Dropped", "warn", "dropped"),
+            ]}
+          />
+        </section>
+        <section class="card">
+          <h2>Throughput</h2>
+          <Chart label="Payload bytes a second" times={times} format={byteRate} series={[series("Payloads", "info", "bytes")]} />
+        </section>
+        <section class="card">
+          <h2>Spool</h2>
+          <Chart label="Messages waiting on disk" times={times} format={compact} series={[series("Waiting on disk", "info", "spooled")]} />
+        </section>
+      </div>
+      <div class="pair">
+        <div class="stack">
+          {status?.nodes.map((node) => (
+            <NodeCard key={node.node_id} node={node} />
+          ))}
+          {status?.absent.map((id) => (
+            <section key={id} class="card node">
+              <header>
+                <h2>Node {id}</h2>
+                <Chip tone="bad">Away</Chip>
+              </header>
+            </section>
+          ))}
+        </div>
+        {spool && status && <Drops drops={status.drops} />}
+      </div>
+    </div>
+  );
+}
+
+function NodeCard({ node }: { node: NodeStatus }) {
+  return (
+    <section class="card node">
+      <header>
+        <h2>Node {node.node_id}</h2>
+        {!node.ready && <Chip tone="neutral">Starting</Chip>}
+        <span class="faint">
+          up {since(node.started)} · {plural(node.cached, "cached value")} · {node.version}
+        </span>
+      </header>
+      <ul>
+        {node.health.map((health) => {
+          const Icon = icons[health.kind] ?? Server;
+          return (
+            <li key={health.kind + health.name} class="health">
+              <Icon />
+              <div>
+                <b>{titleOf(health)}</b> {health.name !== health.kind && <span class="faint">{health.name}</span>}
+                {health.detail && <p>{sentence(health.detail)}</p>}
+              </div>
+              <Chip tone={health.ok ? "good" : "bad"}>{health.ok ? "OK" : "Down"}</Chip>
+            </li>
+          );
+        })}
+      </ul>
+    </section>
+  );
+}
+
+function Drops({ drops }: { drops: Drop[] }) {
+  // The same drop over and over would push the rare ones out of sight.
+  const latest = drops.filter((drop, i) => drops.findIndex((other) => other.topic === drop.topic && other.reason === drop.reason) === i);
+  return (
+    <section class="card drops">
+      <header>
+        <h2>Recent drops</h2>
+      </header>
+      {latest.length === 0 && <p class="quiet">No message has been dropped.</p>}
+      <ul>
+        {latest.map((drop) => (
+          <li key={drop.reason + drop.topic}>
+            <div>
+              <a class="mono" href={withQuery("/topics", { topic: drop.topic })}>
+                {drop.topic}
+              </a>
+              {drop.detail && <p>{drop.detail}</p>}
+            </div>
+            <span class="tag">{reason(drop.reason)}</span>
+            <time class="faint">{ago(drop.at)}</time>
+          </li>
+        ))}
+      </ul>
+    </section>
+  );
+}

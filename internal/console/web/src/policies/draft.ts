@@ -1,0 +1,79 @@
+import type { PolicyFields } from "../lib/types";
+
+/** A list while it is edited: where it comes from, and its names, one a line. */
+export interface ListDraft {
+  mode: string;
+  names: string;
+}
+
+export function draftOfList(list: string[] | null, unset: string): ListDraft {
+  if (list === null) return { mode: unset, names: "" };
+  return list.includes("*") ? { mode: "anyone", names: "" } : { mode: "only", names: list.join("\n") };
+}
+
+export function listOf({ mode, names }: ListDraft): string[] | null {
+  if (mode !== "only") return mode === "anyone" ? ["*"] : null;
+  return names
+    .split("\n")
+    .map((name) => name.trim())
+    .filter(Boolean);
+}
+
+export const defaults: PolicyFields = {
+  pattern: "",
+  qos: "0/1",
+  retained: "pass",
+  acl: "inherit",
+  publishers: null,
+  subscribers: null,
+  enabled: true,
+  action: "forward",
+  ordered: true,
+  priority: "normal",
+  raw: true,
+};
+
+export type Draft = ReturnType<typeof draftOf>;
+
+export function draftOf(policy: PolicyFields) {
+  const { pattern, qos, retained, enabled, action, priority, raw } = policy;
+  return {
+    pattern,
+    qos,
+    retained,
+    enabled,
+    action,
+    priority,
+    raw,
+    bridge: policy.bridge ?? "",
+    ordered: String(policy.ordered),
+    max_hz: String(policy.max_hz ?? ""),
+    max_age_ms: String(policy.max_age_ms ?? ""),
+    publishers: draftOfList(policy.publishers, "inherit"),
+    subscribers: draftOfList(policy.subscribers, "inherit"),
+    ros2: policy.ros2 ? JSON.stringify(policy.ros2, null, 2) : "",
+  };
+}
+
+export function outputsOf(text: string): unknown {
+  try {
+    return JSON.parse(text.trim() || "null");
+  } catch (error) {
+    throw new Error(`the ROS 2 outputs are not valid JSON (${String(error)})`, { cause: error });
+  }
+}
+
+/** The row to save. Numbers go as they were typed, so that it is the server that judges them. */
+export function rowOf(draft: Draft) {
+  const [publishers, subscribers] = [listOf(draft.publishers), listOf(draft.subscribers)];
+  return {
+    ...draft,
+    publishers,
+    subscribers,
+    acl: publishers || subscribers ? "override" : "inherit",
+    max_hz: draft.max_hz.trim() || null,
+    max_age_ms: draft.max_age_ms.trim() || null,
+    ros2: outputsOf(draft.ros2),
+    raw: draft.raw || !draft.ros2.trim(),
+  };
+}

@@ -1,0 +1,224 @@
+import { useRef, useState } from "preact/hooks";
+import { useAction, useLast, usePoll, useSession, write } from "../lib/api";
+import { checkFilter } from "../lib/pattern";
+import { useRoute } from "../lib/route";
+import type { Policy } from "../lib/types";
+import { Dialog } from "../ui/dialog";
+import { binder, Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
+import { Notice, Refusal, StatusChip, toast, toneOf } from "../ui/parts";
+import { ListField } from "./access";
+import { Counts, LiveTopics, TryTopic } from "./aside";
+import { defaults, type Draft, draftOf, outputsOf, rowOf } from "./draft";
+
+export const policyPath = (id: string) => `/policies/${encodeURIComponent(id)}`;
+
+const options = {
+  action: [
+    ["forward", "Forward"],
+    ["deny", "Deny", "Cuts a hole in a broader policy, and subscribes to nothing."],
+  ],
+  qos: [
+    ["0", "0", "Subscribes at QoS 0: the lowest latency, and no confirmation."],
+    ["0/1", "0/1", "Each message keeps its level, up to 1. QoS 1 is confirmed."],
+    ["1", "1", "Every message gets confirmed delivery, even at QoS 0."],
+    ["0/1/2", "0/1/2", "Subscribes at QoS 2: a redelivery is not forwarded again."],
+  ],
+  retained: [
+    ["pass", "Pass", "Forwarded with the retain flag. Nothing is stored."],
+    ["cache", "Cache", "The last value is kept for a Zenoh get and late subscribers."],
+    ["drop", "Drop", "The flag is dropped. The message is still forwarded."],
+  ],
+  priority: [
+    ["normal", "Normal", "Shares its connections with other policies."],
+    ["high", "High", "Never waits behind telemetry. For commands."],
+  ],
+  ordered: [
+    ["true", "Keep", "One connection carries the messages, in order."],
+    ["false", "Any", "The whole pool shares the load."],
+  ],
+} satisfies Record<string, Options>;
+
+export function PolicyDialog({ id, onClose }: { id?: string; onClose: () => void }) {
+  const polled = usePoll<Policy>(id && policyPath(id));
+  const policy = useLast(polled.data);
+  if (id && !policy) {
+    return polled.error ? (
+      <Dialog title="Policy" onClose={onClose}>
+        <div class="dialog-body">
+          <Notice tone="bad">{polled.error}</Notice>
+        </div>
+      </Dialog>
+    ) : null;
+  }
+  return <PolicyForm policy={policy} onClose={onClose} />;
+}
+
+function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void }) {
+  const { admin } = useSession();
+  const { query } = useRoute();
+  const [draft, setDraft] = useState(() => draftOf(policy ?? { ...defaults, pattern: query("pattern") }));
+  const [tried, setTried] = useState(false);
+  const form = useRef<HTMLFormElement>(null);
+  const { run, busy, error } = useAction();
+  const bind = binder(draft, setDraft);
+  const editable = admin && !policy?.read_only;
+  const pattern = draft.pattern.trim();
+  const fault = checkFilter(pattern);
+
+  const save = () => {
+    setTried(true);
+    if (fault) {
+      form.current?.querySelector("input")?.focus();
+      return;
+    }
+    run(async () => {
+      await write(policy ? "PUT" : "POST", policy ? policyPath(policy.id) : "/policies", rowOf(draft));
+      toast("Policy saved");
+      onClose();
+    });
+  };
+  return (
+    <Dialog
+      wide
+      title={!policy ? "New policy" : editable ? "Edit policy" : "Policy"}
+      badge={policy && <StatusChip of={policy} />}
+      onClose={onClose}
+    >
+      <div class="dialog-body split">
+        <form id="policy" ref={form} onSubmit={submitting(save)}>
+          <fieldset class="stack" disabled={!editable}>
+            {policy?.status_detail && <Notice tone={toneOf(policy)}>{policy.status_detail}</Notice>}
+            {policy?.read_only && <Notice tone="info">This policy is part of the configuration. Edit it there, and restart.</Notice>}
+            <TextField
+              label="Pattern"
+              mono
+              autofocus
+              placeholder="robots/+/state"
+              error={tried && fault ? `Pattern ${fault}` : undefined}
+              hint={
+                <>
+                  <code>+</code> stands for one level, <code>#</code> for all the rest. The most specific policy wins.
+                </>
+              }
+              {...bind("pattern")}
+            />
+            <Settings draft={draft} setDraft={setDraft} />
+          </fieldset>
+        </form>
+        <aside class="stack">
+          {policy?.counters && <Counts counters={policy.counters} />}
+          <LiveTopics pattern={fault ? undefined : pattern} bridge={draft.bridge} />
+          <TryTopic bridge={draft.bridge} />
+        </aside>
+      </div>
+      <footer>
+        <Switch label="Enabled" disabled={!editable} {...bind("enabled")} />
+        <Refusal error={error} />
+        <button type="button" onClick={onClose}>
+          {editable ? "Cancel" : "Close"}
+        </button>
+        {editable && (
+          <button class="primary" form="policy" aria-busy={busy}>
+            Save policy
+          </button>
+        )}
+      </footer>
+    </Dialog>
+  );
+}
+
+interface DraftProps {
+  draft: Draft;
+  setDraft: (draft: Draft) => void;
+}
+
+function Settings({ draft, setDraft }: DraftProps) {
+  const { bridges } = useSession();
+  const bind = binder(draft, setDraft);
+  const [initial] = useState(draft);
+  const named = [...new Set([...bridges, initial.bridge])].filter(Boolean);
+  return (
+    <>
+      <div class="columns">
+        <Choice label="Action" options={options.action} {...bind("action")} />
+        {(named.length > 1 || initial.bridge) && (
+          <Choice label="Bridge" options={[["", "All"], ...named.map((name) => [name, name] as const)]} {...bind("bridge")} />
+        )}
+      </div>
+      {draft.action !== "deny" && (
+        <>
+          <div class="columns">
+            <Choice label="QoS" options={options.qos} {...bind("qos")} />
+            <Choice label="Retained messages" options={options.retained} {...bind("retained")} />
+          </div>
+          <div>
+            <details
+              class="fold"
+              open={initial.priority !== "normal" || initial.ordered !== "true" || Boolean(initial.max_hz + initial.max_age_ms)}
+            >
+              <summary>Priority, order and limits</summary>
+              <div class="columns">
+                <Choice label="Priority" options={options.priority} {...bind("priority")} />
+                <Choice label="Order" options={options.ordered} {...bind("ordered")} />
+                <TextField
+                  label="Rate cap, in Hz"
+                  placeholder="None"
+                  hint="For each topic. It always ends on the newest value."
+                  {...bind("max_hz")}
+                />
+                <TextField label="Age limit, in ms" placeholder="None" hint="An older message is dropped." {...bind("max_age_ms")} />
+              </div>
+            </details>
+            <details class="fold" open={initial.publishers.mode !== "inherit" || initial.subscribers.mode !== "inherit"}>
+              <summary>Access</summary>
+              <div class="columns">
+                <ListField label="Publishers" inherits {...bind("publishers")} />
+                <ListField label="Subscribers" inherits {...bind("subscribers")} />
+              </div>
+            </details>
+            <details class="fold" open={Boolean(initial.ros2)}>
+              <summary>ROS 2</summary>
+              <Outputs draft={draft} setDraft={setDraft} />
+            </details>
+          </div>
+        </>
+      )}
+    </>
+  );
+}
+
+function Outputs({ draft, setDraft }: DraftProps) {
+  const types = usePoll<string[]>("/ros2/types", 600_000).data;
+  const bind = binder(draft, setDraft);
+  const { run, error } = useAction();
+  const add = (type: string) =>
+    run(() =>
+      Promise.resolve(draft.ros2)
+        .then(outputsOf)
+        .then((outputs) => {
+          setDraft({ ...draft, ros2: JSON.stringify([outputs ?? [], { type, format: "json" }].flat(), null, 2) });
+        }),
+    );
+  return (
+    <div class="stack">
+      <select aria-label="Add an output" value="" onChange={(event) => add(event.currentTarget.value)}>
+        <option value="" disabled>
+          Add an output…
+        </option>
+        {types?.map((type) => (
+          <option key={type}>{type}</option>
+        ))}
+      </select>
+      <TextField
+        label="Outputs"
+        mono
+        rows={7}
+        error={error}
+        placeholder='[{"type": "std_msgs/msg/Float64", "format": "text"}]'
+        hint="Each takes type, topic, format, fields and when."
+        {...bind("ros2")}
+      />
+      {draft.ros2.trim() && <Switch label="Publish the plain Zenoh key too" {...bind("raw")} />}
+    </div>
+  );
+}

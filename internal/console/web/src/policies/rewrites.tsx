@@ -1,0 +1,169 @@
+import { Replace, Trash2 } from "lucide-preact";
+import { useState } from "preact/hooks";
+import { useAction, useLast, usePoll, useSession, write } from "../lib/api";
+import { sentence } from "../lib/format";
+import { setQuery, useRoute } from "../lib/route";
+import type { Rewrite } from "../lib/types";
+import { Confirm, Dialog } from "../ui/dialog";
+import { binder, Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
+import { Empty, IconButton, Notice, Refusal, StatusChip, toast, toneOf } from "../ui/parts";
+import { Cell, Column, Rows, usePaging } from "../ui/rows";
+
+const actions: Options = [
+  ["publish", "Publish", "Renames each forwarded message."],
+  ["subscribe", "Subscribe", "Rewrites the filters of sluice sub --mesh."],
+  ["all", "All", "Both of these."],
+];
+
+const pathOf = (rule: Rewrite) => `/rewrites/${encodeURIComponent(rule.id ?? "")}`;
+
+export function RewritesTab() {
+  const { admin, supabase } = useSession();
+  const polled = usePoll<Rewrite[]>("/rewrites");
+  const rules = polled.data;
+  const paging = usePaging("rewrites");
+  const [doomed, setDoomed] = useState<Rewrite>();
+  const open = useRoute().query("rule");
+  const known = useLast(rules);
+  const blank = { position: (known?.at(-1)?.position ?? 0) + 10, action: "publish", source_topic: "", dest_topic: "", enabled: true };
+  const opened = open === "new" && known ? blank : known?.find((rule) => rule.id === open);
+  const editable = admin && supabase;
+  return (
+    <>
+      {!supabase && (
+        <Notice tone="info">
+          Without Supabase the rules are part of the configuration. Edit <code>[[rewrites]]</code> there, and restart.
+        </Notice>
+      )}
+      {polled.error && <Notice tone="bad">{polled.error}</Notice>}
+      <div class="card fills">
+        {rules?.length === 0 && (
+          <Empty icon={Replace} title="No rewrite rules">
+            A rule renames topics on their way into Zenoh. Without one, each key is its MQTT topic.
+          </Empty>
+        )}
+        {rules && rules.length > 0 && (
+          <Rows
+            role="grid"
+            label="Rewrite rules"
+            class="rewrites"
+            height={58}
+            paging={paging}
+            total={rules.length}
+            offset={0}
+            items={rules}
+            keyOf={(rule) => rule.id ?? rule.source_topic}
+            attributes={(rule) => ({ class: rule.enabled ? "" : "parked" })}
+            onPick={(rule) => setQuery({ rule: rule.id })}
+            columns={
+              <>
+                <Column>Order</Column>
+                <Column>Rule</Column>
+                <Column class="wider">On</Column>
+                <Column>Status</Column>
+                <Column>
+                  <span class="unseen">Delete</span>
+                </Column>
+              </>
+            }
+            draw={(rule) => (
+              <>
+                <Cell class="soft">{rule.position}</Cell>
+                <Cell>
+                  <div class="line">
+                    <span class="mono pattern">
+                      {rule.source_topic} <span class="faint">→</span> {rule.dest_topic}
+                    </span>
+                    {rule.re && <span class="tag mono">{rule.re}</span>}
+                  </div>
+                  {rule.status_detail && <div class={`detail ink ${toneOf(rule)}`}>{sentence(rule.status_detail)}</div>}
+                </Cell>
+                <Cell class="wider soft">{rule.action}</Cell>
+                <Cell>
+                  <StatusChip of={rule} />
+                </Cell>
+                <Cell>
+                  {editable && <IconButton icon={Trash2} label={`Delete ${rule.source_topic}`} onClick={() => setDoomed(rule)} />}
+                </Cell>
+              </>
+            )}
+          />
+        )}
+      </div>
+      {opened && <RewriteForm key={open} rule={opened} editable={editable} onClose={() => setQuery({ rule: "" })} />}
+      {doomed && (
+        <Confirm
+          title="Delete this rule?"
+          verb="Delete rule"
+          onClose={() => setDoomed(undefined)}
+          action={() => write("DELETE", pathOf(doomed))}
+        >
+          <code class="block">
+            {doomed.source_topic} → {doomed.dest_topic}
+          </code>
+          <p>Subscribers to the renamed keys will stop receiving these topics.</p>
+        </Confirm>
+      )}
+    </>
+  );
+}
+
+function RewriteForm({ rule, editable, onClose }: { rule: Rewrite; editable: boolean; onClose: () => void }) {
+  const { action, source_topic, dest_topic, enabled } = rule;
+  const [draft, setDraft] = useState({ action, source_topic, dest_topic, enabled, re: rule.re ?? "", position: String(rule.position) });
+  const bind = binder(draft, setDraft);
+  const { run, busy, error } = useAction();
+  const save = () =>
+    run(async () => {
+      await write(rule.id ? "PUT" : "POST", rule.id ? pathOf(rule) : "/rewrites", draft);
+      toast("Rule saved");
+      onClose();
+    });
+  return (
+    <Dialog title={rule.id ? "Rewrite rule" : "New rewrite rule"} badge={rule.id && <StatusChip of={rule} />} onClose={onClose}>
+      <form id="rewrite" class="dialog-body" onSubmit={submitting(save)}>
+        <fieldset class="stack" disabled={!editable}>
+          {rule.status_detail && <Notice tone={toneOf(rule)}>{rule.status_detail}</Notice>}
+          <TextField
+            label="Source topic"
+            mono
+            autofocus
+            placeholder="legacy/+/temp"
+            hint="Only the first rule that matches is tried."
+            {...bind("source_topic")}
+          />
+          <TextField
+            label="Destination"
+            mono
+            placeholder="robots/$1/temperature"
+            hint="$1 is the first wildcard, or the expression's first group."
+            {...bind("dest_topic")}
+          />
+          <TextField
+            label="Regular expression"
+            mono
+            placeholder="None"
+            hint="If it does not match, the topic stays as it is."
+            {...bind("re")}
+          />
+          <div class="columns">
+            <Choice label="Applies on" options={actions} {...bind("action")} />
+            <TextField label="Order" hint="Lower comes first." {...bind("position")} />
+          </div>
+        </fieldset>
+      </form>
+      <footer>
+        <Switch label="Enabled" disabled={!editable} {...bind("enabled")} />
+        <Refusal error={error} />
+        <button type="button" onClick={onClose}>
+          {editable ? "Cancel" : "Close"}
+        </button>
+        {editable && (
+          <button class="primary" form="rewrite" aria-busy={busy}>
+            Save rule
+          </button>
+        )}
+      </footer>
+    </Dialog>
+  );
+}

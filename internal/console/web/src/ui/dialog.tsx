@@ -1,0 +1,59 @@
+import { X } from "lucide-preact";
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { useAction } from "../lib/api";
+import { IconButton, Refusal } from "./parts";
+
+export function Dialog(props: {
+  title: string;
+  wide?: boolean;
+  onClose: () => void;
+  badge?: ComponentChildren;
+  children: ComponentChildren;
+}) {
+  const element = useRef<HTMLDialogElement>(null);
+  useLayoutEffect(() => {
+    const dialog = element.current;
+    const opener = document.activeElement;
+    dialog?.showModal();
+    return () => {
+      dialog?.close();
+      if (opener instanceof HTMLElement) opener.focus();
+    };
+  }, []);
+  return (
+    <dialog ref={element} class={props.wide ? "wide" : undefined} aria-label={props.title} onCancel={props.onClose}>
+      <header>
+        <h2>{props.title}</h2>
+        {props.badge}
+        <IconButton icon={X} label="Close" onClick={props.onClose} />
+      </header>
+      {props.children}
+    </dialog>
+  );
+}
+
+/** Asks before an action that cannot be undone, and stays open if it fails. */
+export function Confirm(props: {
+  title: string;
+  verb: string;
+  action: () => Promise<unknown>;
+  onClose: () => void;
+  children: ComponentChildren;
+}) {
+  const { run, busy, error } = useAction();
+  return (
+    <Dialog title={props.title} onClose={props.onClose}>
+      <div class="dialog-body stack">{props.children}</div>
+      <footer>
+        <Refusal error={error} />
+        <button type="button" autofocus onClick={props.onClose}>
+          Cancel
+        </button>
+        <button type="button" class="danger" aria-busy={busy} onClick={() => run(() => props.action().then(props.onClose))}>
+          {props.verb}
+        </button>
+      </footer>
+    </Dialog>
+  );
+}
