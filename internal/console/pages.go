@@ -34,19 +34,19 @@ func pagesOf(files fs.FS) http.Handler {
 		index = []byte(notBuilt)
 	}
 	for _, view := range []string{"{$}", "policies", "policies/", "rewrites", "access", "clients", "topics"} {
-		mux.Handle("GET /"+view, file("index.html", index))
+		mux.Handle("GET /"+view, serveFile("index.html", index))
 	}
 	assets, _ := fs.Glob(files, "assets/*")
 	for _, name := range assets {
 		if content, err := fs.ReadFile(files, name); err == nil {
-			mux.Handle("GET /"+name, file(name, content))
+			mux.Handle("GET /"+name, serveFile(name, content))
 		}
 	}
 	return gzhttp.GzipHandler(mux)
 }
 
-// file has a browser ask each time whether its copy still holds, so that an upgrade shows at once.
-func file(name string, content []byte) http.HandlerFunc {
+// serveFile has a browser ask each time whether its copy still holds, so that an upgrade shows at once.
+func serveFile(name string, content []byte) http.HandlerFunc {
 	tag := fmt.Sprintf(`W/"%.8x"`, digestOf(string(content)))
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-cache")
