@@ -3,8 +3,8 @@ package statepub
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -95,9 +95,13 @@ func (b *broker) readClients(ctx context.Context) *ClientList {
 	if err != nil {
 		return &ClientList{Bridge: b.settings.Name, Total: admin.Unknown, Problem: err.Error()}
 	}
-	slices.SortFunc(found.Clients, func(a, b admin.Client) int { return strings.Compare(a.ID, b.ID) })
-	var others, own []Client
+	byOrder := make(map[string]admin.Client, len(found.Clients))
 	for _, client := range found.Clients {
+		byOrder[treeOrder(TopicName{Topic: client.ID})+"\x00"+client.Address] = client // anonymous clients share an id
+	}
+	var others, own []Client
+	for _, order := range slices.Sorted(maps.Keys(byOrder)) {
+		client := byOrder[order]
 		if b.options.Own(client.ID) {
 			own = append(own, Client{client, true})
 		} else {

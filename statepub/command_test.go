@@ -141,7 +141,7 @@ func TestAFrozenOrRestartedRedisLosesNoCount(t *testing.T) {
 	stop := n.run(t)
 	shows := func(count uint64) {
 		rig.Until(t, "the count is posted", func() bool {
-			topics, _, _ := view.Topics(t.Context(), Query{})
+			topics, _, _ := view.Topics(t.Context(), Query{Judge: noPolicy})
 			return len(topics) == 1 && topics[0].Count == count && n.Health()[0].OK
 		})
 	}
@@ -164,7 +164,7 @@ func TestAFrozenOrRestartedRedisLosesNoCount(t *testing.T) {
 	server.Kill()
 	server.Start()
 	rig.Until(t, "a new view sees the whole state", func() bool {
-		topics, _, _ := NewView(board).Topics(t.Context(), Query{})
+		topics, _, _ := NewView(board).Topics(t.Context(), Query{Judge: noPolicy})
 		return len(topics) == 1 && topics[0].Count == seen
 	})
 	stop()

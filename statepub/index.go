@@ -1,6 +1,7 @@
 package statepub
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -25,10 +26,9 @@ type topicIndex struct {
 // indexed is one topic. Its record is the merger of its parts.
 type indexed struct {
 	topicRecord
-	parts    []part
-	bridged  bool   // a bridge has seen it, and not only a scan
-	order    string // see treeOrder
-	haystack string // the topic and its value in lower case, made when first searched
+	parts   []part
+	bridged bool   // a bridge has seen it, and not only a scan
+	order   string // see treeOrder
 }
 
 // A part is what one node's bridge, or one node's scan, knows of a topic.
@@ -166,7 +166,7 @@ func (t *indexed) merge() {
 		}
 		bridged.Count, bridged.Bytes, bridged.Rate, bridged.ByteRate = sum.Count+p.Count, sum.Bytes+p.Bytes, sum.Rate+p.Rate, sum.ByteRate+p.ByteRate
 	}
-	t.topicRecord, t.bridged, t.haystack = bridged, bridged.Topic != "", ""
+	t.topicRecord, t.bridged = bridged, bridged.Topic != ""
 	if !t.bridged || time.Duration(scanned.Last.At-bridged.Last.At) > scanLead {
 		t.topicRecord = scanned
 		t.Count, t.Bytes, t.Last.Fate = max(scanned.Count, bridged.Count), max(scanned.Bytes, bridged.Bytes), bridged.Last.Fate
@@ -174,15 +174,36 @@ func (t *indexed) merge() {
 	t.Retained = retention.Retained
 }
 
-func (t *indexed) contains(lowered string) bool {
-	if t.haystack == "" {
-		value, text := asText(t.Last.Value, t.Last.cut())
-		if !text {
-			value = nil
+// A search looks for text in topics and their values, in any letter case.
+type search struct {
+	wanted, scratch []byte
+	ascii           bool
+}
+
+func newSearch(text string) *search {
+	wanted := []byte(strings.ToLower(text))
+	return &search{wanted: wanted, ascii: utf8.RuneCount(wanted) == len(wanted)}
+}
+
+var asciiLower = func() (table [256]byte) {
+	for b := range table {
+		if table[b] = byte(b); 'A' <= b && b <= 'Z' {
+			table[b] += 'a' - 'A'
 		}
-		t.haystack = strings.ToLower(t.Topic + "\x00" + string(value))
 	}
-	return strings.Contains(t.haystack, lowered)
+	return table
+}()
+
+// finds lowers ASCII in place, since bytes.ToLower would allocate for each of a great many topics.
+func (s *search) finds(t *indexed) bool {
+	text := append(append(append(s.scratch[:0], t.Topic...), 0), t.Last.Value...)
+	if s.scratch = text; !s.ascii {
+		return bytes.Contains(bytes.ToLower(text), s.wanted)
+	}
+	for i, b := range text {
+		text[i] = asciiLower[b]
+	}
+	return bytes.Contains(text, s.wanted)
 }
 
 func (s sampleRecord) cut() bool { return len(s.Value) < int(s.Size) }

@@ -220,6 +220,7 @@ func (r *round) bytes(s span) []byte { return r.arena[s.start : s.start+s.length
 
 // collect hands each lane's round to take, and starts the next. One goroutine calls it.
 func (t *tap) collect(take func(*round)) {
+	idle := true
 	for i := range t.lanes {
 		lane := &t.lanes[i]
 		lane.Lock()
@@ -234,6 +235,9 @@ func (t *tap) collect(take func(*round)) {
 		take(r)
 		clear(r.slots)
 		*r = round{slots: r.slots, tallies: r.tallies[:0], captures: r.captures[:0], arena: r.arena[:0], samples: r.samples[:0]}
-		t.spare = r
+		t.spare, idle = r, false
+	}
+	if idle {
+		*t.spare = round{}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/base64"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
@@ -91,7 +90,7 @@ func (s sampleRecord) public(limit int) Sample {
 }
 
 func (t *indexed) fate(judge Judge) string {
-	if t.Scanned {
+	if t.Scanned || t.Rate == 0 { // the bridge has not judged it lately
 		if fate := judge(TopicName{t.Bridge, t.Topic}); fate != message.Forwarded {
 			return fate.String()
 		}
@@ -149,7 +148,7 @@ func (x *topicIndex) query(q Query, beats []heartbeat) (matched []*indexed, summ
 			}
 		}
 	}
-	search, filter := strings.ToLower(q.Search), topic.NewIndex([]string{cmp.Or(q.Filter, "#")})
+	search, filter := newSearch(q.Search), topic.NewIndex([]string{cmp.Or(q.Filter, "#")})
 	for _, t := range x.sorted {
 		if q.Bridge != "" && t.Bridge != q.Bridge {
 			continue
@@ -161,7 +160,7 @@ func (x *topicIndex) query(q Query, beats []heartbeat) (matched []*indexed, summ
 		switch {
 		case q.Retained && !t.Retained, q.QoS2 && t.Last.QoS != 2, q.HighRate && t.Rate < HighRate:
 		case q.Filter != "" && filter.Best([]byte(t.Topic)) < 0:
-		case search != "" && !t.contains(search):
+		case q.Search != "" && !search.finds(t):
 		case q.NotForwarded && forwarded(t.fate(q.Judge)):
 		default:
 			matched = append(matched, t)

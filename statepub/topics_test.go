@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -91,7 +92,7 @@ func TestNodesAreMerged(t *testing.T) {
 		view := NewView(board)
 		follows := func(what string, holds func([]Topic) bool) {
 			rig.Until(t, what, func() bool {
-				topics, _, err := view.Topics(t.Context(), Query{})
+				topics, _, err := view.Topics(t.Context(), Query{Judge: noPolicy})
 				return err == nil && holds(topics)
 			})
 		}
@@ -176,6 +177,7 @@ func TestTree(t *testing.T) {
 	}
 	n.post(t)
 	draw := func(q Query, branches map[string]bool) (rows []string) {
+		q.Judge = noPolicy
 		tree, err := NewView(board).Tree(t.Context(), q, branches)
 		rig.Must(t, err)
 		for _, row := range tree.Rows {
@@ -240,15 +242,12 @@ func TestAFloodIsCountedExactlyAndHidesNoRareTopic(t *testing.T) {
 	}
 	n.post(t)
 	group.Wait()
-	for range 1000 {
-		n.Observe(flood)
-	}
-	n.see("estop", "pressed")
+	n.Observe(batchOf(append(slices.Repeat(flood.Messages, 100), messageOf("estop", "pressed"))...))
 	n.post(t)
 	topics := listTopics(t, board, Query{})
 	check(t, "the rare topic", fmt.Sprint(topics[0].Last.Value, topics[0].Sampled), "pressedfalse")
 	for _, topic := range topics[1:] {
-		check(t, topic.Topic, fmt.Sprint(topic.Count, topic.Bytes, topic.Sampled), "2200 264000 true")
+		check(t, topic.Topic, fmt.Sprint(topic.Count, topic.Bytes, topic.Sampled), "1300 156000 true")
 	}
 }
 
@@ -266,9 +265,9 @@ func TestPastTheCapTopicsAreLeftOutUntilOthersFallSilent(t *testing.T) {
 	n.post(t)
 	n.see("late", "1")
 	n.post(t)
-	tree, err := NewView(board).Tree(t.Context(), Query{Limit: 10}, nil)
+	tree, err := NewView(board).Tree(t.Context(), Query{Limit: 10, Judge: noPolicy}, nil)
 	rig.Must(t, err)
-	check(t, "summary", fmt.Sprint(tree.Summary.Topics, tree.Summary.Full, tree.Summary.LeftOut, tree.Total), "200000 true 8 1")
+	check(t, "summary", fmt.Sprint(tree.Summary.Topics, tree.Summary.Full, tree.Summary.LeftOut, tree.Total), "200000 true 8 4001")
 	n.table.advance(time.Now().Add(2 * forgetWhenFull))
 	n.see("late", "2")
 	n.post(t)

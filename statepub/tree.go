@@ -32,7 +32,7 @@ type TreeRow struct {
 }
 
 // Tree lays out the topics of one bridge that a query selects. Branches says which
-// paths are open or closed; the rest are open if the tree is small or narrowed.
+// paths are open or closed; the rest are open if the tree is small or narrowed, or they stand alone.
 func (v *View) Tree(ctx context.Context, q Query, branches map[string]bool) (Tree, error) {
 	layout := treeLayout{Tree: Tree{Offset: q.Offset, Rows: []TreeRow{}}, query: q, branches: branches}
 	err := v.withTopics(ctx, func(beats []heartbeat) {
@@ -53,7 +53,7 @@ type treeLayout struct {
 
 // addLevel adds the rows of topics that are in tree order, and alike in their first `shared` bytes.
 func (l *treeLayout) addLevel(topics []*indexed, shared, depth int) {
-	for len(topics) > 0 {
+	for all := len(topics); len(topics) > 0; {
 		first := topics[0]
 		name, _, deeper := strings.Cut(first.Topic[shared:], "/")
 		row := TreeRow{Path: first.Topic[:shared+len(name)], Name: name, Depth: depth}
@@ -64,7 +64,7 @@ func (l *treeLayout) addLevel(topics []*indexed, shared, depth int) {
 			row.Rate += topics[row.Below].Rate
 		}
 		open, chosen := l.branches[row.Path]
-		row.Open = row.Below > 0 && (open || !chosen && l.open)
+		row.Open = row.Below > 0 && (open || !chosen && (l.open || row.Below == all))
 		if l.query.onPage(l.Total) {
 			if !deeper {
 				row.Topic = new(first.public(l.query.Judge, rowValue))

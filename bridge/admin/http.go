@@ -145,7 +145,7 @@ func (e emqx) List(ctx context.Context) (List, error) {
 			return List{}, errors.New("the broker's HTTP API did not answer as EMQX 5 does: check admin.url and admin.kind")
 		}
 		for _, row := range answer.Data {
-			if !seen[row.ID] { // pages shift as clients come and go
+			if !seen[row.ID] || row.ID == "" { // pages shift as clients come and go
 				seen[row.ID], list.Clients = true, append(list.Clients, row.client(time.RFC3339))
 			}
 		}

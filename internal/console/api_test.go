@@ -157,6 +157,7 @@ func TestTheLocalNodeAnswersWhileRedisIsFrozen(t *testing.T) {
 
 func TestTopics(t *testing.T) {
 	s := newSite(t)
+	s.inForce.Store(&policy.Snapshot{Rows: []policy.Row{policy.NewRow("hall/#")}})
 	s.runPeer(report.Node{NodeID: 1}).Observe(&message.Batch{Origin: message.Origin{Bridge: "main"}, Arrived: time.Now(), Messages: []message.Message{
 		{Topic: []byte("hall/<b>"), Payload: []byte("on"), Size: 2, Retain: true},
 		{Topic: []byte("hall/door"), Fate: message.ACL},

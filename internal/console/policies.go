@@ -45,6 +45,7 @@ func (c *console) listPolicies(call call) (any, error) {
 type policySummary struct {
 	Total        int               `json:"total"`
 	Counts       map[string]int    `json:"counts"`
+	Warnings     int               `json:"warnings"` // active rows with a detail
 	Crossings    []policy.Crossing `json:"crossings"`
 	StoreProblem string            `json:"store_problem,omitempty"`
 }
@@ -58,6 +59,9 @@ func (c *console) summarizePolicies(call call) (any, error) {
 	for _, row := range c.policies(s) {
 		summary.Total++
 		summary.Counts[row.group()]++
+		if row.group() == string(policy.Active) && row.StatusDetail != "" {
+			summary.Warnings++
+		}
 	}
 	for _, node := range s.nodes {
 		for _, crossing := range node.Crossings {

@@ -78,7 +78,7 @@ function BrokerClients({ bridge }: { bridge: string }) {
             total={data.total}
             offset={data.offset}
             items={data.clients}
-            keyOf={(client) => client.id}
+            keyOf={(client) => `${client.id} ${client.address ?? ""}`}
             onPick={toggle}
             attributes={(client) => (selectable(client) ? { "aria-selected": selected.includes(client.id) } : { class: "fixed" })}
             columns={

@@ -95,6 +95,7 @@ export interface Policy extends PolicyFields, Stored {
 export interface PolicySummary {
   total: number;
   counts: Record<State | "disabled", number>;
+  warnings: number;
   crossings: { winner: string; loser: string }[];
   store_problem?: string;
 }

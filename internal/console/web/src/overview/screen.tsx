@@ -40,7 +40,7 @@ export function OverviewScreen({ status, verdict }: { status?: Status; verdict: 
         <Stat
           label="Spooled"
           value={count(spool?.messages)}
-          note={spool && `${bytes(spool.bytes)} of ${bytes(spool.limit)}`}
+          note={spool && (spool.messages ? `${bytes(spool.bytes)} of ${bytes(spool.limit)}` : "messages")}
           tone={spool?.messages ? "warn" : undefined}
         />
       </dl>
@@ -104,7 +104,10 @@ function NodeCard({ node }: { node: NodeStatus }) {
             <li key={health.kind + health.name} class="health">
               <Icon />
               <div>
-                <b>{titleOf(health)}</b> {health.name !== health.kind && <span class="faint">{health.name}</span>}
+                <b>{titleOf(health)}</b>{" "}
+                {health.name !== health.kind && !titleOf(health).toLowerCase().includes(health.name) && (
+                  <span class="faint">{health.name}</span>
+                )}
                 {health.detail && <p>{sentence(health.detail)}</p>}
               </div>
               <Chip tone={health.ok ? "good" : "bad"}>{health.ok ? "OK" : "Down"}</Chip>

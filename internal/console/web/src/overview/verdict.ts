@@ -35,6 +35,13 @@ export function judge({ data: status, error }: Polled<Status>, policies?: Policy
   if (failed)
     findings.push({ text: `${count(failed)} ${failed === 1 ? "policy is" : "policies are"} in error.`, link: "/policies?status=error" });
 
+  if (policies.warnings && amiss.length === 0) {
+    findings.push({
+      text: `${count(policies.warnings)} active ${policies.warnings === 1 ? "policy has" : "policies have"} a warning.`,
+      link: "/policies?status=active",
+    });
+  }
+
   if (status.nodes.length === 0) {
     findings.push({ text: "Start sluice run, and give it and this console the same Redis." });
     return { tone: "bad", word: "No node", headline: "No live node is in sight", findings };

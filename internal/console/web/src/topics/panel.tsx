@@ -28,7 +28,7 @@ export function TopicPanel({ bridge, name, onLoad }: Props) {
   const [pinned, setPinned] = useState<Sample[]>();
   const [before, shown] = pinned?.length === 1 ? [undefined, pinned[0]] : (pinned ?? [topic?.history.at(-2), topic?.last]);
   return (
-    <section class="card panel" aria-label="Topic">
+    <section class="panel" aria-label="Topic">
       <header>
         <h2 class="mono">{name}</h2>
         <CopyButton text={name} what="topic" />
@@ -76,7 +76,7 @@ function Routing({ topic, explanation }: { topic: TopicDetail; explanation?: Exp
   const dropped = isDropped(topic);
   return (
     <dl class="routing">
-      <Fact label="Last message">
+      <Fact label="Status">
         {dropped ? (
           <Chip tone="warn">Not forwarded: {reason(topic.fate).toLowerCase()}</Chip>
         ) : topic.fate === "unseen" ? (

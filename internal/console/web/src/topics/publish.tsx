@@ -35,7 +35,7 @@ export function PublishPanel({ bridge, message, setMessage }: Props) {
       toast(`Published to ${topic}`);
     });
   return (
-    <section class="card panel publish" aria-label="Publish">
+    <section class="panel publish" aria-label="Publish">
       <header>
         <h2>Publish to the broker</h2>
         <IconButton icon={X} label="Close publish" onClick={() => setQuery({ publish: "" })} />

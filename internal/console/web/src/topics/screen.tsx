@@ -89,7 +89,7 @@ export function TopicsScreen({ status, policies }: { status?: Status; policies?:
           )}
         </div>
         {(publishing || topic) && (
-          <aside class="side">
+          <aside class="card side">
             {publishing && <PublishPanel bridge={bridge} message={message} setMessage={setMessage} />}
             {topic && (
               <TopicPanel

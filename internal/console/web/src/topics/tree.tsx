@@ -1,6 +1,6 @@
 import { ChevronRight } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { count, perSecond, reason } from "../lib/format";
+import { perSecond, plural, reason } from "../lib/format";
 import { oneLine } from "../lib/payload";
 import { setQuery } from "../lib/route";
 import type { Topic, Tree, TreeRow } from "../lib/types";
@@ -82,7 +82,7 @@ export function TopicTree({ tree, paging, search, selected, setOpen }: TreeProps
           <span class="mono name" title={row.path}>
             {row.name ? <Marked text={row.name} search={search} /> : <span class="faint">(empty)</span>}
           </span>
-          {row.below > 0 && <span class="below">{count(row.below)}</span>}
+          {row.below > 0 && <span class="below">{plural(row.below, "topic")}</span>}
           <span class="mono value">{row.topic && <Marked text={oneLine(row.topic.last)} search={search} />}</span>
           {row.topic?.retained && <span class="tag wider">Retained</span>}
           {row.topic && isDropped(row.topic) && <span class="tag warn">{reason(row.topic.fate)}</span>}
