@@ -172,8 +172,9 @@ func TestScannedTopicsAreJudgedByTheRows(t *testing.T) {
 	s := newSite(t)
 	decoded[[]policy.Row](s, "POST /policies", `[{"pattern": "a/#"}, {"pattern": "a/secret", "action": "deny"}, {"pattern": "b", "enabled": false},
 		{"pattern": "c"}, {"pattern": "c", "bridge": "main", "action": "deny"}, {"pattern": "d", "bridge": "other"}]`)
-	judge := (&console{Options: s.options, catalog: &catalog{options: s.options, written: time.Now()}}).judge(t.Context())
-	for topic, want := range map[string]message.Fate{"a/x": message.Forwarded, "a/secret": message.Denied, "b": message.NoPolicy, "c": message.Denied, "d": message.NoPolicy} {
+	s.local.Store(&report.Node{Configured: []policy.Row{policy.NewRow("e")}})
+	judge := (&console{Options: s.options, view: statepub.NewView(s.options.Board), catalog: &catalog{options: s.options, written: time.Now()}}).judge(t.Context())
+	for topic, want := range map[string]message.Fate{"a/x": message.Forwarded, "a/secret": message.Denied, "b": message.NoPolicy, "c": message.Denied, "d": message.NoPolicy, "e": message.Forwarded} {
 		check(t, topic, judge(statepub.TopicName{Bridge: "main", Topic: topic}), want)
 	}
 }

@@ -6,16 +6,17 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
 const (
 	// settleWithin is how long after a write InForce may still bring a snapshot from before it.
 	settleWithin = 5 * time.Second
-	loadTimeout  = 5 * time.Second
-	probeEvery   = 2 * time.Second
-	probeLife    = 30 * time.Second
-	probeWait    = time.Second
+	// aheadLife ends the wait for a write that never comes into force, since another undid it first.
+	aheadLife   = time.Minute
+	loadTimeout = 5 * time.Second
+	probeEvery  = 2 * time.Second
+	probeLife   = 30 * time.Second
+	probeWait   = time.Second
 )
 
 // A catalog is the store's content without the wait for the store. It is the
@@ -27,8 +28,6 @@ type catalog struct {
 	written   time.Time
 	ahead     *policy.Snapshot // read after the last write
 	overtakes policy.Snapshot  // what was in force then
-	indexed   policy.Snapshot
-	indexes   map[string]*coverage
 
 	probeMutex sync.Mutex
 	probed     probe
@@ -53,7 +52,7 @@ func (c *catalog) snapshot(ctx context.Context) policy.Snapshot {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	inForce := c.options.InForce()
-	if c.ahead != nil && !same(inForce, c.overtakes) {
+	if !same(inForce, c.overtakes) || time.Since(c.written) > aheadLife {
 		c.ahead = nil
 	}
 	if c.ahead == nil && time.Since(c.written) < settleWithin {
@@ -132,31 +131,4 @@ func (c *catalog) look(done chan struct{}) {
 	c.probeMutex.Lock()
 	defer c.probeMutex.Unlock()
 	c.probed, c.probing = result, nil
-}
-
-// coverage is the enabled rows of one bridge, for judging topics that only a scan has seen.
-type coverage struct {
-	index  *topic.Index
-	denies []bool
-}
-
-func (c *catalog) coverage(snapshot policy.Snapshot, bridge string) *coverage {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.indexes == nil || !same(snapshot, c.indexed) {
-		c.indexed, c.indexes = snapshot, map[string]*coverage{}
-	}
-	if c.indexes[bridge] == nil {
-		var patterns []string
-		covered, seen := &coverage{}, map[string]bool{}
-		for _, scope := range []string{bridge, ""} { // on one pattern, the row that names the bridge wins
-			for _, row := range snapshot.Rows {
-				if row.Enabled && row.Bridge == scope && !seen[row.Pattern] && topic.CheckFilter(row.Pattern) == nil {
-					seen[row.Pattern], patterns, covered.denies = true, append(patterns, row.Pattern), append(covered.denies, row.Action == policy.Deny)
-				}
-			}
-		}
-		covered.index, c.indexes[bridge] = topic.NewIndex(patterns), covered
-	}
-	return c.indexes[bridge]
 }

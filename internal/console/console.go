@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -39,9 +40,10 @@ type Options struct {
 
 type console struct {
 	Options
-	view    *statepub.View
-	gate    *gate
-	catalog *catalog
+	view     *statepub.View
+	gate     *gate
+	catalog  *catalog
+	coverage atomic.Pointer[coverage]
 
 	settledMutex sync.Mutex
 	settled      map[string]policy.Status // each row's last status but pending, for when it is disabled

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"context"
 	"encoding/base64"
 	"net/http"
 	"net/url"
@@ -9,41 +8,12 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy/topic"
 	"github.com/sluice-bridge/sluice/statepub"
 )
 
 const maxPublished = 1 << 20
-
-// judge tells what the rows would make of a topic. It goes by patterns alone; Explain has the whole answer.
-func (c *console) judge(ctx context.Context) statepub.Judge {
-	snapshot, byBridge := c.catalog.snapshot(ctx), map[string]*coverage{}
-	return func(name statepub.TopicName) message.Fate {
-		if byBridge[name.Bridge] == nil {
-			byBridge[name.Bridge] = c.catalog.coverage(snapshot, name.Bridge)
-		}
-		covered := byBridge[name.Bridge]
-		switch winner := covered.index.Best([]byte(name.Topic)); {
-		case winner >= 0 && covered.denies[winner]:
-			return message.Denied
-		case winner >= 0 || c.configuredToForward(name):
-			return message.Forwarded
-		}
-		return message.NoPolicy
-	}
-}
-
-func (c *console) configuredToForward(name statepub.TopicName) bool {
-	bridge, _ := c.bridge(name.Bridge)
-	for _, entry := range bridge.Entries {
-		if _, filter := topic.SplitPrefix([]byte(entry.Remote.Topic)); topic.Covers(string(filter), name.Topic) {
-			return true
-		}
-	}
-	return false
-}
 
 func (c *console) topicQuery(call call, more ...string) (statepub.Query, url.Values, error) {
 	values, page, err := call.paged(append(more, "bridge", "q", "filter", "only")...)
