@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -34,8 +35,9 @@ type Subscription struct {
 	Filter
 	// Attempt asks again for a refused filter whenever it changes.
 	Attempt int64
-	// Fence asks for State.Settled to cover the filter.
-	Fence bool
+	// Fence, if set, is the name under which State.Settled covers the subscription.
+	// The members that share a filter give one name.
+	Fence string
 }
 
 // Place is a filter on a member.
@@ -65,7 +67,7 @@ type State struct {
 	Answers  map[Place]Answer
 	// Held is what the broker may hold for us, answered in this run or not.
 	Held []Place
-	// Settled holds each filter for which every message that predates its subscription has
+	// Settled holds each fence for which every message that predates its subscription has
 	// been passed on. Only then does a copy under a broader filter have a twin under this one.
 	Settled map[string]bool
 }
@@ -90,7 +92,7 @@ type Bridge struct {
 	mutex    sync.Mutex
 	planned  bool               // Want has been called
 	members  map[string]*member // by client id
-	fences   map[string]*fence  // by filter
+	fences   map[string]*fence  // by name
 	features Features
 	monitor  monitor
 	epoch    uint64
@@ -113,7 +115,7 @@ func New(options Options) (*Bridge, error) {
 		return nil, err
 	}
 	b.features.NoIDs = b.features.NoIDs || !b.Settings.MQTT5()
-	b.member(Member{MonitorPool, 1}).wanted[droppedTopic] = Subscription{Filter: Filter{Text: droppedTopic, Replay: true}}
+	b.member(Member{MonitorPool, 1}).wanted[DroppedTopic] = Subscription{Filter: Filter{Text: DroppedTopic, Replay: true}}
 	return b, nil
 }
 
@@ -153,14 +155,12 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 			members[s.Member] = b.member(s.Member)
 		}
 		members[s.Member].wanted[s.Text] = s
-		if s.Fence && fences[s.Text] == nil {
-			if fences[s.Text] = b.fences[s.Text]; fences[s.Text] == nil {
-				fences[s.Text] = &fence{}
-			}
+		if s.Fence != "" && fences[s.Fence] == nil {
+			fences[s.Fence] = cmp.Or(b.fences[s.Fence], &fence{})
 		}
 	}
-	for text, old := range b.fences {
-		b.unsaved = b.unsaved || old.settled && fences[text] == nil
+	for name, old := range b.fences {
+		b.unsaved = b.unsaved || old.settled && fences[name] == nil
 	}
 	for _, m := range b.members {
 		maps.DeleteFunc(m.answers, func(text string, _ Answer) bool { return !m.wants(text) })

@@ -38,6 +38,7 @@ type member struct {
 	tried     bool
 	running   bool
 	takenOver time.Time
+	takeover  string // the problem that it then had
 }
 
 func (m *member) wants(text string) bool {
@@ -108,7 +109,7 @@ func (m *member) setProblem(err error) {
 			m.problem = err.Error()
 		}
 		if errors.Is(err, ErrTakenOver) {
-			m.takenOver = time.Now()
+			m.takenOver, m.takeover = time.Now(), m.problem
 		}
 		after = b.problem()
 	})

@@ -1,15 +1,14 @@
 package bridge
 
 import (
-	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
-// droppedTopic is where Mosquitto counts what it drops. It tells a subscriber in no other way.
-const droppedTopic = "$SYS/broker/publish/messages/dropped"
+// DroppedTopic is where Mosquitto counts what it drops. It tells a subscriber in no other way.
+const DroppedTopic = "$SYS/broker/publish/messages/dropped"
 
 // warningLife is how long an event stays among the warnings.
 const warningLife = 10 * time.Minute
@@ -49,7 +48,7 @@ func (b *Bridge) warnings() (all []string) {
 	}
 	for _, m := range b.members {
 		if time.Since(m.takenOver) < warningLife && m.problem == "" {
-			return append(all, fmt.Sprintf("lately %v: %s", ErrTakenOver, takeoverAdvice))
+			return append(all, "a while ago, "+m.takeover)
 		}
 	}
 	return all

@@ -67,7 +67,7 @@ func (m *member) work() (add []Subscription, remove []string, recheck <-chan tim
 	b := m.bridge
 	for text, s := range m.wanted {
 		answer, answered := m.answers[text]
-		asked := answered && answer.Filter == s.Filter
+		asked := answered && answer.Filter == s.Filter && answer.Fence == s.Fence
 		if asked && answer.Refusal != nil {
 			if asked = answer.Attempt == s.Attempt && (answer.fatal || time.Since(answer.at) < refusalLife || m.Pool == MonitorPool); asked && recheck == nil {
 				recheck = time.After(refusalLife)
@@ -93,7 +93,7 @@ func (m *member) work() (add []Subscription, remove []string, recheck <-chan tim
 
 // rulesOut is true of a policy's subscription that was planned before the broker's features were known.
 func (f Features) rulesOut(s Subscription) bool {
-	return s.Fence && (f.NoIDs && s.ID != 0 || f.NoSharing && strings.HasPrefix(s.Text, "$share/"))
+	return s.Fence != "" && (f.NoIDs && s.ID != 0 || f.NoSharing && strings.HasPrefix(s.Text, "$share/"))
 }
 
 func (b *Bridge) allAnswered() bool {
@@ -158,12 +158,12 @@ func (m *member) record(answer Answer) {
 	b.epoch++
 	answer.Epoch = b.epoch
 	m.answers[answer.Text] = answer
-	switch f := b.fences[answer.Text]; {
-	case f == nil || !answer.Fence:
+	switch f := b.fences[answer.Fence]; {
+	case f == nil:
 	case answer.Refusal == nil:
 		f.granted = true
 	default:
-		b.fences[answer.Text], b.unsaved = &fence{}, b.unsaved || f.settled
+		b.fences[answer.Fence], b.unsaved = &fence{}, b.unsaved || f.settled
 	}
 }
 

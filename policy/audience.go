@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sluice-bridge/sluice/policy/topic"
 )
@@ -37,7 +38,8 @@ func planAudiences(rules []*Rule, rewriter *Rewriter) Audiences {
 	reaches := findReaches(rules, rewriter)
 	filters := make([]string, len(reaches))
 	for i, r := range reaches {
-		filters[i] = r.filter
+		// Unlike MQTT's, a router's wildcards match a name that starts with $.
+		filters[i] = strings.ReplaceAll(r.filter, "$", "\x00")
 	}
 	index := topic.NewIndex(filters)
 
@@ -46,7 +48,7 @@ func planAudiences(rules []*Rule, rewriter *Rewriter) Audiences {
 	// Broad rules come first, so that the exceptions which a rule may fall under are known by its turn.
 	for position, this := range reaches {
 		var narrower, broader []reach
-		for _, i := range index.Overlapping(this.filter) {
+		for _, i := range index.Overlapping(filters[position]) {
 			switch other := reaches[i]; {
 			case other.rule.Audience.Open() || !other.rule.Forwards():
 			case i > position:

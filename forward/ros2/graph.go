@@ -223,8 +223,18 @@ func (p *Publisher) Key() string { return p.key }
 // AppendAttachment appends rmw_zenoh's 33 bytes and takes the next sequence number. Subscribers
 // report a gap as a lost message, so call it only for a sample that will be sent.
 func (p *Publisher) AppendAttachment(dst []byte, source time.Time) []byte {
+	return p.appendAttachment(dst, p.sequence.Add(1), source)
+}
+
+// AppendHistoryAttachment is AppendAttachment for a reply to one late subscriber. It takes
+// no number, which the other subscribers would miss.
+func (p *Publisher) AppendHistoryAttachment(dst []byte, source time.Time) []byte {
+	return p.appendAttachment(dst, p.sequence.Load(), source)
+}
+
+func (p *Publisher) appendAttachment(dst []byte, sequence uint64, source time.Time) []byte {
 	const gidBytes = 16
-	dst = binary.LittleEndian.AppendUint64(dst, p.sequence.Add(1))
+	dst = binary.LittleEndian.AppendUint64(dst, sequence)
 	dst = binary.LittleEndian.AppendUint64(dst, uint64(source.UnixNano()))
 	dst = binary.LittleEndian.AppendUint64(append(dst, gidBytes), p.gid.Lo)
 	return binary.LittleEndian.AppendUint64(dst, p.gid.Hi)

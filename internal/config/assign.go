@@ -196,14 +196,16 @@ func resolve(field reflect.Value, base string) {
 func assignValue(into reflect.Value, value any) error {
 	items, isList := value.([]any)
 	if into.Kind() == reflect.Slice {
-		list := []string{}
-		if !isList {
-			for item := range strings.SplitSeq(fmt.Sprint(value), ",") {
-				items = append(items, item)
-			}
-		}
+		written, fromFlag := value.([]string)
 		for _, item := range items {
-			if item := strings.Trim(fmt.Sprint(item), " \t\r\n"); item != "" {
+			written = append(written, fmt.Sprint(item))
+		}
+		if !isList && !fromFlag {
+			written = strings.Split(fmt.Sprint(value), ",")
+		}
+		list := []string{}
+		for _, item := range written {
+			if item = strings.TrimSpace(item); item != "" {
 				list = append(list, item)
 			}
 		}

@@ -28,6 +28,8 @@ type Config struct {
 	Redis          Redis     `toml:"redis"`
 	HTTP           HTTP      `toml:"http"`
 	Log            Log       `toml:"log"`
+
+	origins map[string]string // where each setting came from, by path
 }
 
 // Policies is the embedded store.
@@ -206,7 +208,7 @@ type Remote struct {
 type Local struct {
 	Topic  string `toml:"topic"`
 	QoS    *int   `toml:"qos"`
-	Retain bool   `toml:"retain"`
+	Retain *bool  `toml:"retain"`
 }
 
 func (b *Bridge) setDefaults() {

@@ -26,17 +26,16 @@ type Override struct {
 	Value  any    // a string, or a list of them
 }
 
-// loader remembers where each setting came from, so that a fault can say it.
 type loader struct {
-	config  Config
-	file    string
-	origins map[string]string
+	config Config
+	file   string
 }
 
 // Load reads the file, if one is named, then the environment, then the flags. Later ones win.
 func Load(file string, environment []string, flags ...Override) (*Config, error) {
-	l := &loader{file: file, origins: map[string]string{}}
+	l := &loader{file: file}
 	l.config.setDefaults()
+	l.config.origins = map[string]string{}
 	if file != "" {
 		if err := l.readFile(); err != nil {
 			return nil, err
@@ -52,7 +51,7 @@ func Load(file string, environment []string, flags ...Override) (*Config, error)
 		}
 	}
 	if f := l.config.finish(file); f != nil {
-		return nil, l.explain(f)
+		return nil, l.config.Blame(f.path, f.err)
 	}
 	return &l.config, nil
 }
@@ -74,7 +73,7 @@ func (l *loader) readFile() error {
 	}
 	l.locate(data)
 	if f := assign(reflect.ValueOf(&l.config).Elem(), tree, "", filepath.Dir(l.file)); f != nil {
-		return l.explain(f)
+		return l.config.Blame(f.path, f.err)
 	}
 	return nil
 }
@@ -111,8 +110,8 @@ func (l *loader) locate(data []byte) {
 }
 
 func (l *loader) note(path string, line int) {
-	if l.origins[path] == "" {
-		l.origins[path] = l.file + ":" + strconv.Itoa(line)
+	if l.config.origins[path] == "" {
+		l.config.origins[path] = l.file + ":" + strconv.Itoa(line)
 	}
 }
 
@@ -125,7 +124,7 @@ func (l *loader) override(o Override) error {
 			value = map[string]any{name: value}
 		}
 	}
-	l.origins[o.Path] = o.Origin
+	l.config.origins[o.Path] = o.Origin
 	if f := assign(reflect.ValueOf(&l.config).Elem(), value, "", "."); f != nil {
 		return fmt.Errorf("%s: %w", o.Origin, f.err)
 	}
@@ -134,14 +133,15 @@ func (l *loader) override(o Override) error {
 
 var position = regexp.MustCompile(`\.\d+`)
 
-func (l *loader) explain(f *fault) error {
-	name := position.ReplaceAllString(f.path, "")
-	for path := f.path; path != ""; path = path[:max(0, strings.LastIndex(path, "."))] {
-		if origin := l.origins[path]; origin != "" {
-			return fmt.Errorf("%s: %s: %w", origin, name, f.err)
+// Blame puts in front of an error the setting at a path, such as bridges.0.server, and where it was set.
+func (c *Config) Blame(path string, err error) error {
+	name := position.ReplaceAllString(path, "")
+	for ; path != ""; path = path[:max(0, strings.LastIndex(path, "."))] {
+		if origin := c.origins[path]; origin != "" {
+			return fmt.Errorf("%s: %s: %w", origin, name, err)
 		}
 	}
-	return fmt.Errorf("%s: %w", name, f.err)
+	return fmt.Errorf("%s: %w", name, err)
 }
 
 // Variable is the name of the variable for a key of Keys.

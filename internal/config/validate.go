@@ -34,6 +34,8 @@ const RemoteTopic = "${remote.topic}"
 var (
 	plainName = regexp.MustCompile(`^[^/+#:\pC]{1,128}$`)
 	endpoint  = regexp.MustCompile(`^((tcp|tls|quic|udp|ws)/[^/]+:\d+([?#].*)?|unixsock-stream/.+)$`)
+
+	versionNames = map[Word]Word{"5": "v5", "5.0": "v5", "4": "v4", "3.1.1": "v4", "3": "v3", "3.1": "v3"}
 )
 
 // finish fills in what depends on other settings, and checks them all.
@@ -124,6 +126,7 @@ func (c *Config) finishBridges() *fault {
 			continue
 		}
 		b.ClientIDPrefix, b.Group = cmp.Or(b.ClientIDPrefix, "sluice-"+c.OrgID), cmp.Or(b.Group, "sluice-"+c.OrgID)
+		b.Version = cmp.Or(versionNames[b.Version], b.Version)
 		unique := !slices.ContainsFunc(enabled, func(other Bridge) bool { return other.Name == b.Name })
 		if f := cmp.Or(require("name", unique, "another bridge is named "+b.Name+": give each its own name"), b.check()); f != nil {
 			return f.under("bridges." + strconv.Itoa(i))

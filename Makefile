@@ -1,0 +1,56 @@
+# Each target fetches what it needs into .deps/. See CONTRIBUTING.md.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS := -X github.com/sluice-bridge/sluice/internal/app.Version=$(VERSION)
+WEB     := internal/console/web
+BUNDLE  := internal/console/bundle/index.html
+NPM     := PATH="$(CURDIR)/.deps/bin:$$PATH" npm --prefix $(WEB)
+
+.PHONY: build demo test lint soak bench fuzz deps clean
+
+build: $(BUNDLE) ## bin/sluice
+	@scripts/deps.sh zenoh
+	go build -ldflags '$(LDFLAGS)' -o bin/sluice ./cmd/sluice
+
+$(WEB)/node_modules/.package-lock.json: $(WEB)/package-lock.json
+	@scripts/deps.sh node
+	$(NPM) ci --no-audit --no-fund --loglevel=error
+
+$(BUNDLE): $(WEB)/node_modules/.package-lock.json $(shell find $(WEB)/src -type f)
+	@scripts/deps.sh node
+	$(NPM) run --silent build
+
+demo: build ## a broker, Sluice and a simulated fleet, until Ctrl-C
+	@scripts/deps.sh mosquitto redis
+	@go build -o bin/demo ./internal/demo
+	@exec bin/demo
+
+deps: ## all that the tests need
+	@scripts/deps.sh zenoh mosquitto redis postgres node chromium supabase-lite
+
+test: deps $(BUNDLE) ## every test, on real servers
+	go test -count=1 -timeout 15m ./...
+
+lint: $(WEB)/node_modules/.package-lock.json
+	@scripts/deps.sh zenoh golangci-lint
+	go vet ./...
+	.deps/bin/golangci-lint run
+	$(NPM) run --silent lint
+	$(NPM) run --silent check
+
+FAULTS ?= 1000
+soak: ## the fault test at length; FAULTS and SEED may be set
+	@scripts/deps.sh zenoh mosquitto
+	go test -count=1 -timeout 0 -v ./internal/soak -run '^TestFaults$$' -faults $(FAULTS) -seed $(or $(SEED),$$(date +%s))
+
+bench: deps build ## every figure of docs/performance.md; ONLY picks sections
+	go run ./internal/bench $(if $(ONLY),-only $(ONLY))
+
+FUZZTIME ?= 20s
+fuzz: ## each fuzz target for FUZZTIME
+	@scripts/deps.sh zenoh
+	@git grep -oP '^func \KFuzz\w+' -- '*_test.go' | while IFS=: read -r file target; do \
+		go test ./$$(dirname $$file) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) || exit 1; done
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,105 @@
+package forward
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/report"
+)
+
+const (
+	dropsKept     = 100
+	dropTopicKept = 512
+	// warningLife is how long a warning stays on its row after its last cause.
+	warningLife = 5 * time.Minute
+)
+
+// Drops that the row asked for are no cause for a warning; these are.
+var dropWarnings = [message.Fates]string{
+	message.ACL:            "messages from publishers that are not listed were dropped lately",
+	message.NoIdentity:     "messages that lack the identity which a rewrite rule needs were dropped lately",
+	message.TooLarge:       "messages over max_message_size were dropped lately",
+	message.Shed:           "QoS 0 messages were shed lately, because the mesh stalled",
+	message.InvalidTopic:   "messages whose topic gives no valid name were dropped lately: see the recent drops",
+	message.InvalidPayload: "payloads that do not fit a ros2 output were refused lately: see the recent drops",
+	message.NameCollision:  "messages whose ROS name another topic has were refused lately: see the recent drops",
+	message.TooManyTopics:  "messages beyond the limit on ROS topics were refused lately",
+}
+
+// dropLog keeps the last drops, and the warnings that they give rise to.
+type dropLog struct {
+	logging  sync.Mutex
+	drops    [dropsKept]drop
+	count    int
+	warnings map[warning]time.Time
+}
+
+type drop struct {
+	at      time.Time
+	account string
+	topic   []byte
+	fate    message.Fate
+	why     error
+}
+
+type warning struct{ account, text string }
+
+// note records a drop, unless another goroutine is doing so: the message path never waits here.
+func (d *dropLog) note(a *account, topic []byte, fate message.Fate, why error) {
+	if !d.logging.TryLock() {
+		return
+	}
+	defer d.logging.Unlock()
+	entry := &d.drops[d.count%dropsKept]
+	*entry = drop{time.Now(), a.id, append(entry.topic[:0], topic[:min(len(topic), dropTopicKept)]...), fate, why}
+	d.count++
+	if text := dropWarnings[fate]; text != "" {
+		d.keepWarning(warning{a.id, text}, entry.at)
+	}
+}
+
+func (d *dropLog) warn(a *account, text string) {
+	if d.logging.TryLock() {
+		defer d.logging.Unlock()
+		d.keepWarning(warning{a.id, text}, time.Now())
+	}
+}
+
+func (d *dropLog) keepWarning(w warning, at time.Time) {
+	if d.warnings == nil {
+		d.warnings = map[warning]time.Time{}
+	}
+	d.warnings[w] = at
+}
+
+// recent returns the drops, newest first.
+func (d *dropLog) recent() []report.Drop {
+	d.logging.Lock()
+	defer d.logging.Unlock()
+	all := make([]report.Drop, min(d.count, dropsKept))
+	for i := range all {
+		entry := d.drops[(d.count-1-i)%dropsKept]
+		all[i] = report.Drop{At: entry.at.UTC(), PolicyID: entry.account, Topic: strings.ToValidUTF8(string(entry.topic), "\uFFFD"), Reason: entry.fate.String()}
+		if entry.why != nil {
+			all[i].Detail = entry.why.Error()
+		}
+	}
+	return all
+}
+
+// lasting returns the warnings, by account.
+func (d *dropLog) lasting() map[string][]string {
+	d.logging.Lock()
+	defer d.logging.Unlock()
+	maps.DeleteFunc(d.warnings, func(_ warning, at time.Time) bool { return time.Since(at) > warningLife })
+	all := map[string][]string{}
+	for w := range d.warnings {
+		all[w.account] = append(all[w.account], w.text)
+		slices.Sort(all[w.account])
+	}
+	return all
+}

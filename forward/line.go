@@ -1,0 +1,213 @@
+package forward
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/sluice-bridge/sluice/forward/mesh"
+)
+
+const (
+	// A marker follows this much weight. Less waits for the last marker's echo, so that markers never crowd out data.
+	markEvery = 256 << 10
+	// lazyMark delays QoS 0's markers, on which only the counters wait.
+	lazyMark  = 50 * time.Millisecond
+	heartbeat = 2 * time.Second
+	// A link is in doubt when its oldest marker is overdue by doubtAfter, plus the
+	// time that its data takes at slowestLink. That doubles with each doubt in a row.
+	doubtAfter  = 3 * time.Second
+	slowestLink = 256 << 10 // bytes a second
+	maxDoubts   = 5
+)
+
+var errNoEcho = errors.New("the Zenoh router has stopped confirming: check it, the network, and for a subscriber that is frozen")
+
+// line is a lane's way to the mesh: one link at a time, and the markers on it.
+type line struct {
+	lane    *lane
+	dialing bool
+	dialed  chan dialed
+	dialers sync.WaitGroup
+	doubts  int
+
+	link      mesh.Link
+	jobs      chan job
+	notBefore time.Time
+	marked    uint64
+	lastEcho  uint64
+	unmarked  int       // weight put since the last marker
+	markedAt  time.Time // or when unmarked last rose from zero
+	progress  time.Time // the last echo, or when the link last had nothing to confirm
+}
+
+type dialed struct {
+	link      mesh.Link
+	notBefore time.Time
+}
+
+// A job is samples to put or, without them, a marker.
+type job struct {
+	samples *mesh.Samples
+	mark    uint64
+}
+
+func (n *line) init(l *lane) { n.lane, n.dialed = l, make(chan dialed, 1) }
+
+// connect starts dialling, or takes up the link that was dialled.
+func (n *line) connect(ctx context.Context, now time.Time) {
+	select {
+	case d := <-n.dialed:
+		// The window bounds the parcels, and each has at most one marker.
+		n.link, n.notBefore, n.jobs = d.link, d.notBefore, make(chan job, 2*(window/parcelOverhead)+8)
+		n.dialing, n.marked, n.lastEcho, n.unmarked, n.markedAt = false, 0, 0, 0, now
+		go carry(n.link, n.jobs) // not waited for: nothing can release a put that blocks
+		n.lane.forwarder.linkUp(n.lane.id, n.link)
+	default:
+		if n.link == nil && !n.dialing && ctx.Err() == nil {
+			n.dialing = true
+			pause := time.Duration(max(n.doubts-1, 0)) * 100 * time.Millisecond
+			n.dialers.Go(func() { n.dial(ctx, pause) })
+		}
+	}
+}
+
+func (n *line) dial(ctx context.Context, pause time.Duration) {
+	f, id := n.lane.forwarder, n.lane.id
+	retry := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, MaxInterval: time.Second, Multiplier: 2, RandomizationFactor: 0.2}
+	for unreachable := false; ; unreachable, pause = true, retry.NextBackOff() {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+		link, err := f.Dialer.Dial(ctx, id.class(), n.lane.wake)
+		if err == nil {
+			d := dialed{link: link}
+			if id.class().Reliable {
+				d.notBefore = f.subscribersBack(link.Router(), unreachable)
+			}
+			n.dialed <- d
+			n.lane.wake()
+			return
+		}
+		if ctx.Err() == nil {
+			f.linkDown(id, err)
+		}
+	}
+}
+
+func carry(link mesh.Link, jobs <-chan job) {
+	for j := range jobs {
+		switch {
+		case link.Doubt() != nil:
+		case j.samples != nil:
+			link.Put(j.samples)
+		default:
+			link.Mark(j.mark)
+		}
+	}
+}
+
+// open reports whether messages may be put.
+func (n *line) open(now time.Time) bool { return n.link != nil && !now.Before(n.notBefore) }
+
+func (n *line) outstanding() bool { return n.link != nil && (n.marked > n.lastEcho || n.unmarked > 0) }
+
+func (n *line) busy(now time.Time) bool { return n.outstanding() || n.link != nil && !n.open(now) }
+
+// stalled reports whether the mesh takes nothing, or has confirmed nothing for some time.
+func (n *line) stalled(now time.Time, patience time.Duration) bool {
+	return !n.open(now) || n.outstanding() && now.Sub(n.progress) > patience
+}
+
+func (n *line) put(p *parcel, now time.Time) {
+	if !n.outstanding() {
+		n.progress = now
+	}
+	if n.unmarked == 0 {
+		n.markedAt = now
+	}
+	n.jobs <- job{samples: p.samples}
+	p.mark = n.marked + 1
+	if n.unmarked += p.weight(); n.unmarked >= markEvery {
+		n.markNow(now)
+	}
+}
+
+// mark sends a marker if one is due, for data or as a heartbeat.
+func (n *line) mark(now time.Time) {
+	switch waited := now.Sub(n.markedAt); {
+	case n.link == nil || n.marked > n.lastEcho:
+	case n.unmarked > 0 && (n.lane.id.class().Reliable || waited >= lazyMark):
+		n.markNow(now)
+	case n.unmarked == 0 && waited >= heartbeat:
+		n.progress = now
+		n.markNow(now)
+	}
+}
+
+func (n *line) markNow(now time.Time) {
+	n.marked, n.unmarked, n.markedAt = n.marked+1, 0, now
+	n.jobs <- job{mark: n.marked}
+}
+
+// echoed returns the last marker that has come back.
+func (n *line) echoed(now time.Time) uint64 {
+	if n.link == nil {
+		return 0
+	}
+	if echo := min(n.link.Echoed(), n.marked); echo > n.lastEcho {
+		n.lastEcho, n.progress = echo, now
+	}
+	return n.lastEcho
+}
+
+// abandonIfInDoubt gives up a link that may have lost something. Opening another is quicker than waiting for it to heal.
+func (n *line) abandonIfInDoubt(sent []*parcel, now time.Time) bool {
+	if n.link == nil {
+		return false
+	}
+	cause := n.link.Doubt()
+	if waited := now.Sub(n.progress); cause == nil && n.outstanding() && waited > doubtAfter {
+		patience := doubtAfter
+		for _, p := range sent {
+			if p.mark == n.lastEcho+1 {
+				patience += time.Duration(len(p.data)) * time.Second / slowestLink
+			}
+		}
+		if waited > patience<<n.doubts {
+			cause = errNoEcho
+		}
+	}
+	if cause == nil {
+		return false
+	}
+	if len(sent) > 0 {
+		n.doubts = min(n.doubts+1, maxDoubts)
+	}
+	n.drop()
+	n.lane.forwarder.linkDown(n.lane.id, cause)
+	return true
+}
+
+func (n *line) drop() {
+	n.link.Close()
+	close(n.jobs)
+	n.link = nil
+}
+
+func (n *line) close() {
+	if n.link != nil {
+		n.drop()
+	}
+	n.dialers.Wait()
+	select {
+	case d := <-n.dialed:
+		d.link.Close()
+	default:
+	}
+}

@@ -1,0 +1,83 @@
+// Package mesh is what the forwarder needs of Zenoh, stated without cgo.
+package mesh
+
+import "context"
+
+// Span is a part of a Samples' Data.
+type Span struct{ Offset, Length uint32 }
+
+// Flags of a Sample.
+const (
+	Borrowed = 1 << iota // Payload is a part of Samples.Borrowed
+	Delete
+)
+
+// Sample is one put or delete. It holds no pointer, so that a list of them crosses into C in one call.
+type Sample struct {
+	Key, Encoding, Attachment, Payload Span
+	Flags                              uint32
+}
+
+// Samples is a list of samples with their bytes.
+type Samples struct {
+	List     []Sample
+	Data     []byte
+	Borrowed []byte
+}
+
+// Reset empties the list and keeps its memory.
+func (s *Samples) Reset(borrowed []byte) {
+	s.List, s.Data, s.Borrowed = s.List[:0], s.Data[:0], borrowed
+}
+
+// Extend takes data, which is Data with something appended, and returns the span of that.
+func (s *Samples) Extend(data []byte) Span {
+	span := Span{uint32(len(s.Data)), uint32(len(data) - len(s.Data))}
+	s.Data = data
+	return span
+}
+
+// Bytes returns a span of Data.
+func (s *Samples) Bytes(span Span) []byte { return s.Data[span.Offset : span.Offset+span.Length] }
+
+// Class is a kind of traffic. Each has a session of its own, since one that stalls would stall the others.
+type Class struct {
+	Reliable bool // routers wait for a slow subscriber, and do not drop
+	High     bool
+}
+
+// Dialer opens links.
+type Dialer interface {
+	// Dial's errors name the cause and the next step. The link calls wake, from
+	// any goroutine, when Echoed or Doubt has a new answer.
+	Dial(ctx context.Context, class Class, wake func()) (Link, error)
+}
+
+// Link is a session with one router. Once in doubt it is of no more use.
+type Link interface {
+	// Router differs after each start of the router, unless its id is pinned.
+	Router() string
+	// Put may block for long, and its return proves nothing.
+	Put(*Samples)
+	// Mark follows the samples put so far with a numbered marker. It may block like Put.
+	Mark(number uint64)
+	// Echoed is the last marker before which the router has surely read everything.
+	Echoed() uint64
+	Doubt() error
+	// Close never waits.
+	Close()
+
+	// Announce holds a liveliness token.
+	Announce(key string) (withdraw func(), err error)
+	// Serve passes on the queries for a key expression. Answer must not block.
+	Serve(expression string, answer func(Query)) (withdraw func(), err error)
+}
+
+// Query is a get. It must be closed, which tells the asker that no more replies come.
+type Query interface {
+	Expression() string
+	// Matches reports whether a key lies in an expression.
+	Matches(expression string, key string) bool
+	Reply(samples *Samples, position int) error
+	Close()
+}

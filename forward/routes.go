@@ -1,0 +1,243 @@
+package forward
+
+import (
+	"errors"
+	"time"
+
+	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/topic"
+)
+
+// Routes is all that the message path needs to know. Once applied, it never changes.
+type Routes struct {
+	Table    *policy.Table
+	KeyScope string
+	Bridges  map[string]*BridgeRoutes
+
+	failing map[string]bool // ids of rows in error
+}
+
+// BridgeRoutes is the routes of one broker.
+type BridgeRoutes struct {
+	Policies Scope
+	Entries  []Scope // each of one route, by pool
+	// FlagMeansReplay is true of MQTT 3.1.1, where only stored messages, sent on subscribing, have the retain flag.
+	FlagMeansReplay bool
+	// Expiry is how long a message without an expiry of its own may wait. Zero is for ever.
+	Expiry time.Duration
+}
+
+// Scope is routes that compete for topics. Positions in Index are positions in Routes.
+type Scope struct {
+	Index  *topic.Index
+	Routes []Route
+
+	unmatched *Route
+}
+
+// Route is a rule on one bridge.
+type Route struct {
+	*policy.Rule
+	Outputs []*ros2.Output
+	Entry   *config.Entry
+	// Refused puts the row in error on this bridge.
+	Refused bool
+
+	// Subscribed routes get copies that carry SubscriptionID or, where it is zero, that come from Pool.
+	Subscribed     bool
+	SubscriptionID uint32
+	Pool           int
+	// Settled says that every copy under a broader route has a twin under this one.
+	Settled bool
+	// Feed is the epoch of the subscription that keeps the route's retained values current, or zero.
+	Feed uint64
+
+	// The rest is derived, so that the message path compares no strings.
+	routes  *Routes
+	bridge  *BridgeRoutes
+	origin  message.Origin
+	account *account
+	outputs []*outputAccount
+	fate    message.Fate
+	lanes   [2]laneID // for QoS 0, and above
+	retain  retention
+}
+
+type retention uint8
+
+const (
+	retainPassed retention = iota
+	retainIgnored
+	retainCached
+	retainAlways // an entry with local.retain
+)
+
+// policyPools stands for all the pools that are not an entry's.
+const policyPools = config.MaxEntries
+
+func originOf(bridge string, pool int) message.Origin {
+	return message.Origin{Bridge: bridge, Pool: min(pool, policyPools)}
+}
+
+// nothing is the scope of an entry that is no longer configured.
+var nothing = topic.NewIndex(nil)
+
+// bind fills in what is derived.
+func (r *Routes) bind(accounts *accounts) {
+	r.failing = map[string]bool{}
+	for name, bridge := range r.Bridges {
+		r.bindScope(&bridge.Policies, bridge, originOf(name, policyPools), accounts)
+		for pool := range bridge.Entries {
+			r.bindScope(&bridge.Entries[pool], bridge, originOf(name, pool), accounts)
+		}
+	}
+}
+
+func (r *Routes) bindScope(scope *Scope, bridge *BridgeRoutes, origin message.Origin, accounts *accounts) {
+	scope.unmatched = &Route{routes: r, bridge: bridge, origin: origin, account: accounts.open("", ""), fate: message.NoPolicy}
+	for i := range scope.Routes {
+		route := &scope.Routes[i]
+		route.routes, route.bridge, route.origin = r, bridge, origin
+		route.account = accounts.open(route.ID, route.Pattern)
+		route.outputs = route.account.setOutputs(route.Outputs)
+		route.lanes, route.retain = route.chooseLanes(), route.chooseRetention()
+		switch {
+		case route.Problem != nil || route.Refused:
+			route.fate, r.failing[route.ID] = message.PolicyError, true
+		case route.Action == policy.Deny:
+			route.fate = message.Denied
+		}
+	}
+}
+
+func (r *Route) chooseLanes() [2]laneID {
+	quick, sure := bestEffort, confirmed
+	if r.Priority == policy.High {
+		quick, sure = highBestEffort, highConfirmed
+	}
+	qos := r.QoS
+	if r.Entry != nil && r.Entry.Local.QoS != nil {
+		qos = [...]string{policy.QoS0, policy.QoS1, policy.QoS1}[*r.Entry.Local.QoS]
+	}
+	switch {
+	case qos == policy.QoS0:
+		return [2]laneID{quick, quick}
+	case qos == policy.QoS1, r.MaxHz > 0: // a topic's cap has to see all of its messages in one place
+		return [2]laneID{sure, sure}
+	}
+	return [2]laneID{quick, sure}
+}
+
+func (r *Route) chooseRetention() retention {
+	switch {
+	case r.Retained == policy.RetainDrop:
+		return retainIgnored
+	case r.Retained == policy.RetainPass:
+		return retainPassed
+	case r.Entry != nil:
+		return retainAlways
+	}
+	return retainCached
+}
+
+// scope returns the routes for messages of an origin, or nil if its bridge is unknown.
+func (r *Routes) scope(origin message.Origin) *Scope {
+	bridge := r.Bridges[origin.Bridge]
+	switch {
+	case bridge == nil:
+		return nil
+	case origin.Pool >= policyPools:
+		return &bridge.Policies
+	case origin.Pool < len(bridge.Entries):
+		return &bridge.Entries[origin.Pool]
+	}
+	return &Scope{Index: nothing, unmatched: bridge.Policies.unmatched}
+}
+
+// each yields every route.
+func (r *Routes) each(yield func(*Route) bool) {
+	for _, bridge := range r.Bridges {
+		for _, scope := range append([]Scope{bridge.Policies}, bridge.Entries...) {
+			for i := range scope.Routes {
+				if !yield(&scope.Routes[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// winner returns the most specific route for a topic. It is never nil.
+func (s *Scope) winner(name []byte) *Route {
+	if position := s.Index.Best(name); position != topic.None {
+		return &s.Routes[position]
+	}
+	return s.unmatched
+}
+
+// surplus reports whether a copy came under a broad route while a narrower one gets its twin.
+// A copy that no route claims is never surplus.
+func (s *Scope) surplus(m *message.Message, pool int) bool {
+	twin := false
+	claimant := s.Index.First(m.Topic, func(position int) bool {
+		route := &s.Routes[position]
+		if route.claims(m, pool) {
+			return true
+		}
+		twin = twin || route.Settled
+		return false
+	})
+	return twin && claimant != topic.None
+}
+
+func (r *Route) claims(m *message.Message, pool int) bool {
+	switch {
+	case !r.Subscribed:
+		return false
+	case m.Merged:
+		for property := range m.Properties.All {
+			if property.Kind == message.SubscriptionID && property.Number == r.SubscriptionID {
+				return true
+			}
+		}
+		return false
+	}
+	return m.SubscriptionID == r.SubscriptionID && (r.SubscriptionID != 0 || pool == r.Pool)
+}
+
+var errNotListed = errors.New("the publisher is not on the row's publishers list")
+
+// admit applies the row's action and its publishers list.
+func (r *Route) admit(m *message.Message) (message.Fate, error) {
+	if r.fate != message.Forwarded || !r.Guarded() {
+		return r.fate, nil
+	}
+	if !r.Admits(r.routes.Table.Identity.Username.Read(m.Topic, m.Properties.User)) {
+		return message.ACL, errNotListed
+	}
+	return message.Forwarded, nil
+}
+
+// rejudge returns the route that a stored message has now. An unknown bridge reads as a row in error.
+func (r *Routes) rejudge(origin message.Origin, m *message.Message) (*Route, message.Fate, error) {
+	scope := r.scope(origin)
+	if scope == nil {
+		return nil, message.PolicyError, errors.New("its bridge is no longer configured")
+	}
+	route := scope.winner(m.Topic)
+	fate, why := route.admit(m)
+	return route, fate, why
+}
+
+// expired reports whether a message has waited too long to be forwarded.
+func (r *Route) expired(m *message.Message, age time.Duration) bool {
+	return r.outlived(m, age) || m.Expiry == 0 && r.bridge.Expiry > 0 && age > r.bridge.Expiry
+}
+
+// outlived reports whether a message is past its own expiry or the row's max_age_ms.
+func (r *Route) outlived(m *message.Message, age time.Duration) bool {
+	return m.Expiry > 0 && age > time.Duration(m.Expiry)*time.Second || r.MaxAgeMS > 0 && age > time.Duration(r.MaxAgeMS)*time.Millisecond
+}

@@ -1,0 +1,219 @@
+#include "binding.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#include "_cgo_export.h"
+
+// One sample in the types that Zenoh takes. Absent parts are NULL.
+typedef struct {
+  z_view_keyexpr_t key;
+  z_owned_bytes_t payload, attachment_storage;
+  z_owned_encoding_t encoding_storage;
+  z_moved_bytes_t *attachment;
+  z_moved_encoding_t *encoding;
+} parts;
+
+static void view_key(z_view_keyexpr_t *key, const sluice_sample *sample, const uint8_t *data) {
+  z_view_keyexpr_from_substr_unchecked(key, (const char *)data + sample->key.offset, sample->key.length);
+}
+
+static void fill(parts *p, const sluice_sample *sample, const uint8_t *data, const uint8_t *borrowed) {
+  view_key(&p->key, sample, data);
+  if (sample->payload.length == 0) {
+    z_bytes_empty(&p->payload);
+  } else {
+    const uint8_t *base = sample->flags & SLUICE_BORROWED ? borrowed : data;
+    z_bytes_copy_from_buf(&p->payload, base + sample->payload.offset, sample->payload.length);
+  }
+  p->attachment = NULL;
+  p->encoding = NULL;
+  if (sample->attachment.length > 0) {
+    z_bytes_copy_from_buf(&p->attachment_storage, data + sample->attachment.offset, sample->attachment.length);
+    p->attachment = z_move(p->attachment_storage);
+  }
+  if (sample->encoding.length > 0 &&
+      z_encoding_from_substr(&p->encoding_storage, (const char *)data + sample->encoding.offset, sample->encoding.length) == Z_OK) {
+    p->encoding = z_move(p->encoding_storage);
+  }
+}
+
+static int64_t seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec;
+}
+
+int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, size_t count,
+               const uint8_t *data, const uint8_t *borrowed, sluice_manner manner, const uint32_t *stop) {
+  z_put_options_t put;
+  z_put_options_default(&put);
+  z_delete_options_t delete;
+  z_delete_options_default(&delete);
+  put.congestion_control = delete.congestion_control = manner.reliable ? Z_CONGESTION_CONTROL_BLOCK : Z_CONGESTION_CONTROL_DROP;
+  put.priority = delete.priority = manner.high ? Z_PRIORITY_INTERACTIVE_HIGH : Z_PRIORITY_DATA;
+  put.is_express = delete.is_express = manner.express;
+
+  int64_t before = seconds();
+  for (const sluice_sample *sample = samples; sample < samples + count; sample++) {
+    // A session reconnects by itself. Going on after a gap would put messages out of order.
+    if (__atomic_load_n(stop, __ATOMIC_ACQUIRE)) return SLUICE_STOPPED;
+    parts p;
+    z_result_t result;
+    if (sample->flags & SLUICE_DELETE) {
+      view_key(&p.key, sample, data);
+      result = z_delete(session, z_loan(p.key), &delete);
+    } else {
+      fill(&p, sample, data, borrowed);
+      put.attachment = p.attachment;
+      put.encoding = p.encoding;
+      result = z_put(session, z_loan(p.key), z_move(p.payload), &put);
+    }
+    if (result != Z_OK) return result;
+    // A put that times out is dropped and still returns Z_OK.
+    int64_t after = seconds();
+    if (after - before >= manner.slow_seconds) return SLUICE_SLOW;
+    before = after;
+  }
+  return Z_OK;
+}
+
+int sluice_reply(const z_loaned_session_t *session, const z_owned_query_t *query, const sluice_sample *sample,
+                 const uint8_t *data, const uint8_t *borrowed) {
+  parts p;
+  fill(&p, sample, data, borrowed);
+  z_query_reply_options_t options;
+  z_query_reply_options_default(&options);
+  options.attachment = p.attachment;
+  options.encoding = p.encoding;
+  z_timestamp_t stamp;  // an advanced subscriber sorts history by it
+  if (z_timestamp_new(&stamp, session) == Z_OK) options.timestamp = &stamp;
+  return z_query_reply(z_query_loan(query), z_loan(p.key), z_move(p.payload), &options);
+}
+
+static sluice_view view_string(const z_loaned_string_t *s) {
+  return (sluice_view){(const uint8_t *)z_string_data(s), z_string_len(s)};
+}
+
+static sluice_view view_keyexpr(const z_loaned_keyexpr_t *key) {
+  z_view_string_t s;
+  z_keyexpr_as_view_string(key, &s);
+  return view_string(z_loan(s));
+}
+
+static sluice_view copy_bytes(const z_loaned_bytes_t *bytes, z_owned_slice_t *storage) {
+  z_bytes_to_slice(bytes, storage);
+  return (sluice_view){z_slice_data(z_loan(*storage)), z_slice_len(z_loan(*storage))};
+}
+
+static void pass_sample(const z_loaned_sample_t *sample, void *handle) {
+  z_owned_slice_t payload, attachment;
+  z_owned_string_t encoding;
+  z_encoding_to_string(z_sample_encoding(sample), &encoding);
+  z_internal_null(&attachment);
+  sluice_received received = {
+      .key = view_keyexpr(z_sample_keyexpr(sample)),
+      .encoding = view_string(z_loan(encoding)),
+      .payload = copy_bytes(z_sample_payload(sample), &payload),
+      .deleted = z_sample_kind(sample) == Z_SAMPLE_KIND_DELETE,
+  };
+  if (z_sample_attachment(sample)) received.attachment = copy_bytes(z_sample_attachment(sample), &attachment);
+  sluiceOnSample((uintptr_t)handle, &received);
+  z_drop(z_move(payload));
+  z_drop(z_move(attachment));
+  z_drop(z_move(encoding));
+}
+
+static void on_sample(z_loaned_sample_t *sample, void *handle) { pass_sample(sample, handle); }
+
+static void on_reply(z_loaned_reply_t *reply, void *handle) {
+  if (z_reply_is_ok(reply)) pass_sample(z_reply_ok(reply), handle);
+}
+
+static void on_query(z_loaned_query_t *query, void *handle) {
+  z_owned_query_t *kept = malloc(sizeof *kept);
+  z_query_clone(kept, query);
+  sluiceOnQuery((uintptr_t)handle, kept);
+}
+
+static void on_drop(void *handle) { sluiceOnDrop((uintptr_t)handle); }
+
+// parse reads a key expression. If it cannot, no closure will ever drop the handle, so it does.
+static bool parse(z_view_keyexpr_t *parsed, const char *key, uintptr_t handle) {
+  if (z_view_keyexpr_from_str(parsed, key) == Z_OK) return true;
+  if (handle) sluiceOnDrop(handle);
+  return false;
+}
+
+int sluice_subscribe(const z_loaned_session_t *session, const char *key, int kind, uintptr_t handle) {
+  z_view_keyexpr_t parsed;
+  if (!parse(&parsed, key, handle)) return Z_EINVAL;
+  z_owned_closure_sample_t closure;
+  z_closure_sample(&closure, on_sample, on_drop, (void *)handle);
+  if (kind == SLUICE_TOKENS) {
+    z_liveliness_subscriber_options_t options = {.history = true};
+    return z_liveliness_declare_background_subscriber(session, z_loan(parsed), z_move(closure), &options);
+  }
+  if (kind == SLUICE_HISTORY) {  // as rmw_zenoh sets up a transient-local subscription
+    ze_advanced_subscriber_options_t options;
+    ze_advanced_subscriber_options_default(&options);
+    ze_advanced_subscriber_history_options_default(&options.history);
+    options.history.detect_late_publishers = true;
+    options.history.max_samples = 1;
+    options.subscriber_detection = true;
+    return ze_declare_background_advanced_subscriber(session, z_loan(parsed), z_move(closure), &options);
+  }
+  return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);
+}
+
+int sluice_get(const z_loaned_session_t *session, const char *key, uint64_t timeout_ms, uintptr_t handle) {
+  z_view_keyexpr_t parsed;
+  if (!parse(&parsed, key, handle)) return Z_EINVAL;
+  z_owned_closure_reply_t closure;
+  z_closure_reply(&closure, on_reply, on_drop, (void *)handle);
+  z_get_options_t options;
+  z_get_options_default(&options);
+  options.timeout_ms = timeout_ms;
+  return z_get(session, z_loan(parsed), "", z_move(closure), &options);
+}
+
+int sluice_serve(const z_loaned_session_t *session, const char *key, z_owned_queryable_t *queryable, uintptr_t handle) {
+  z_view_keyexpr_t parsed;
+  if (!parse(&parsed, key, handle)) return Z_EINVAL;
+  z_owned_closure_query_t closure;
+  z_closure_query(&closure, on_query, on_drop, (void *)handle);
+  return z_declare_queryable(session, queryable, z_loan(parsed), z_move(closure), NULL);
+}
+
+int sluice_announce(const z_loaned_session_t *session, const char *key, z_owned_liveliness_token_t *token) {
+  z_view_keyexpr_t parsed;
+  if (!parse(&parsed, key, 0)) return Z_EINVAL;
+  return z_liveliness_declare_token(session, token, z_loan(parsed), NULL);
+}
+
+typedef struct { z_id_t id; bool found; } found_id;
+
+static void on_id(const z_id_t *id, void *result) { *(found_id *)result = (found_id){*id, true}; }
+
+bool sluice_router(const z_loaned_session_t *session, z_id_t *id) {
+  found_id result = {0};
+  z_owned_closure_zid_t closure;
+  z_closure_zid(&closure, on_id, NULL, &result);
+  z_info_routers_zid(session, z_move(closure));
+  *id = result.id;
+  return result.found;
+}
+
+bool sluice_intersects(const char *a, size_t a_length, const char *b, size_t b_length) {
+  z_view_keyexpr_t left, right;
+  return z_view_keyexpr_from_substr(&left, a, a_length) == Z_OK && z_view_keyexpr_from_substr(&right, b, b_length) == Z_OK &&
+         z_keyexpr_intersects(z_loan(left), z_loan(right));
+}
+
+sluice_view sluice_query_key(const z_owned_query_t *query) { return view_keyexpr(z_query_keyexpr(z_query_loan(query))); }
+
+sluice_view sluice_last_error(void) {
+  z_view_string_t text;
+  zc_get_last_error(&text);
+  return view_string(z_loan(text));
+}

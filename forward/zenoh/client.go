@@ -1,0 +1,156 @@
+package zenoh
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice-bridge/sluice/forward/mesh"
+)
+
+// ConfirmationKeys holds the markers and witnesses' tokens. No wildcard matches its first level.
+const ConfirmationKeys = "@sluice/**"
+
+// DefaultEndpoint is where a router listens unless told otherwise.
+const DefaultEndpoint = "tcp/127.0.0.1:7447"
+
+// handshakeTime bounds each step of opening a link.
+const handshakeTime = 3 * time.Second
+
+// quiet turns off what would reach beyond the endpoints that were asked for, unless the file turns it on.
+var quiet = []Setting{
+	{Key: "scouting/multicast/enabled", Value: false, Default: true},
+	// A sample in shared memory is only a reference, which a confirmed message cannot rest on.
+	{Key: "transport/shared_memory/enabled", Value: false},
+}
+
+// Client dials the first of some routers that answers.
+type Client struct {
+	Endpoints []string // none: those of the file, or DefaultEndpoint
+	File      string
+	// Username and Password, if set, replace the login of the file.
+	Username, Password string
+
+	closing sync.WaitGroup
+}
+
+// Open returns a plain session with the first router that answers.
+func (c *Client) Open() (*Session, error) {
+	return firstAnswer(c.Endpoints, c.open)
+}
+
+func firstAnswer[T any](endpoints []string, try func(endpoint string) (T, error)) (result T, first error) {
+	if len(endpoints) == 0 {
+		return try("")
+	}
+	for _, endpoint := range endpoints {
+		opened, err := try(endpoint)
+		if err == nil {
+			return opened, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return result, first
+}
+
+func (c *Client) open(endpoint string) (*Session, error) {
+	const congestion = "transport/link/tx/queue/congestion_control/"
+	settings := append([]Setting{
+		{Key: "mode", Value: "client"},
+		{Key: "id", Value: nil}, // several sessions are opened from one file
+		{Key: "connect/endpoints", Value: []string{cmp.Or(endpoint, DefaultEndpoint)}, Default: endpoint == ""},
+		{Key: "listen/endpoints", Value: []string{}},
+		{Key: "connect/timeout_ms", Value: 0},
+		{Key: "connect/exit_on_failure", Value: true},
+		{Key: "transport/unicast/open_timeout", Value: handshakeTime.Milliseconds(), Default: true},
+		{Key: congestion + "block/wait_before_close", Value: putTimeout.Microseconds()},
+		{Key: congestion + "drop/wait_before_drop", Value: putTimeout.Microseconds()},
+		{Key: congestion + "drop/max_wait_before_drop_fragments", Value: putTimeout.Microseconds()},
+	}, quiet...)
+	if c.Username != "" {
+		settings = append(settings, Setting{Key: "transport/auth/usrpwd", Value: map[string]string{"user": c.Username, "password": c.Password}})
+	}
+	session, err := Open(c.File, settings...)
+	if err == nil || errors.As(err, new(ConfigError)) {
+		return session, err
+	}
+	if endpoint == "" && c.File != "" {
+		endpoint = "the endpoints of " + c.File
+	}
+	return nil, fmt.Errorf("no Zenoh router answers at %s, or it refuses our login: start one, correct connect under [zenoh], or set listen to be the router",
+		withoutOptions(cmp.Or(endpoint, DefaultEndpoint)))
+}
+
+// withoutOptions cuts off the part of an endpoint that may hold a key.
+func withoutOptions(endpoint string) string {
+	address, _, _ := strings.Cut(endpoint, "#")
+	return address
+}
+
+// Dial implements mesh.Dialer.
+func (c *Client) Dial(ctx context.Context, class mesh.Class, wake func()) (mesh.Link, error) {
+	return firstAnswer(c.Endpoints, func(endpoint string) (mesh.Link, error) {
+		l := &witnessed{link: newLink(class, wake), closing: &c.closing}
+		if err := c.establish(ctx, l, endpoint); err != nil {
+			l.Close()
+			return nil, err
+		}
+		return l, nil
+	})
+}
+
+func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string) (err error) {
+	if l.witness, err = c.open(endpoint); err != nil {
+		return err
+	}
+	if l.session, err = c.open(endpoint); err != nil {
+		return err
+	}
+	if l.router = l.session.Router(); l.router != l.witness.Router() {
+		return errors.New("two sessions reached different Zenoh routers: connect to each router's own address, not to a load balancer")
+	}
+	private := strings.TrimSuffix(ConfirmationKeys, "**") + rand.Text()
+	l.marker.List = []mesh.Sample{{Key: l.marker.Extend([]byte(private))}}
+	l.marker.List[0].Payload = l.marker.Extend(append(l.marker.Data, make([]byte, 8)...))
+
+	tokenSeen, markerSeen := make(chan struct{}), make(chan struct{})
+	sawToken, sawMarker := sync.OnceFunc(func() { close(tokenSeen) }), sync.OnceFunc(func() { close(markerSeen) })
+	// The subscription goes first, so that the router has it once the token is seen.
+	subscribeErr := l.witness.Subscribe(private, Live, func(marker Received) {
+		if len(marker.Payload) == 8 {
+			l.echo(binary.LittleEndian.Uint64(marker.Payload))
+			sawMarker()
+		}
+	})
+	_, announceErr := l.witness.Announce(private)
+	if err := cmp.Or(subscribeErr, announceErr, l.session.Subscribe(private, Tokens, func(token Received) {
+		if token.Deleted {
+			l.distrust(errors.New("the link to the Zenoh router was cut"))
+		}
+		sawToken()
+	})); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
+	defer cancel()
+	select {
+	case <-tokenSeen:
+		l.Mark(0)
+	case <-ctx.Done():
+	}
+	select {
+	case <-markerSeen:
+		return l.Doubt()
+	case <-ctx.Done():
+		return fmt.Errorf("the Zenoh router does not return Sluice's confirmation markers: allow %s in its access_control", ConfirmationKeys)
+	}
+}
+
+// Close returns when the sessions of all closed links have ended.
+func (c *Client) Close() { c.closing.Wait() }

@@ -1,0 +1,150 @@
+package zenoh
+
+/*
+#include <stdlib.h>
+#include "binding.h"
+*/
+import "C"
+
+import (
+	"runtime/cgo"
+	"time"
+	"unsafe"
+
+	"github.com/sluice-bridge/sluice/forward/mesh"
+)
+
+// Received is a sample from the mesh. Its slices are valid only during the call that it is passed to.
+type Received struct {
+	Key, Encoding, Attachment, Payload []byte
+	Deleted                            bool
+}
+
+// Feed is what a subscription receives.
+type Feed int
+
+// The feeds.
+const (
+	Live        Feed = C.SLUICE_SAMPLES
+	WithHistory Feed = C.SLUICE_HISTORY // an advanced subscriber, which first gets the last values
+	Tokens      Feed = C.SLUICE_TOKENS  // liveliness tokens, those already held included
+)
+
+// callbacks are called on Zenoh's threads.
+type callbacks struct {
+	sample  func(Received)
+	query   func(*C.z_owned_query_t)
+	dropped func()
+}
+
+func (c callbacks) handle() C.uintptr_t { return C.uintptr_t(cgo.NewHandle(&c)) }
+
+//export sluiceOnSample
+func sluiceOnSample(handle C.uintptr_t, r *C.sluice_received) {
+	cgo.Handle(handle).Value().(*callbacks).sample(Received{view(r.key), view(r.encoding), view(r.attachment), view(r.payload), bool(r.deleted)})
+}
+
+//export sluiceOnQuery
+func sluiceOnQuery(handle C.uintptr_t, query *C.z_owned_query_t) {
+	cgo.Handle(handle).Value().(*callbacks).query(query)
+}
+
+//export sluiceOnDrop
+func sluiceOnDrop(handle C.uintptr_t) {
+	if dropped := cgo.Handle(handle).Value().(*callbacks).dropped; dropped != nil {
+		dropped()
+	}
+	cgo.Handle(handle).Delete()
+}
+
+func (s *Session) callOn(key string, operation func(*C.z_loaned_session_t, *C.char) C.int) error {
+	return s.call(func(session *C.z_loaned_session_t) C.int {
+		return withString(key, func(key *C.char) C.int { return operation(session, key) })
+	})
+}
+
+// Subscribe passes on what arrives on a key expression, for as long as the session lasts.
+func (s *Session) Subscribe(expression string, feed Feed, receive func(Received)) error {
+	return s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
+		return C.sluice_subscribe(session, key, C.int(feed), callbacks{sample: receive}.handle())
+	})
+}
+
+// Get passes on the replies to a query, and returns after the last.
+func (s *Session) Get(expression string, timeout time.Duration, receive func(Received)) error {
+	done := make(chan struct{})
+	err := s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
+		return C.sluice_get(session, key, C.uint64_t(timeout.Milliseconds()), callbacks{sample: receive, dropped: func() { close(done) }}.handle())
+	})
+	if err == nil {
+		<-done
+	}
+	return err
+}
+
+// Announce holds a liveliness token.
+func (s *Session) Announce(key string) (withdraw func(), err error) {
+	return declare(s, key, func(session *C.z_loaned_session_t, key *C.char, token *C.z_owned_liveliness_token_t) C.int {
+		return C.sluice_announce(session, key, token)
+	}, func(token *C.z_owned_liveliness_token_t) { C.z_liveliness_token_drop(C.z_liveliness_token_move(token)) })
+}
+
+// Serve passes on the queries for a key expression.
+func (s *Session) Serve(expression string, answer func(mesh.Query)) (withdraw func(), err error) {
+	asked := callbacks{query: func(owned *C.z_owned_query_t) { answer(query{s, owned}) }}
+	return declare(s, expression, func(session *C.z_loaned_session_t, key *C.char, queryable *C.z_owned_queryable_t) C.int {
+		return C.sluice_serve(session, key, queryable, asked.handle())
+	}, func(queryable *C.z_owned_queryable_t) { C.z_queryable_drop(C.z_queryable_move(queryable)) })
+}
+
+// declare makes something that is dropped exactly once: when it is withdrawn, or with the session.
+func declare[T any](s *Session, key string, create func(*C.z_loaned_session_t, *C.char, *T) C.int, drop func(*T)) (withdraw func(), err error) {
+	owned := allocate[T]()
+	address := unsafe.Pointer(owned)
+	release := func() {
+		drop(owned)
+		C.free(address)
+	}
+	if err := s.callOn(key, func(session *C.z_loaned_session_t, key *C.char) C.int {
+		result := create(session, key, owned)
+		if result == C.Z_OK {
+			s.mutex.Lock()
+			s.declared[address] = release
+			s.mutex.Unlock()
+		}
+		return result
+	}); err != nil {
+		C.free(address)
+		return nil, err
+	}
+	return func() {
+		_ = s.call(func(*C.z_loaned_session_t) C.int {
+			s.mutex.Lock()
+			delete(s.declared, address)
+			s.mutex.Unlock()
+			release()
+			return C.Z_OK
+		})
+	}, nil
+}
+
+type query struct {
+	session *Session
+	owned   *C.z_owned_query_t
+}
+
+func (q query) Expression() string { return string(view(C.sluice_query_key(q.owned))) }
+
+func (query) Matches(expression, key string) bool { return intersects(expression, key) }
+
+func (q query) Reply(samples *mesh.Samples, position int) error {
+	return q.session.call(func(session *C.z_loaned_session_t) C.int {
+		return C.sluice_reply(session, q.owned, (*C.sluice_sample)(unsafe.Pointer(&samples.List[position])),
+			(*C.uint8_t)(unsafe.SliceData(samples.Data)), (*C.uint8_t)(unsafe.SliceData(samples.Borrowed)))
+	})
+}
+
+func (q query) Close() {
+	C.z_query_drop(C.z_query_move(q.owned))
+	C.free(unsafe.Pointer(q.owned))
+}

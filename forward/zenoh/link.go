@@ -1,0 +1,111 @@
+package zenoh
+
+import (
+	"encoding/binary"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-bridge/sluice/forward/mesh"
+)
+
+// putTimeout is how long Zenoh lets a put of ours block before it drops it. It is
+// long so that a large message crosses a slow link; the forwarder gives up on a dead one much sooner.
+const putTimeout = time.Minute
+
+// link is what the two kinds of mesh.Link share.
+type link struct {
+	session *Session
+	router  string
+	manner  Manner
+	wake    func()
+
+	stop   *uint32 // apart from the rest, since C may not be given memory that holds pointers
+	doubt  atomic.Pointer[error]
+	echoed atomic.Uint64
+}
+
+func newLink(class mesh.Class, wake func()) *link {
+	return &link{manner: Manner{Class: class, Slow: putTimeout / 2}, wake: wake, stop: new(uint32)}
+}
+
+func (l *link) Router() string { return l.router }
+
+func (l *link) Put(samples *mesh.Samples) { l.put(samples, l.manner) }
+
+func (l *link) put(samples *mesh.Samples, manner Manner) {
+	if err := l.session.Put(samples, manner, l.stop); err != nil {
+		l.distrust(err)
+	}
+}
+
+func (l *link) distrust(cause error) {
+	l.doubt.CompareAndSwap(nil, &cause)
+	atomic.StoreUint32(l.stop, 1)
+	l.wake()
+}
+
+func (l *link) echo(number uint64) {
+	if l.doubt.Load() == nil {
+		l.echoed.Store(number)
+		l.wake()
+	}
+}
+
+func (l *link) Echoed() uint64 { return l.echoed.Load() }
+
+func (l *link) Doubt() error {
+	if cause := l.doubt.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+func (l *link) Announce(key string) (func(), error) { return l.session.Announce(key) }
+
+func (l *link) Serve(expression string, answer func(mesh.Query)) (func(), error) {
+	return l.session.Serve(expression, answer)
+}
+
+// witnessed is a link to a router in another process.
+//
+// A put's return says nothing of the router. So a second session, the witness,
+// subscribes to a private key, and a marker that is put there after the data and
+// comes back shows that the router has read the data. That holds only if the
+// session was never away in between, for it reconnects by itself and loses what
+// was put meanwhile. It sees the witness's liveliness token go whenever that happens.
+type witnessed struct {
+	*link
+	witness *Session
+	marker  mesh.Samples
+	closing *sync.WaitGroup
+}
+
+func (l *witnessed) Mark(number uint64) {
+	binary.LittleEndian.PutUint64(l.marker.Bytes(l.marker.List[0].Payload), number)
+	manner := l.manner // at another priority it could overtake the data
+	manner.Express = true
+	l.put(&l.marker, manner)
+}
+
+func (l *witnessed) Close() {
+	l.distrust(ErrClosed)
+	for _, session := range []*Session{l.session, l.witness} {
+		if session != nil {
+			l.closing.Go(session.Close)
+		}
+	}
+}
+
+// local is a link to the router in this process, which has a sample once the put has returned.
+type local struct {
+	*link
+	owner *Router
+}
+
+func (l *local) Mark(number uint64) { l.echo(number) }
+
+func (l *local) Close() {
+	l.distrust(ErrClosed)
+	l.owner.forget(l)
+}

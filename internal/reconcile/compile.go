@@ -1,0 +1,161 @@
+// Package reconcile derives, from the policies and from how the broker and the mesh
+// stand, what is routed, what is subscribed, and each row's status. Status is set nowhere else.
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/file"
+)
+
+const maxCrossings = 100
+
+// Compiled is a snapshot together with the rows of the configuration.
+type Compiled struct {
+	*policy.Table
+	Config   *config.Config
+	Snapshot policy.Snapshot
+	// Configured holds the read-only rows: those of policies.forward, and the entries.
+	Configured []policy.Row
+	Entries    map[string][]*policy.Scope // by bridge, then by position
+
+	enforcer string
+	outputs  map[outputKey]compiledOutputs
+}
+
+type outputKey struct {
+	id, spec string
+	source   ros2.Source
+}
+
+type compiledOutputs struct {
+	outputs []*ros2.Output
+	err     error
+}
+
+func keyOf(row policy.Row) outputKey {
+	return outputKey{row.ID, string(row.ROS2), ros2.Source{Pattern: row.Pattern, Reliable: row.QoS != policy.QoS0, Latched: row.Retained == policy.RetainCache}}
+}
+
+// Compiler compiles one snapshot after another. A row that has not changed keeps its ROS 2 outputs.
+type Compiler struct {
+	Config  *config.Config
+	Catalog *ros2.Catalog
+	// Access is the last workspace lists that could be enforced, or nil.
+	Access *policy.Access
+
+	outputs map[outputKey]compiledOutputs
+}
+
+// NewCompiler returns a compiler with the ROS 2 types that the configuration names.
+func NewCompiler(cfg *config.Config) (*Compiler, error) {
+	catalog, err := ros2.NewCatalog(ros2.Options{DomainID: cfg.ROS2.DomainID, Distro: cfg.ROS2.Distro, MsgPaths: cfg.ROS2.MsgPaths})
+	if err != nil {
+		return nil, cfg.Blame("ros2", err)
+	}
+	return &Compiler{Config: cfg, Catalog: catalog}, nil
+}
+
+// Compile cannot fail: each fault stays with its row.
+func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
+	compiled := &Compiled{Config: c.Config, Snapshot: snapshot, Entries: map[string][]*policy.Scope{}, outputs: map[outputKey]compiledOutputs{}}
+	can := c.capabilities()
+	can.CheckOutputs = func(row policy.Row) error {
+		key := keyOf(row)
+		result, known := c.outputs[key]
+		if !known || result.err != nil {
+			result.outputs, result.err = c.Catalog.Compile(row.ROS2, key.source)
+		}
+		compiled.outputs[key] = result
+		return result.err
+	}
+	compiled.Configured = forwardRows(c.Config, snapshot.Rows)
+	snapshot.Rows = slices.Concat(snapshot.Rows, compiled.Configured)
+	compiled.Table, compiled.enforcer = policy.Compile(snapshot, can), can.SubscriberACL
+	c.Access, c.outputs = compiled.Access, compiled.outputs
+
+	for _, bridge := range c.Config.Bridges {
+		for position, entry := range bridge.Entries {
+			rule := compiled.NewRule(entryRow(c.Config, bridge.Name, position, entry), can)
+			if rule.Problem == nil && !rule.Audience.Open() {
+				rule.Problem = errors.New("the workspace's subscribers list cannot be enforced on an entry: make the entry a policy")
+			}
+			compiled.Configured = append(compiled.Configured, rule.Row)
+			compiled.Entries[bridge.Name] = append(compiled.Entries[bridge.Name], policy.NewScope([]*policy.Rule{rule}))
+		}
+	}
+	return compiled
+}
+
+func (c *Compiler) capabilities() policy.Capabilities {
+	id, zenoh := c.Config.Identity, c.Config.Zenoh
+	can := policy.Capabilities{AccessInForce: c.Access, Identity: policy.Identity{
+		Username: policy.Source{Level: id.UsernameLevel, Property: id.UsernameProperty},
+		ClientID: policy.Source{Level: id.ClientIDLevel, Property: id.ClientIDProperty},
+	}}
+	for _, bridge := range c.Config.Bridges {
+		can.Bridges = append(can.Bridges, bridge.Name)
+	}
+	switch {
+	case zenoh.UsersFile != "":
+		can.SubscriberACL = "the embedded router"
+	case zenoh.SubscriberACL == config.ExternalACL:
+		can.SubscriberACL = `your own router, which must have loaded the current output of "sluice acl export"`
+	}
+	return can
+}
+
+func configured(cfg *config.Config, name string) policy.Stored {
+	return policy.Stored{ID: file.DerivedID("configuration: " + name), OrgID: cfg.OrgID, Rev: 1, Status: policy.Pending}
+}
+
+// forwardRows returns a row for each pattern of policies.forward that the store has none for.
+func forwardRows(cfg *config.Config, stored []policy.Row) (rows []policy.Row) {
+	for _, pattern := range cfg.Policies.Forward {
+		named := func(row policy.Row) bool { return row.Name() == pattern }
+		if !slices.ContainsFunc(stored, named) && !slices.ContainsFunc(rows, named) {
+			row := policy.NewRow(pattern)
+			row.Stored = configured(cfg, pattern)
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
+func entryRow(cfg *config.Config, bridge string, position int, entry config.Entry) policy.Row {
+	_, filter := entry.Filter()
+	row := policy.NewRow(filter)
+	row.Stored, row.Bridge = configured(cfg, fmt.Sprint(bridge, " entry ", position)), bridge
+	row.QoS = [...]string{policy.QoS0, policy.QoSUpTo1, policy.QoSUpTo2}[entry.Remote.QoS]
+	row.Ordered = filter == entry.Remote.Topic
+	if retain := entry.Local.Retain; retain != nil && *retain {
+		row.Retained = policy.RetainCache
+	} else if retain != nil {
+		row.Retained = policy.RetainDrop
+	}
+	return row
+}
+
+// FileOptions describes the file store of a configuration, with its rewrite rules and workspace lists.
+func FileOptions(cfg *config.Config) file.Options {
+	options := file.Options{
+		Path: cfg.Policies.File, OrgID: cfg.OrgID, Optional: cfg.Policies.Optional,
+		Access: policy.Access{Stored: configured(cfg, "acl"), Publishers: cfg.ACL.Publishers, Subscribers: cfg.ACL.Subscribers},
+	}
+	for i, rule := range cfg.Rewrites {
+		position := i + 1
+		if rule.Position != nil {
+			position = *rule.Position
+		}
+		options.Rewrites = append(options.Rewrites, policy.Rewrite{
+			Stored: configured(cfg, fmt.Sprint("rewrite ", i)), Position: int64(position), Action: string(rule.Action),
+			SourceTopic: rule.SourceTopic, DestTopic: rule.DestTopic, Re: string(rule.Re), Enabled: rule.Enabled,
+		})
+	}
+	return options
+}

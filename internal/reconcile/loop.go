@@ -1,0 +1,164 @@
+package reconcile
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+// lookEvery paces the look at what changes without telling: warnings that come and go, and peers.
+const lookEvery = time.Second
+
+// Outcome is what the last plan says of the rows.
+type Outcome struct {
+	Revision   uint64
+	Ready      bool // once true, it stays so
+	Statuses   []policy.Status
+	Configured []policy.Row
+	Crossings  []policy.Crossing
+}
+
+// Loop is the one goroutine that plans, and puts each plan in force.
+type Loop struct {
+	Bridges   map[string]*bridge.Bridge
+	Forwarder *forward.Forwarder
+	Peers     func() Peers
+	// Enforce is given the subscriber lists before the routes that rely on them.
+	Enforce func(policy.Audiences)
+	Report  func([]policy.Status)
+	Log     *zap.Logger
+
+	stirred  chan struct{}
+	compiled atomic.Pointer[Compiled]
+	outcome  atomic.Pointer[Outcome]
+	applied  *Compiled
+}
+
+// NewLoop returns a loop whose fields are to be set before Run.
+func NewLoop() *Loop {
+	l := &Loop{stirred: make(chan struct{}, 1)}
+	l.outcome.Store(&Outcome{})
+	return l
+}
+
+// Stir asks for a new plan. It never blocks.
+func (l *Loop) Stir() {
+	select {
+	case l.stirred <- struct{}{}:
+	default:
+	}
+}
+
+// Set replaces the policies.
+func (l *Loop) Set(compiled *Compiled) {
+	l.compiled.Store(compiled)
+	l.Stir()
+}
+
+// Outcome returns the last one.
+func (l *Loop) Outcome() *Outcome { return l.outcome.Load() }
+
+// weather is the cheap part of the inputs.
+type weather struct {
+	mesh     forward.State
+	peers    Peers
+	warnings map[string][]string
+}
+
+// Run plans until ctx ends. Nothing is put in force before the first Set, since no answer is not "no policies".
+func (l *Loop) Run(ctx context.Context) {
+	ticker := time.NewTicker(lookEvery)
+	defer ticker.Stop()
+	var last weather
+	for {
+		stirred := false
+		select {
+		case <-l.stirred:
+			stirred = true
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		now := weather{l.Forwarder.State(), l.Peers(), map[string][]string{}}
+		for name, b := range l.Bridges {
+			now.warnings[name] = b.Warnings()
+		}
+		if compiled := l.compiled.Load(); compiled != nil && (stirred || !reflect.DeepEqual(now, last)) {
+			l.step(Inputs{Compiled: compiled, Mesh: now.mesh, Peers: now.peers})
+		}
+		last = now
+	}
+}
+
+func (l *Loop) step(in Inputs) {
+	in.Bridges = map[string]bridge.State{}
+	for name, b := range l.Bridges {
+		in.Bridges[name] = b.State()
+	}
+	result := Plan(in)
+	previous := l.Outcome()
+	next := *previous
+	if in.Compiled != l.applied {
+		l.Enforce(in.Audiences)
+	}
+	// Routes first: a copy under a filter that is about to go must already be needed by nobody,
+	// and one under a new filter must find its row.
+	l.Forwarder.Apply(result.Routes)
+	for name, b := range l.Bridges {
+		b.Want(result.Subscriptions[name])
+	}
+	if in.Compiled != l.applied || !slices.Equal(result.Statuses, previous.Statuses) {
+		if in.Compiled != l.applied {
+			next.Configured, next.Crossings = in.Configured, in.Crossings(maxCrossings)
+		}
+		next.Revision, next.Statuses = next.Revision+1, result.Statuses
+		l.logErrors(in.Compiled, previous.Statuses, next.Statuses)
+		l.Report(next.Statuses)
+	}
+	next.Ready = next.Ready || in.Mesh.Connected && !slices.ContainsFunc(next.Statuses, func(s policy.Status) bool { return s.State == policy.Pending })
+	if l.applied = in.Compiled; next.Ready && !previous.Ready {
+		l.Log.Info("ready", zap.Int("policies", len(in.Rules)))
+	}
+	l.outcome.Store(&next)
+}
+
+// logErrors logs each error that is new.
+func (l *Loop) logErrors(compiled *Compiled, before, after []policy.Status) {
+	known := map[[2]string]bool{}
+	for _, s := range before {
+		if s.State == policy.Error {
+			known[[2]string{s.ID, s.Detail}] = true
+		}
+	}
+	var names map[string]string
+	for _, s := range after {
+		if s.State != policy.Error || known[[2]string{s.ID, s.Detail}] {
+			continue
+		}
+		if names == nil {
+			names = compiled.Names()
+		}
+		known[[2]string{s.ID, s.Detail}] = true
+		l.Log.Warn("not in force", zap.String(string(s.Kind), names[s.ID]), zap.String("cause", s.Detail))
+	}
+}
+
+// Names returns what people call each row, rule and the workspace lists, by id.
+func (c *Compiled) Names() map[string]string {
+	names := map[string]string{c.Snapshot.Access.ID: "workspace lists"}
+	for _, row := range slices.Concat(c.Snapshot.Rows, c.Configured) {
+		names[row.ID] = row.Name()
+	}
+	for _, rule := range c.Renamings {
+		names[rule.ID] = rule.SourceTopic
+	}
+	return names
+}

@@ -1,0 +1,154 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+// Inputs is all that a plan depends on.
+type Inputs struct {
+	*Compiled
+	Bridges map[string]bridge.State // a missing one has not been reached
+	Mesh    forward.State
+	Peers   Peers
+}
+
+// Peers is the other nodes of the org.
+type Peers struct{ Alive, Absent []int }
+
+// Result is what should be in force.
+type Result struct {
+	Routes        *forward.Routes
+	Subscriptions map[string][]bridge.Subscription // by bridge
+	Statuses      []policy.Status
+}
+
+// Plan is a pure function.
+func Plan(in Inputs) Result {
+	result := Result{
+		Routes:        &forward.Routes{Table: in.Table, KeyScope: in.Config.Zenoh.Scope, Bridges: map[string]*forward.BridgeRoutes{}},
+		Subscriptions: map[string][]bridge.Subscription{},
+		Statuses:      in.workspaceStatuses(),
+	}
+	for _, settings := range in.Config.Bridges {
+		b := bridgePlan{Inputs: &in, settings: settings, state: in.Bridges[settings.Name], statuses: result.Statuses}
+		b.state.NoIDs = b.state.NoIDs || !settings.MQTT5()
+		b.warnings = b.bridgeWarnings()
+		routes := &forward.BridgeRoutes{Policies: b.planPolicies(), FlagMeansReplay: !settings.MQTT5(), Expiry: settings.ExpiryInterval.Std()}
+		for position := range settings.Entries {
+			routes.Entries = append(routes.Entries, b.planEntry(position))
+		}
+		result.Routes.Bridges[settings.Name], result.Subscriptions[settings.Name], result.Statuses = routes, b.subscriptions, b.statuses
+	}
+	return result
+}
+
+// bridgePlan is the making of one bridge's part.
+type bridgePlan struct {
+	*Inputs
+	settings config.Bridge
+	state    bridge.State
+	warnings []string // those that hold for every row
+
+	subscriptions []bridge.Subscription
+	statuses      []policy.Status
+}
+
+// standing is what the broker has said to a rule's subscriptions.
+type standing struct {
+	unanswered bool
+	refusal    *bridge.Refusal
+	granted    byte
+	epoch      uint64
+	// awaited is what else the rule waits for, if anything.
+	awaited string
+	notes   []string
+}
+
+// want adds subscriptions to the plan, and returns how they stand.
+func (b *bridgePlan) want(subscriptions ...bridge.Subscription) standing {
+	b.subscriptions = append(b.subscriptions, subscriptions...)
+	s := standing{granted: 2}
+	for _, wanted := range subscriptions {
+		answer, answered := b.state.Answers[bridge.Place{Member: wanted.Member, Text: wanted.Text}]
+		switch {
+		case !answered || answer.Filter != wanted.Filter || answer.Refusal != nil && answer.Attempt != wanted.Attempt:
+			s.unanswered = true
+		case answer.Refusal != nil:
+			s.refusal = answer.Refusal
+		default:
+			s.granted, s.epoch = min(s.granted, answer.Granted), answer.Epoch
+		}
+	}
+	return s
+}
+
+func (b *bridgePlan) planPolicies() forward.Scope {
+	scope := b.Scopes[b.settings.Name]
+	placer := newPlacer(b.settings, b.state, scope)
+	routes := make([]forward.Route, len(scope.Rules))
+	standings := make(map[*policy.Rule]standing, len(routes))
+	for position, rule := range scope.Rules {
+		route := &routes[position]
+		if route.Rule = rule; !rule.Forwards() {
+			standings[rule] = standing{}
+			continue
+		}
+		subscriptions := placer.subscriptions(position)
+		s, first := b.want(subscriptions...), subscriptions[0]
+		route.Subscribed, route.SubscriptionID, route.Pool, route.Settled = true, first.ID, first.Pool, b.state.Settled[first.Fence]
+		route.Refused = s.refusal != nil
+		if rule.ROS2 != nil {
+			route.Outputs = b.outputs[keyOf(rule.Row)].outputs
+		}
+		if rule.Retained == policy.RetainCache && !route.Refused {
+			route.Feed = b.planCache(rule, &s)
+		}
+		if !route.Settled && !s.unanswered && slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Forwards() }) {
+			s.awaited = "taking its topics over from a broader row, whose backlog is draining"
+		}
+		s.notes = append(s.notes, b.sharingWarnings(rule, placer.shares())...)
+		standings[rule] = s
+	}
+	for _, rule := range b.Rules {
+		if rule.Bridge == "" || rule.Bridge == b.settings.Name {
+			s, inScope := standings[rule]
+			b.report(rule, s, inScope)
+		}
+	}
+	return forward.Scope{Index: scope.Index, Routes: routes}
+}
+
+// planCache adds a cache row's feed, and returns its epoch.
+func (b *bridgePlan) planCache(rule *policy.Rule, s *standing) uint64 {
+	fed := b.want(feed(rule))
+	load := b.Mesh.Loads[forward.Filter{Bridge: b.settings.Name, Pattern: rule.Pattern}]
+	switch {
+	case fed.refusal != nil:
+		s.notes = append(s.notes, "no retained value is cached, because "+fed.refusal.Error())
+		return 0
+	case load.Feed == 0:
+		s.awaited = "loading the broker's retained values"
+	case load.Feed != fed.epoch:
+		s.notes = append(s.notes, "the retained values are being loaded again after a gap")
+	case load.Warning != "":
+		s.notes = append(s.notes, load.Warning)
+	}
+	return fed.epoch
+}
+
+func (b *bridgePlan) planEntry(position int) forward.Scope {
+	scope := b.Entries[b.settings.Name][position]
+	route := forward.Route{Rule: scope.Rules[0], Entry: &b.settings.Entries[position], Subscribed: true, Pool: position}
+	var s standing
+	if route.Forwards() {
+		s = b.want(entrySubscriptions(b.settings, position)...)
+		route.Refused = s.refusal != nil
+	}
+	b.report(route.Rule, s, true)
+	return forward.Scope{Index: scope.Index, Routes: []forward.Route{route}}
+}

@@ -1,0 +1,116 @@
+package reconcile
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+func statusOf(kind policy.Kind, stored policy.Stored, problem error) policy.Status {
+	status := policy.Status{Kind: kind, ID: stored.ID, Rev: stored.Rev, State: policy.Active}
+	if problem != nil {
+		status.State, status.Detail = policy.Error, problem.Error()
+	}
+	return status
+}
+
+// workspaceStatuses covers what belongs to no bridge of this node.
+func (in *Inputs) workspaceStatuses() []policy.Status {
+	access := statusOf(policy.KindAccess, in.Snapshot.Access.Stored, in.AccessProblem)
+	switch {
+	case in.AccessProblem != nil && in.Access != nil:
+		access.Detail += "; the previous lists stay in force"
+	case in.AccessProblem == nil && !in.Access.Subscribers.Open():
+		access.Detail = in.enforcedBy()
+	}
+	statuses := append(make([]policy.Status, 0, len(in.Rules)*len(in.Config.Bridges)+len(in.Renamings)+1), access)
+	for _, rule := range in.Renamings {
+		statuses = append(statuses, statusOf(policy.KindRewrite, rule.Stored, rule.Problem))
+	}
+	for _, rule := range in.Rules {
+		if rule.Bridge != "" && in.Scopes[rule.Bridge] == nil {
+			statuses = append(statuses, statusOf(policy.KindPolicy, rule.Stored, rule.Problem))
+		}
+	}
+	return statuses
+}
+
+func (in *Inputs) enforcedBy() string { return "the subscribers list is enforced by " + in.enforcer }
+
+// report adds a rule's status on this bridge.
+func (b *bridgePlan) report(rule *policy.Rule, s standing, inScope bool) {
+	status := statusOf(policy.KindPolicy, rule.Stored, rule.Problem)
+	status.Bridge = b.settings.Name
+	switch {
+	case rule.Problem != nil:
+	case !inScope:
+		status.Detail = fmt.Sprintf("on %s, the row that names that bridge is used instead", b.settings.Name)
+	case !rule.Forwards():
+	case s.refusal != nil:
+		status.State, status.Detail = policy.Error, s.refusal.Error()
+	case s.unanswered && b.state.Problem != "":
+		status.State, status.Detail = policy.Pending, "waiting for the broker: "+b.state.Problem
+	case s.unanswered:
+		status.State, status.Detail = policy.Pending, "waiting for the broker to grant the subscription"
+	case s.awaited != "":
+		status.State, status.Detail = policy.Pending, s.awaited
+	default:
+		status.Detail = strings.Join(slices.Concat(b.warnings, b.rowWarnings(rule, s)), "; ")
+	}
+	b.statuses = append(b.statuses, status)
+}
+
+func (b *bridgePlan) bridgeWarnings() (warnings []string) {
+	if b.state.Problem != "" {
+		warnings = append(warnings, "the broker is away: "+b.state.Problem)
+	}
+	if b.Mesh.MeshProblem != "" {
+		warnings = append(warnings, "the mesh is away: "+b.Mesh.MeshProblem)
+	}
+	if b.Mesh.DiskProblem != "" {
+		warnings = append(warnings, b.Mesh.DiskProblem)
+	}
+	for _, node := range b.Peers.Absent {
+		warnings = append(warnings, fmt.Sprintf(`node %d is away, and the broker may be keeping its share for it: start it, or run "sluice retire --node-id %[1]d"`, node))
+	}
+	return slices.Concat(warnings, b.state.Warnings, GivenUp(b.settings))
+}
+
+// GivenUp names the guarantees that a bridge's settings give up.
+func GivenUp(settings config.Bridge) (warnings []string) {
+	if settings.Clean() {
+		warnings = append(warnings, "the session is clean, so what is sent while Sluice is disconnected, or is unconfirmed then, is lost")
+	}
+	if !settings.MQTT5() {
+		warnings = append(warnings, "MQTT 3.1.1 carries no properties, no expiry and no retain flag on live messages")
+	}
+	return warnings
+}
+
+func (b *bridgePlan) rowWarnings(rule *policy.Rule, s standing) []string {
+	warnings := slices.Concat(s.notes, b.Mesh.Warnings[rule.ID])
+	if s.granted < rule.SubscribeQoS() {
+		warnings = append(warnings, fmt.Sprintf("the broker granted only QoS %d", s.granted))
+	}
+	if rule.Retained == policy.RetainCache && b.Mesh.CacheFull {
+		warnings = append(warnings, "the cache is full, so some retained values are missing: raise max_size under [cache]")
+	}
+	if !rule.Audience.Open() {
+		warnings = append(warnings, b.enforcedBy())
+	}
+	return warnings
+}
+
+func (b *bridgePlan) sharingWarnings(rule *policy.Rule, shared bool) []string {
+	switch {
+	case len(b.Peers.Alive) == 0:
+	case !shared:
+		return []string{"the filter is not shared, so each node on this broker forwards every message"}
+	case rule.Ordered:
+		return []string{"several nodes share the row, so its order is up to the broker: EMQX's hash_topic keeps each topic's, and Mosquitto keeps none"}
+	}
+	return nil
+}
