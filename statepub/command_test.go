@@ -16,11 +16,7 @@ import (
 )
 
 func startBroker(t *testing.T) config.Bridge {
-	broker := rig.StartMosquitto(t, rig.LogTopics)
-	settings, err := config.Load("", nil, config.Override{Path: "bridges.0.server", Value: broker.Address})
-	rig.Must(t, err)
-	settings.Bridges[0].Admin = config.Admin{Kind: "mosquitto-log", Kick: "takeover"}
-	return settings.Bridges[0]
+	return rig.Settings(t, rig.StartMosquitto(t, rig.LogTopics).Address, "admin.kind", "mosquitto-log", "admin.kick", "takeover")
 }
 
 // run starts a node, and returns once it is on the board.
@@ -88,7 +84,11 @@ func TestClientsAreListedAndKicked(t *testing.T) {
 		listed := func(want ...string) {
 			rig.Until(t, "the clients are "+strings.Join(want, ", "), func() bool {
 				list, _ := view.Clients(t.Context(), "main")
-				return list != nil && list.Problem == "" && slices.EqualFunc(list.Clients, want, func(c Client, id string) bool {
+				if list == nil || list.Problem != "" {
+					return false
+				}
+				follower := func(c Client) bool { return bridge.Owns(settings, c.ID) }
+				return slices.EqualFunc(slices.DeleteFunc(slices.Clone(list.Clients), follower), want, func(c Client, id string) bool {
 					return c.ID == id && c.Own == (id == "sluice-own")
 				})
 			})

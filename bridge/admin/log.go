@@ -61,6 +61,10 @@ func (r *register) read(topic, payload string, now time.Time) {
 	case "M/subscribe":
 		r.heardSubscriptions = true
 		if match := subscribeLine.FindStringSubmatch(line); match != nil {
+			// A client that came before the log was followed becomes known here, unless spaces leave its id in doubt.
+			if r.sessions[match[1]] == nil && strings.Count(line, " ") == 2 {
+				r.connect(Client{ID: match[1], InFlight: Unknown}, false)
+			}
 			r.subscribe(match[1], match[2])
 		}
 	case "M/unsubscribe":
@@ -185,7 +189,7 @@ func (r *register) list() List {
 	case !r.heard:
 		list.Note = `No log line has come from Mosquitto. It needs "log_dest topic", and a "log_type" line each for error, notice, subscribe and unsubscribe; Sluice needs read access to $SYS/#.`
 	case int(list.Total) != len(list.Clients):
-		list.Note = "Mosquitto tells of a client only as it connects, so those that connected before Sluice did are unknown."
+		list.Note = "Mosquitto tells of a client only as it connects or subscribes, so those that connected before Sluice did are unknown, as are some of Sluice's own."
 	}
 	return list
 }

@@ -17,7 +17,9 @@ import (
 func describe(list List) string {
 	var clients []string
 	for _, c := range list.Clients {
-		clients = append(clients, fmt.Sprintf("%s|%s|%s|%d", c.ID, c.Username, c.Protocol, c.Subscriptions))
+		if !strings.HasPrefix(c.ID, "sluice-") {
+			clients = append(clients, fmt.Sprintf("%s|%s|%s|%d", c.ID, c.Username, c.Protocol, c.Subscriptions))
+		}
 	}
 	slices.Sort(clients)
 	return strings.Join(clients, ", ")
@@ -36,7 +38,8 @@ func TestLogLines(t *testing.T) {
 		"a resumed session keeps its filters": {[]string{
 			connect + "a (p4, c0, k60).", "M/subscribe a 1 x", "N Client a disconnected.", connect + "a (p4, c0, k60).", connect + "old (p4, c0, k60).",
 		}, "a||3.1.1|1, old||3.1.1|-1"},
-		"an id that mimics a tail names nobody": {[]string{connect + "victim (p5, c1, k60, u'x (p5, c1, k60, u'y')."}, ""},
+		"an earlier client is known once it subscribes": {[]string{"M/subscribe a 1 x", "M/subscribe victim 1 b 1 x"}, "a|||1"},
+		"an id that mimics a tail names nobody":         {[]string{connect + "victim (p5, c1, k60, u'x (p5, c1, k60, u'y')."}, ""},
 		"an id that mimics an ending removes only itself": {[]string{
 			connect + "a (p5, c1, k60).", connect + "a disconnected due to x (p5, c1, k60).", "N Client a disconnected due to x disconnected.",
 		}, "a||5|-1"},
@@ -70,10 +73,7 @@ type brokerTest struct {
 func startBroker(t *testing.T, lines ...string) *brokerTest {
 	t.Parallel()
 	broker := rig.StartMosquitto(t, append(lines, "sys_interval 1")...)
-	loaded, err := config.Load("", nil, config.Override{Path: "bridges.0.server", Value: broker.Address})
-	rig.Must(t, err)
-	settings := loaded.Bridges[0]
-	settings.Admin.Kind, settings.ReconnectInterval = "mosquitto-log", config.Duration(50*time.Millisecond)
+	settings := rig.Settings(t, broker.Address, "admin.kind", "mosquitto-log", "reconnect_interval", "50ms")
 	return &brokerTest{T: t, broker: broker, settings: settings}
 }
 
@@ -115,7 +115,7 @@ func TestMosquitto(t *testing.T) {
 	rig.Must(t, err)
 	b.settings.Version = "v4"
 	b.connect("cart")
-	b.await("two of four are known", func(list List) bool {
+	b.await("all but the early one are known", func(list List) bool {
 		return describe(list) == "cart|ann|3.1.1|0, tug 7|ann|5|1" && list.Total == 4 && list.Note != ""
 	})
 
@@ -125,7 +125,7 @@ func TestMosquitto(t *testing.T) {
 
 	b.broker.Kill()
 	b.broker.Start(rig.LogTopics)
-	b.await("the list starts afresh", func(list List) bool { return len(list.Clients) == 0 })
+	b.await("the list starts afresh", func(list List) bool { return describe(list) == "" })
 }
 
 func TestStockMosquittoSaysWhatToSet(t *testing.T) {

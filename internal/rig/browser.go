@@ -108,20 +108,33 @@ func (b *Browser) AwaitGone(selector, text string) {
 	Until(b.t, fmt.Sprintf("%s no longer shows %q", selector, text), func() bool { return !b.Shows(selector, text) })
 }
 
-// Click clicks with the mouse, once the element is enabled, uncovered and at rest.
+// aim gives the middle of an element that is enabled and uncovered. If the page moves before
+// the click lands, that click is swallowed, so that it does nothing and can be made again.
+const aim = `(e => {
+	e.scrollIntoView({block: "nearest"});
+	const box = e.getBoundingClientRect(), at = [box.x + box.width / 2, box.y + box.height / 2];
+	if (e.disabled || !e.contains(document.elementFromPoint(...at))) throw "not yet";
+	window.aimed?.abort();
+	window.aimed = new AbortController();
+	window.missed = true;
+	addEventListener("click", event => {
+		window.missed = !e.contains(event.target);
+		if (window.missed) event.preventDefault(), event.stopImmediatePropagation();
+	}, {capture: true, once: true, signal: window.aimed.signal});
+	return at;
+})`
+
+// Click clicks with the mouse.
 func (b *Browser) Click(selector, text string) {
 	b.t.Helper()
-	var at, before [2]float64
-	Until(b.t, fmt.Sprintf("%s with %q can be clicked", selector, text), func() bool {
-		before = at
-		at, _ = run(b, chromedp.Evaluate[[2]float64](`(e => {
-			e.scrollIntoView({block: "nearest"});
-			const box = e.getBoundingClientRect(), at = [box.x + box.width / 2, box.y + box.height / 2];
-			return !e.disabled && e.contains(document.elementFromPoint(...at)) ? at : [0, 0];
-		})(`+finding(selector, text)+")"))
-		return at != [2]float64{} && at == before
+	Until(b.t, fmt.Sprintf("%s with %q is clicked", selector, text), func() bool {
+		at, err := run(b, chromedp.Evaluate[[2]float64](aim+"("+finding(selector, text)+")"))
+		if err != nil {
+			return false
+		}
+		b.do(chromedp.MouseClickXY(at[0], at[1]))
+		return b.Evaluate("window.missed") != "true"
 	})
-	b.do(chromedp.MouseClickXY(at[0], at[1]))
 }
 
 // Fill replaces what an input holds, as a paste would.

@@ -106,9 +106,9 @@ function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void 
           </fieldset>
         </form>
         <aside class="stack">
-          {policy?.counters && <Counts counters={policy.counters} />}
-          <LiveTopics pattern={fault ? undefined : pattern} bridge={draft.bridge} />
           <TryTopic bridge={draft.bridge} />
+          <LiveTopics pattern={fault ? undefined : pattern} bridge={draft.bridge} />
+          {policy?.counters && <Counts counters={policy.counters} />}
         </aside>
       </div>
       <footer>

@@ -17,10 +17,11 @@ import { Value } from "./value";
 interface Props {
   bridge: string;
   name: string;
+  meshAway: boolean;
   onLoad: (message: Message) => void;
 }
 
-export function TopicPanel({ bridge, name, onLoad }: Props) {
+export function TopicPanel({ bridge, name, meshAway, onLoad }: Props) {
   const { data: topic, error } = usePoll<TopicDetail>(withQuery("/topics/detail", { bridge, topic: name }), 700);
   const explained = usePoll<Explanation>(withQuery("/explain", { bridge, topic: name }), 5000).data;
   const explanation = explained?.forwarded ? explained : (explained?.entries?.find((entry) => entry.forwarded) ?? explained);
@@ -42,7 +43,7 @@ export function TopicPanel({ bridge, name, onLoad }: Props) {
       {topic && shown && (
         <>
           <div class="stack">
-            <Routing topic={topic} explanation={explanation} />
+            <Routing topic={topic} meshAway={meshAway} explanation={explanation} />
             <Actions topic={topic} shown={shown} forwarded={explanation?.forwarded} onLoad={onLoad} />
           </div>
           <Value sample={shown} before={before} sampled={topic.sampled} onResume={pinned && (() => setPinned(undefined))} />
@@ -71,7 +72,7 @@ function Fact(props: { label: string; children: ComponentChildren }) {
   );
 }
 
-function Routing({ topic, explanation }: { topic: TopicDetail; explanation?: Explanation }) {
+function Routing({ topic, meshAway, explanation }: { topic: TopicDetail; meshAway: boolean; explanation?: Explanation }) {
   const winner = explanation?.matches?.find((match) => match.wins);
   const dropped = isDropped(topic);
   return (
@@ -81,6 +82,8 @@ function Routing({ topic, explanation }: { topic: TopicDetail; explanation?: Exp
           <Chip tone="warn">Not forwarded: {reason(topic.fate).toLowerCase()}</Chip>
         ) : topic.fate === "unseen" ? (
           <Chip tone="neutral">Seen only by a scan</Chip>
+        ) : meshAway ? (
+          <Chip tone="warn">Accepted, but the mesh is away</Chip>
         ) : (
           <Chip tone="good">{topic.fate === "rate" ? "Forwarded under a rate cap" : "Forwarded"}</Chip>
         )}

@@ -96,6 +96,7 @@ export function TopicsScreen({ status, policies }: { status?: Status; policies?:
                 key={`${bridge} ${topic}`}
                 bridge={bridge}
                 name={topic}
+                meshAway={Boolean(status?.health.some((health) => health.kind === "mesh" && !health.ok))}
                 onLoad={(loaded) => {
                   setMessage(loaded);
                   setQuery({ publish: "1" });

@@ -36,10 +36,7 @@ export function Value({ sample, before, sampled, onResume }: Props) {
           value={view}
           onChange={setView}
         />
-        <span class="faint grows">
-          {kind}
-          {onResume && ` · ${clock(sample.at, 3)}`}
-        </span>
+        <span class="faint grows">{onResume ? clock(sample.at, 3) : kind}</span>
         {onResume && (
           <button type="button" class="plain" onClick={onResume}>
             Back to live

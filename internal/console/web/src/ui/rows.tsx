@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useCallback, useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 
 const step = 50;
 const margin = 4;
@@ -13,7 +13,8 @@ export function usePaging(list: string) {
     const next = Math.max(0, Math.floor(first / step) - 1) * step;
     if (next !== offset || list !== place.list) setPlace({ list, offset: next });
   };
-  return { list, query: { offset, limit: 4 * step }, moveTo };
+  const rewind = useCallback(() => setPlace({ list, offset: 0 }), [list]);
+  return { rewind, query: { offset, limit: 4 * step }, moveTo };
 }
 
 interface RowsProps<T> {
@@ -38,6 +39,7 @@ interface RowsProps<T> {
 /** A list of any length that draws only the rows in view, and is one stop for the Tab key. */
 export function Rows<T>(props: RowsProps<T>) {
   const { height, total, offset, items, paging } = props;
+  const { rewind } = paging;
   const id = useId();
   const element = useRef<HTMLDivElement>(null);
   const [first, setFirst] = useState(0);
@@ -48,7 +50,8 @@ export function Rows<T>(props: RowsProps<T>) {
     element.current?.scrollTo(0, 0);
     setFirst(0);
     setCursor(0);
-  }, [paging.list]);
+    rewind();
+  }, [rewind]);
 
   const moveCursor = (to: number, view: HTMLElement) => {
     const next = Math.max(0, Math.min(to, total - 1));
