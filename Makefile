@@ -6,7 +6,7 @@ WEB     := internal/console/web
 BUNDLE  := internal/console/bundle/index.html
 NPM     := PATH="$(CURDIR)/.deps/bin:$$PATH" npm --prefix $(WEB)
 
-.PHONY: build demo test lint soak bench fuzz deps clean
+.PHONY: build release install package test-image demo test lint soak bench fuzz deps clean
 
 build: $(BUNDLE) ## bin/sluice
 	@scripts/deps.sh zenoh
@@ -20,13 +20,31 @@ $(BUNDLE): $(WEB)/node_modules/.package-lock.json $(shell find $(WEB)/src -type 
 	@scripts/deps.sh node
 	$(NPM) run --silent build
 
+PREFIX  ?= /usr/local
+RELEASE := bin/release
+
+release: $(BUNDLE)
+	@scripts/deps.sh zenoh node
+	scripts/release.sh $(RELEASE) '$(LDFLAGS)'
+
+install: release ## PREFIX/bin/sluice, with its library in PREFIX/lib/sluice
+	scripts/install.sh $(RELEASE) "$(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+package: release ## a .tar.gz and a .deb in dist/
+	@scripts/package.sh $(RELEASE) '$(VERSION)'
+
+test-image: ## the Dockerfile and the .deb, in containers; needs root, buildah and debootstrap
+	@scripts/deps.sh zenoh mosquitto
+	scripts/base-images.sh
+	go test -count=1 -timeout 30m -v -tags image ./internal/shipping -run '^TestContainer'
+
 demo: build ## a broker, Sluice and a simulated fleet, until Ctrl-C
 	@scripts/deps.sh mosquitto redis
 	@go build -o bin/demo ./internal/demo
 	@exec bin/demo
 
 deps: ## all that the tests need
-	@scripts/deps.sh zenoh mosquitto redis postgres node chromium supabase-lite
+	@scripts/deps.sh zenoh mosquitto mosquitto-websocket redis postgres node chromium supabase-lite compose promtool
 
 test: deps $(BUNDLE) ## every test, on real servers
 	go test -count=1 -timeout 15m ./...
@@ -34,7 +52,8 @@ test: deps $(BUNDLE) ## every test, on real servers
 lint: $(WEB)/node_modules/.package-lock.json
 	@scripts/deps.sh zenoh golangci-lint
 	go vet ./...
-	.deps/bin/golangci-lint run
+	.deps/bin/golangci-lint run --build-tags image
+	cd internal/shipping/manifests && ../../../.deps/bin/golangci-lint run
 	$(NPM) run --silent lint
 	$(NPM) run --silent check
 
