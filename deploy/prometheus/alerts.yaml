@@ -1,0 +1,79 @@
+# For a scrape job named "sluice". alerts_test.yaml tests each rule.
+groups:
+  - name: sluice
+    rules:
+      - alert: SluiceDown
+        expr: up{job="sluice"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. The broker queues its share of the messages, up to its own limit."
+
+      - alert: SluiceAbsent
+        expr: absent(sluice_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus sees no node of Sluice. Start one, or mend the scrape configuration."
+
+      - alert: SluiceNotReady
+        expr: sluice_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has not become ready. Its log says what it waits for."
+
+      - alert: SluiceCannotForward
+        expr: sluice_dependency_up{kind=~"broker|mesh|disk"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.kind }} of {{ $labels.instance }} is not well. /api/v1/status gives the cause."
+
+      - alert: SluiceDependencyAway
+        expr: sluice_dependency_up{kind=~"store|redis"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.kind }} of {{ $labels.instance }} is not well. Forwarding goes on, under the last good policies."
+
+      - alert: SluicePolicyInError
+        expr: sluice_policies{status="error"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A policy on {{ $labels.instance }} is in error, and forwards nothing. Its status_detail says why."
+
+      - alert: SluicePolicyPending
+        expr: sluice_policies{status="pending"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A policy on {{ $labels.instance }} is still not in force. Its status_detail says what it waits for."
+
+      - alert: SluiceSpoolFilling
+        expr: sluice_spool_bytes / sluice_spool_limit_bytes > 0.8
+        labels: {severity: critical}
+        annotations:
+          summary: "The spool of {{ $labels.instance }} is nearly full, and then acknowledgements stop. Bring the mesh back, or raise spool.max_size."
+
+      # A counter of drops appears with its first one, which increase() alone would miss.
+      - alert: SluiceLosingMessages
+        expr: |
+          increase(sluice_messages_dropped_total{reason=~"policy_error|no_identity|too_large|expired|shed|invalid_topic|invalid_payload|name_collision|too_many_topics"}[5m]) > 0
+          or
+          (sluice_messages_dropped_total{reason=~"policy_error|no_identity|too_large|expired|shed|invalid_topic|invalid_payload|name_collision|too_many_topics"} > 0
+            unless last_over_time(sluice_messages_dropped_total[1h] offset 5m))
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages of {{ $labels.pattern }} are dropped as {{ $labels.reason }}. The console lists the recent drops."
+
+      - alert: SluiceROS2OutputFailing
+        expr: |
+          increase(sluice_ros2_dropped_total{reason!="filtered"}[5m]) > 0
+          or
+          (sluice_ros2_dropped_total{reason!="filtered"} > 0
+            unless last_over_time(sluice_ros2_dropped_total[1h] offset 5m))
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.type }} output of {{ $labels.pattern }} drops messages as {{ $labels.reason }}. Try one with sluice explain."
