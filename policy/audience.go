@@ -23,15 +23,21 @@ type Grant struct {
 	Allow, Except []string
 }
 
-// A reach is where a rule's messages land.
+// A reach is where the messages of some rules land. They all have the same list.
 type reach struct {
+	filter   string
+	audience List
+	origins  []origin
+	failed   bool
+}
+
+type origin struct {
 	rule    *Rule
-	filter  string
 	renamer *Renaming
 }
 
 // planAudiences puts in error each rule whose list a router could not follow exactly.
-func planAudiences(rules []*Rule, rewriter *Rewriter) Audiences {
+func planAudiences(rules []*Rule, rewriter *Rewriter, bridges int) Audiences {
 	if !slices.ContainsFunc(rules, func(r *Rule) bool { return r.Forwards() && !r.Audience.Open() }) {
 		return Audiences{}
 	}
@@ -47,24 +53,28 @@ func planAudiences(rules []*Rule, rewriter *Rewriter) Audiences {
 	grants := map[string]*Grant{}
 	// Broad rules come first, so that the exceptions which a rule may fall under are known by its turn.
 	for position, this := range reaches {
-		var narrower, broader []reach
+		var narrower, broader []*reach
 		for _, i := range index.Overlapping(filters[position]) {
 			switch other := reaches[i]; {
-			case other.rule.Audience.Open() || !other.rule.Forwards():
+			case other.audience.Open():
 			case i > position:
 				narrower = append(narrower, other)
 			case i < position:
 				broader = append(broader, other)
 			}
 		}
-		users := this.rule.Audience
+		users := this.audience
 		if users.Open() {
-			if len(broader) == 0 {
+			if !slices.ContainsFunc(broader, func(other *reach) bool { return !other.failed }) {
 				continue
 			}
 			users = List{Anyone}
 		}
-		if this.rule.Problem = this.conflict(users, broader, grants); this.rule.Problem != nil {
+		if err := this.conflict(users, broader, grants, bridges); err != nil {
+			this.failed = true
+			for _, o := range this.origins {
+				o.rule.Problem = err
+			}
 			continue
 		}
 		if !users.Open() {
@@ -77,7 +87,7 @@ func planAudiences(rules []*Rule, rewriter *Rewriter) Audiences {
 			grant := grants[user]
 			grant.Allow = append(grant.Allow, this.filter)
 			for _, other := range narrower {
-				if !slices.Contains(other.rule.Audience, user) {
+				if !slices.Contains(other.audience, user) {
 					grant.Except = append(grant.Except, other.filter)
 				}
 			}
@@ -90,44 +100,52 @@ func planAudiences(rules []*Rule, rewriter *Rewriter) Audiences {
 }
 
 // findReaches returns one reach for each filter, broadest first.
-func findReaches(rules []*Rule, rewriter *Rewriter) []reach {
-	var reaches []reach
-	taken := map[string]*Rule{}
+func findReaches(rules []*Rule, rewriter *Rewriter) []*reach {
+	byFilter := map[string]*reach{}
 	for _, rule := range rules {
 		if !rule.Forwards() {
 			continue
 		}
 		filter, renamer, err := rewriter.image(rule.Pattern)
-		if err != nil {
-			if !rule.Audience.Open() {
-				rule.Problem = fmt.Errorf("the subscribers list cannot be enforced, because %w", err)
-			}
-			continue
-		}
-		if twin := taken[filter]; twin == nil {
-			taken[filter] = rule
-			reaches = append(reaches, reach{rule, filter, renamer})
-		} else if !sameUsers(twin.Audience, rule.Audience) {
-			rule.Problem = errSharedKeys(twin)
+		switch twin := byFilter[filter]; {
+		case err != nil && rule.Audience.Open():
+		case err != nil:
+			rule.Problem = fmt.Errorf("the subscribers list cannot be enforced, because %w", err)
+		case twin == nil:
+			byFilter[filter] = &reach{filter: filter, audience: rule.Audience, origins: []origin{{rule, renamer}}}
+		case sameUsers(twin.audience, rule.Audience):
+			twin.origins = append(twin.origins, origin{rule, renamer})
+		default:
+			rule.Problem = errSharedKeys(twin.origins[0].rule)
 		}
 	}
-	slices.SortFunc(reaches, func(a, b reach) int { return topic.Compare(b.filter, a.filter) })
-	return reaches
+	return slices.SortedFunc(maps.Values(byFilter), func(a, b *reach) int { return topic.Compare(b.filter, a.filter) })
 }
 
-func (this reach) conflict(users List, broader []reach, grants map[string]*Grant) error {
+func (r *reach) conflict(users List, broader []*reach, grants map[string]*Grant, bridges int) error {
 	for _, other := range broader {
-		if other.renamer != this.renamer && !sameUsers(other.rule.Audience, this.rule.Audience) {
-			return errSharedKeys(other.rule)
+		for _, theirs := range other.origins {
+			displaces := func(ours origin) bool { return ours.displaces(theirs, bridges) }
+			if !other.failed && !sameUsers(other.audience, r.audience) && !slices.ContainsFunc(r.origins, displaces) {
+				return errSharedKeys(theirs.rule)
+			}
 		}
 		for _, user := range users {
 			if grant := grants[user]; grant != nil && slices.Contains(grant.Except, other.filter) {
 				return fmt.Errorf("the subscribers list cannot be enforced, because %s already takes %q out of a broader row, "+
-					"and a router cannot let a user back in below that: narrow one of the rows", other.rule.Name(), user)
+					"and a router cannot let a user back in below that: narrow one of the rows", other.origins[0].rule.Name(), user)
 			}
 		}
 	}
 	return nil
+}
+
+// displaces reports whether a broader rule puts nothing on the keys that it shares with this one.
+// A router sees only keys, so whatever it did put there would go to this one's audience.
+func (o origin) displaces(broader origin, bridges int) bool {
+	everywhere := o.rule.Bridge == "" || o.rule.Bridge == broader.rule.Bridge || bridges == 1
+	return everywhere && o.renamer == broader.renamer &&
+		(o.renamer == nil || o.renamer.keepsTopicsApart() && topic.Compare(o.rule.Pattern, broader.rule.Pattern) < 0)
 }
 
 func errSharedKeys(other *Rule) error {

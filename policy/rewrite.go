@@ -121,7 +121,7 @@ func (r Rewrite) compile(identity Identity) (*Renaming, error) {
 			rule.usesSender = true
 		default:
 			var err error
-			if next.group, err = strconv.Atoi(strings.Trim(name, "${}")); err != nil {
+			if next.group, err = strconv.Atoi(strings.Trim(name, "${}")); err != nil || name[1] == '{' && !strings.HasSuffix(name, "}") {
 				return rule, fmt.Errorf("dest_topic has the unknown variable %s: use $1, ${username} or ${clientid}", name)
 			}
 			if next.group < 1 || next.group > groups {
@@ -136,6 +136,19 @@ func (r Rewrite) compile(identity Identity) (*Renaming, error) {
 
 // UsesSender reports whether Apply reads its sender.
 func (r *Renaming) UsesSender() bool { return r.usesSender }
+
+// keepsTopicsApart reports whether a rule without re uses all that its wildcards match, each as whole levels.
+func (r *Renaming) keepsTopicsApart() bool {
+	wildcards, levels := topic.Wildcards(r.SourceTopic), strings.Split(r.DestTopic, "/")
+	for n := 1; n <= wildcards; n++ {
+		if !slices.ContainsFunc(levels, func(level string) bool {
+			return level == fmt.Sprintf("$%d", n) || level == fmt.Sprintf("${%d}", n) || level == "#" && n == wildcards
+		}) {
+			return false
+		}
+	}
+	return true
+}
 
 // ErrNoIdentity is returned when a rule needs a user name or client id that the message lacks.
 var ErrNoIdentity = errors.New("the rewrite rule needs an identity that the message does not carry")
@@ -155,7 +168,11 @@ func (r *Renaming) Apply(dst, name []byte, sender Sender) ([]byte, error) {
 		}
 	}
 	dst = append(dst, prefix...)
+	slashOwed := false
 	for _, p := range r.template {
+		if slashOwed {
+			p.literal, slashOwed = strings.TrimPrefix(p.literal, "/"), false
+		}
 		dst = append(dst, p.literal...)
 		switch {
 		case p.group == noGroup:
@@ -180,6 +197,8 @@ func (r *Renaming) Apply(dst, name []byte, sender Sender) ([]byte, error) {
 			// A # that matched no level takes its slash with it.
 			if wildcards[position-1] == nil && strings.HasSuffix(p.literal, "/") {
 				dst = bytes.TrimSuffix(dst, []byte("/"))
+			} else if wildcards[position-1] == nil {
+				slashOwed = p == r.template[0] && p.literal == ""
 			}
 			dst = append(dst, wildcards[position-1]...)
 		}

@@ -1,8 +1,11 @@
 package policy
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 )
 
 // Snapshot is everything that a store holds for one org, read at one moment.
@@ -42,6 +45,33 @@ var (
 type Refusal struct{ Reason string }
 
 func (r *Refusal) Error() string { return r.Reason }
+
+// Checked returns a row, a rule or the lists as they will be read back, and what is wrong with them then.
+func Checked[T interface{ Check() error }](value T) (read T, err error) {
+	data, err := json.Marshal(value)
+	if err == nil {
+		err = json.Unmarshal(data, &read)
+	}
+	if err != nil {
+		return read, cmp.Or(value.Check(), err)
+	}
+	return read, read.Check()
+}
+
+// CheckedRows is Checked on each row, with a *Refusal for the first that is bad.
+func CheckedRows(rows []Row) ([]Row, error) {
+	read := make([]Row, len(rows))
+	for i, row := range rows {
+		var err error
+		if read[i], err = Checked(row); err != nil {
+			if len(rows) > 1 {
+				err = fmt.Errorf("row %d: %w", i+1, err)
+			}
+			return nil, &Refusal{Reason: err.Error()}
+		}
+	}
+	return read, nil
+}
 
 // State is how far a row is in force.
 type State string

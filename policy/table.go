@@ -99,7 +99,7 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 		t.Access = can.AccessInForce
 	}
 	distinct := t.compileRows(snapshot.Rows, can)
-	t.Audiences = planAudiences(distinct, t.Publish)
+	t.Audiences = planAudiences(distinct, t.Publish, len(can.Bridges))
 	for _, bridge := range can.Bridges {
 		t.Scopes[bridge] = NewScope(rulesOn(bridge, distinct))
 	}

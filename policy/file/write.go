@@ -1,9 +1,7 @@
 package file
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,7 +18,7 @@ import (
 
 // Save implements policy.Store.
 func (s *Store) Save(_ context.Context, rows []policy.Row) ([]policy.Row, error) {
-	rows, err := checked(rows)
+	rows, err := policy.CheckedRows(rows)
 	if err != nil {
 		return nil, err
 	}
@@ -65,26 +63,6 @@ func (s *Store) Save(_ context.Context, rows []policy.Row) ([]policy.Row, error)
 		saved[i] = doc.rows[at]
 	}
 	return saved, nil
-}
-
-// checked returns rows as they will be read back, or refuses the first that is bad then.
-func checked(rows []policy.Row) ([]policy.Row, error) {
-	read := make([]policy.Row, len(rows))
-	for i, row := range rows {
-		data, err := json.Marshal(row)
-		if err != nil {
-			err = cmp.Or(row.Check(), err)
-		} else if err = read[i].UnmarshalJSON(data); err == nil {
-			err = read[i].Check()
-		}
-		if err != nil {
-			if len(rows) > 1 {
-				err = fmt.Errorf("row %d: %w", i+1, err)
-			}
-			return nil, &policy.Refusal{Reason: err.Error()}
-		}
-	}
-	return read, nil
 }
 
 // Delete implements policy.Store.

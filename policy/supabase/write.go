@@ -1,9 +1,7 @@
 package supabase
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,15 +13,11 @@ import (
 
 // Save implements policy.Store, in one call however many rows there are.
 func (s *Store) Save(ctx context.Context, rows []policy.Row) ([]policy.Row, error) {
-	given := make([]policy.Row, len(rows))
+	given, err := policy.CheckedRows(rows)
+	if err != nil {
+		return nil, err
+	}
 	for i, row := range rows {
-		var err error
-		if given[i], err = checked(row); err != nil {
-			if len(rows) > 1 {
-				err = fmt.Errorf("row %d: %w", i+1, err)
-			}
-			return nil, &policy.Refusal{Reason: err.Error()}
-		}
 		if row.ID != "" && notAnID(row.ID) {
 			return nil, policy.ErrNotFound
 		}
@@ -52,7 +46,7 @@ func (s *Store) Delete(ctx context.Context, ids []string) error {
 
 // SaveRewrite implements policy.Store.
 func (s *Store) SaveRewrite(ctx context.Context, rule policy.Rewrite) (policy.Rewrite, error) {
-	rule, err := checked(rule)
+	rule, err := policy.Checked(rule)
 	switch {
 	case err != nil:
 		return policy.Rewrite{}, &policy.Refusal{Reason: err.Error()}
@@ -78,7 +72,7 @@ func (s *Store) DeleteRewrite(ctx context.Context, id string) error {
 
 // SaveAccess implements policy.Store.
 func (s *Store) SaveAccess(ctx context.Context, lists policy.Access) (policy.Access, error) {
-	lists, err := checked(lists)
+	lists, err := policy.Checked(lists)
 	if err != nil {
 		return policy.Access{}, &policy.Refusal{Reason: err.Error()}
 	}
@@ -94,18 +88,6 @@ func (s *Store) SaveAccess(ctx context.Context, lists policy.Access) (policy.Acc
 type saved[T any] struct {
 	envelope
 	Saved T `json:"saved"`
-}
-
-// checked returns a value as it will be read back, and what is wrong with it then.
-func checked[T interface{ Check() error }](value T) (read T, err error) {
-	data, err := json.Marshal(value)
-	if err == nil {
-		err = json.Unmarshal(data, &read)
-	}
-	if err != nil {
-		return read, cmp.Or(value.Check(), err)
-	}
-	return read, read.Check()
 }
 
 func notAnID(id string) bool {
