@@ -1,18 +1,21 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 
 	"github.com/coder/websocket"
 
 	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/text"
 )
+
+const maxPEMBytes = 8 << 20
 
 // dial opens the byte stream to a broker. It reads the certificate files each time, so that they can be replaced.
 func dial(ctx context.Context, settings config.Bridge) (net.Conn, error) {
@@ -50,7 +53,7 @@ func (w webSocket) Close() error { return w.socket.CloseNow() }
 func readCertificates(settings config.Bridge) (*tls.Config, error) {
 	security := &tls.Config{MinVersion: tls.VersionTLS12}
 	if settings.RootCert != "" {
-		pem, err := os.ReadFile(settings.RootCert)
+		pem, err := text.ReadFile(settings.RootCert, maxPEMBytes)
 		if err != nil {
 			return nil, fmt.Errorf("root_cert: %w", err)
 		}
@@ -59,8 +62,10 @@ func readCertificates(settings config.Bridge) (*tls.Config, error) {
 		}
 	}
 	if settings.ClientCert != "" {
-		pair, err := tls.LoadX509KeyPair(settings.ClientCert, settings.ClientKey)
-		if err != nil {
+		certificate, certificateErr := text.ReadFile(settings.ClientCert, maxPEMBytes)
+		key, keyErr := text.ReadFile(settings.ClientKey, maxPEMBytes)
+		pair, err := tls.X509KeyPair(certificate, key)
+		if err := cmp.Or(certificateErr, keyErr, err); err != nil {
 			return nil, fmt.Errorf("client_cert and client_key must be a pair in PEM form: %w", err)
 		}
 		security.Certificates = []tls.Certificate{pair}

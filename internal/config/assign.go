@@ -193,11 +193,25 @@ func resolve(field reflect.Value, base string) {
 	}
 }
 
+func nested(value any) bool {
+	switch value.(type) {
+	case []any, map[string]any:
+		return true
+	}
+	return false
+}
+
 func assignValue(into reflect.Value, value any) error {
 	items, isList := value.([]any)
 	if into.Kind() == reflect.Slice {
+		if !isList && nested(value) {
+			items = []any{value}
+		}
 		written, fromFlag := value.([]string)
 		for _, item := range items {
+			if nested(item) {
+				return errors.New(`it is a list of plain values, such as ["a", "b"]`)
+			}
 			written = append(written, fmt.Sprint(item))
 		}
 		if !isList && !fromFlag {
@@ -212,8 +226,11 @@ func assignValue(into reflect.Value, value any) error {
 		into.Set(reflect.ValueOf(list))
 		return nil
 	}
-	if _, isTable := value.(map[string]any); isTable || isList {
+	if nested(value) {
 		return errors.New("it takes one value, not a list or a section")
+	}
+	if _, isText := value.(string); !isText && into.Type() == secretType { // TOML would read 1.50 as 1.5
+		return errors.New("it is text: put it in quotes")
 	}
 	written := fmt.Sprint(value)
 	if custom, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok {

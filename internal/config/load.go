@@ -68,7 +68,7 @@ func (l *loader) readFile() error {
 			line, _ := syntax.Position()
 			place += ":" + strconv.Itoa(line)
 		}
-		return fmt.Errorf(`%s: not valid TOML (%s): write each setting once, as key = "value", with text in straight quotes`,
+		return fmt.Errorf(`%s: not valid TOML (%s): write each setting once, as key = "value", with plain spaces and text in straight quotes`,
 			place, strings.TrimPrefix(err.Error(), "toml: "))
 	}
 	l.locate(data)
@@ -164,8 +164,9 @@ func readEnvironment(environment []string) ([]Override, error) {
 	}
 	var overrides []Override
 	for _, entry := range environment {
-		name, value, _ := strings.Cut(entry, "=")
-		if value = unquote(value); !strings.HasPrefix(name, "SLUICE_") || foreign.MatchString(name) || value == "" {
+		name, written, _ := strings.Cut(entry, "=")
+		value, quoted := unquote(written)
+		if !strings.HasPrefix(name, "SLUICE_") || foreign.MatchString(name) || value == "" {
 			continue
 		}
 		general := variablePosition.ReplaceAllString(name, "_N_")
@@ -180,6 +181,14 @@ func readEnvironment(environment []string) ([]Override, error) {
 			}
 			return nil, fmt.Errorf("%s: unknown variable: %s", text.Printable(name), advice)
 		}
+		if !quoted && strings.Contains(value, " #") {
+			return nil, fmt.Errorf("%s: the value seems to end in a comment: move that to a line of its own, or put the whole value in quotes", name)
+		}
+		for _, other := range overrides {
+			if strings.TrimSuffix(other.Path, "_file") == strings.TrimSuffix(path, "_file") && other.Origin != name {
+				return nil, fmt.Errorf("%s: %s sets it too: keep one", name, other.Origin)
+			}
+		}
 		overrides = append(overrides, Override{Origin: name, Path: path, Value: value})
 	}
 	// A list's sections are made in the order of their numbers.
@@ -191,10 +200,10 @@ func readEnvironment(environment []string) ([]Override, error) {
 }
 
 // unquote undoes what .env files leave on a value when a tool passes their lines on as they are.
-func unquote(value string) string {
+func unquote(value string) (_ string, quoted bool) {
 	value = strings.TrimSpace(value)
 	if last := len(value) - 1; last > 0 && value[0] == value[last] && strings.ContainsRune(`"'`, rune(value[0])) {
-		return value[1:last]
+		return value[1:last], true
 	}
-	return value
+	return value, false
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 
@@ -33,6 +35,7 @@ const RemoteTopic = "${remote.topic}"
 
 var (
 	plainName = regexp.MustCompile(`^[^/+#:\pC]{1,128}$`)
+	login     = regexp.MustCompile(`^[^#:\pC][^:\pC]*:[^\r]+$`)
 	endpoint  = regexp.MustCompile(`^((tcp|tls|quic|udp|ws)/[^/]+:\d+([?#].*)?|unixsock-stream/.+)$`)
 
 	versionNames = map[Word]Word{"5": "v5", "5.0": "v5", "4": "v4", "3.1.1": "v4", "3": "v3", "3.1": "v3"}
@@ -98,7 +101,8 @@ func (z *Zenoh) finish() *fault {
 	for path, endpoints := range map[string][]string{"zenoh.connect": z.Connect, "zenoh.listen": z.Listen} {
 		for _, e := range endpoints {
 			if !endpoint.MatchString(e) {
-				return faultf(path, `%q is not a Zenoh endpoint: write it as "tcp/HOST:PORT"`, e)
+				shown, _, _ := strings.Cut(e, "#") // its options may hold a key
+				return faultf(path, `%q is not a Zenoh endpoint: write it as "tcp/HOST:PORT"`, shown)
 			}
 		}
 	}
@@ -112,7 +116,29 @@ func (z *Zenoh) finish() *fault {
 		require("zenoh.users_file", z.UsersFile == "" || embedded, "it holds the logins of the embedded router: set listen too, or remove it"),
 		readable("zenoh.config", z.Config),
 		readable("zenoh.users_file", z.UsersFile),
+		checkUsers("zenoh.users_file", z.UsersFile),
 	)
+}
+
+// checkUsers reads the logins as Zenoh will. It would take a byte order mark or
+// a # for part of a name, and a file without logins for leave to let anyone in.
+func checkUsers(path, file string) *fault {
+	if file == "" {
+		return nil
+	}
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return &fault{path, err}
+	}
+	if !utf8.Valid(data) || bytes.ContainsAny(data, "\uFEFF\x00") {
+		return faultf(path, "Zenoh cannot read the encoding of %s: save it as UTF-8 without a byte order mark", file)
+	}
+	for i, line := range strings.Split(string(data), "\n") {
+		if line = strings.TrimSpace(line); line != "" && !login.MatchString(line) {
+			return faultf(path, "%s:%d: write one USER:PASSWORD a line, with no comments", file, i+1)
+		}
+	}
+	return require(path, len(bytes.TrimSpace(data)) > 0, file+" holds no login, so anyone could connect: add a line USER:PASSWORD")
 }
 
 func (c *Config) finishBridges() *fault {
@@ -157,6 +183,10 @@ func (b Bridge) check() *fault {
 	} else {
 		certificates = require("server", b.RootCert == "" && b.ClientCert == "", "certificates are set but this address is not encrypted: start it with mqtts:// or wss://")
 	}
+	will := "v4.last_will"
+	if b.MQTT5() {
+		will = "v5.last_will"
+	}
 	byHTTP := b.Admin.Kind == "emqx" || b.Admin.Kind == "rmqtt"
 	return cmp.Or(
 		name("name", b.Name), name("group", b.Group), certificates,
@@ -168,7 +198,7 @@ func (b Bridge) check() *fault {
 		between("v5.receive_maximum", b.V5.ReceiveMaximum, 1, 65535),
 		between("v5.topic_alias_maximum", b.V5.TopicAliasMaximum, 0, 65535),
 		require("entries", len(b.Entries) <= MaxEntries, "a bridge takes at most 1000 entries: use policies for more"),
-		b.Will().finish().under(string(b.Version)+".last_will"),
+		b.Will().finish().under(will),
 		choice("admin.kind", b.Admin.Kind, "none", "emqx", "rmqtt", "mosquitto-log"),
 		require("admin.url", !byHTTP || isHTTP(b.Admin.URL), `give the address of the broker's HTTP API, such as "http://127.0.0.1:18083"`),
 		choice("admin.kick", cmp.Or(b.Admin.Kick, "takeover"), "takeover"),
@@ -227,7 +257,8 @@ func choice(path string, value Word, allowed ...string) *fault {
 }
 
 func name(path, value string) *fault {
-	return require(path, plainName.MatchString(value), "it goes into client ids and filters, so give 1 to 128 characters without / + # or :")
+	return require(path, plainName.MatchString(value),
+		"it cannot be "+strconv.QuoteToASCII(value)+": it goes into client ids and filters, so give 1 to 128 visible characters without / + # or :")
 }
 
 func readable(path, file string) *fault {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -99,7 +100,8 @@ func (s *Server) UnmarshalText(data []byte) error {
 	}
 	parsed, err := url.Parse(written)
 	if err != nil || parsed.Hostname() == "" || transports[parsed.Scheme] == "" {
-		return fmt.Errorf("%q is not a broker's address: write HOST:PORT, after mqtt://, mqtts://, ws:// or wss:// if you like", data)
+		shown, _, _ := strings.Cut(string(data), "?") // the query may hold a token
+		return fmt.Errorf("%q is not a broker's address: write HOST:PORT, after mqtt://, mqtts://, ws:// or wss:// if you like", shown)
 	}
 	*s = Server{Transport: transports[parsed.Scheme]}
 	port := parsed.Port()
@@ -111,9 +113,8 @@ func (s *Server) UnmarshalText(data []byte) error {
 	}
 	s.Address = net.JoinHostPort(parsed.Hostname(), port)
 	if s.Transport == WebSocket || s.Transport == WebSocketTLS {
-		if s.Path = parsed.RequestURI(); parsed.Path == "" {
-			s.Path = "/mqtt"
-		}
+		parsed.Path = cmp.Or(parsed.Path, "/mqtt")
+		s.Path = parsed.RequestURI()
 	}
 	return nil
 }
