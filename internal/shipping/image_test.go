@@ -99,8 +99,8 @@ func TestContainerWithTheDeb(t *testing.T) {
 	output(t, in("dpkg", "--install", "/dist/sluice.deb"))
 	token := output(t, in("cat", "/etc/sluice/token"))
 	output(t, in("dpkg", "--install", "/dist/sluice.deb"))
-	if len(token) < 32 || output(t, in("cat", "/etc/sluice/token")) != token {
-		t.Error("want a long token, which an upgrade keeps")
+	if len(token) < 32 || strings.Count(token, "\n") != 1 || output(t, in("cat", "/etc/sluice/token")) != token {
+		t.Error("want a long token on one line, which an upgrade keeps")
 	}
 	refusal(t, in("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "cat", "/etc/sluice/token"), "Permission denied")
 
