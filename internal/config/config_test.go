@@ -156,6 +156,7 @@ func TestAFaultNamesItsVariable(t *testing.T) {
 		"SLUICE_NODEID=1":                              "SLUICE_NODEID: unknown variable … did you mean SLUICE_NODE_ID?",
 		"SLUICE_BRIDGES_SERVER=a":                      "SLUICE_BRIDGES_SERVER: … did you mean SLUICE_BRIDGES_0_SERVER?",
 		"SLUICE_BRIDGES_2_NAME=a":                      "SLUICE_BRIDGES_2_NAME: … count from 0",
+		"SLUICE_ORG_ID=a\rSLUICE_HTTP_TOKEN=b":         "SLUICE_ORG_ID: … carriage return",
 		"SLUICE_NODE_ID=x":                             "SLUICE_NODE_ID: … not a whole number",
 		"SLUICE_LOG_LEVEL=loud":                        "SLUICE_LOG_LEVEL: log.level: … use one of",
 		"SLUICE_STATE_DIR=/data # the disk":            "SLUICE_STATE_DIR: … end in a comment",
@@ -200,7 +201,10 @@ func TestASecretFileIsReadEachTime(t *testing.T) {
 	if _, err := secret.Read(); err == nil {
 		t.Error("a missing file reads as a secret")
 	}
-	for saved, want := range map[string]string{"a b": "a b", "c\n": "c", "\uFEFFd\r\n\r\n": "d", "\xFF\xFEe\x00\r\x00\n\x00": "e", " f \n": " f "} {
+	write(t, "token", "\n")
+	_, err := secret.Read()
+	wantFault(t, "an empty file", err, "token is empty")
+	for saved, want := range map[string]string{"a b": "a b", "c\n": "c", "\uFEFFd\r\n\r\n": "d", "\xFF\xFEe\x00\r\x00\n\x00": "e", " f \n \n": "f"} {
 		write(t, "token", saved)
 		if got, err := secret.Read(); got != want || err != nil {
 			t.Errorf("%q: got %q, %v", saved, got, err)

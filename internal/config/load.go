@@ -181,6 +181,9 @@ func readEnvironment(environment []string) ([]Override, error) {
 			}
 			return nil, fmt.Errorf("%s: unknown variable: %s", text.Printable(name), advice)
 		}
+		if strings.Contains(value, "\r") { // the later lines of an .env file, whose secrets no message may show
+			return nil, fmt.Errorf("%s: the value holds a carriage return: save its file with LF or CRLF line ends", name)
+		}
 		if !quoted && strings.Contains(value, " #") {
 			return nil, fmt.Errorf("%s: the value seems to end in a comment: move that to a line of its own, or put the whole value in quotes", name)
 		}

@@ -157,7 +157,7 @@ func (s *Secret) UnmarshalText(data []byte) (err error) {
 // Set reports whether the secret was given.
 func (s Secret) Set() bool { return s != Secret{} }
 
-// Read returns the value, from the file as it is now. The file's last line break is not part of it.
+// Read returns the value, from the file as it is now. Spaces and line breaks around it there are not part of it.
 func (s Secret) Read() (string, error) {
 	if s.value != nil {
 		return *s.value, nil
@@ -166,7 +166,11 @@ func (s Secret) Read() (string, error) {
 		return "", nil
 	}
 	data, err := text.ReadFile(s.file, 64<<10)
-	return strings.TrimRight(string(data), "\r\n"), err
+	value := strings.TrimSpace(string(data))
+	if err == nil && value == "" {
+		err = fmt.Errorf("%s is empty: write the secret into it", s.file)
+	}
+	return value, err
 }
 
 func (Secret) String() string { return "(secret)" }
