@@ -2,6 +2,8 @@ package wire
 
 import (
 	"bytes"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"net"
 	"slices"
@@ -67,9 +69,17 @@ type seen struct {
 	User                         [][2]string
 }
 
+// digest stands in for a long payload, which would be slow to compare and to show.
+func digest(payload []byte) string {
+	if len(payload) <= 200 {
+		return string(payload)
+	}
+	return fmt.Sprintf("%d bytes with the checksum %x", len(payload), crc32.ChecksumIEEE(payload))
+}
+
 func ours(m message.Message) seen {
 	s := seen{
-		Topic: string(m.Topic), Payload: string(m.Payload), QoS: m.QoS, Retain: m.Retain, TooLarge: m.Fate == message.TooLarge,
+		Topic: string(m.Topic), Payload: digest(m.Payload), QoS: m.QoS, Retain: m.Retain, TooLarge: m.Fate == message.TooLarge,
 		PacketID: m.PacketID, Size: m.Size, SubscriptionID: m.SubscriptionID, Expiry: m.Expiry,
 	}
 	for property := range m.Properties.All {
@@ -95,7 +105,7 @@ func pahos(stream io.Reader, mqtt5 bool) (seen, error) {
 			return seen{}, err
 		}
 		p := packet.(*packets3.PublishPacket)
-		return seen{Topic: p.TopicName, Payload: string(p.Payload), QoS: p.Qos, Retain: p.Retain, PacketID: p.MessageID, Size: uint32(len(p.Payload))}, nil
+		return seen{Topic: p.TopicName, Payload: digest(p.Payload), QoS: p.Qos, Retain: p.Retain, PacketID: p.MessageID, Size: uint32(len(p.Payload))}, nil
 	}
 	packet, err := packets.ReadPacket(stream)
 	if err != nil {
@@ -104,7 +114,7 @@ func pahos(stream io.Reader, mqtt5 bool) (seen, error) {
 	p := packet.Content.(*packets.Publish)
 	properties := p.Properties
 	s := seen{
-		Topic: p.Topic, Payload: string(p.Payload), QoS: p.QoS, Retain: p.Retain, PacketID: p.PacketID, Size: uint32(len(p.Payload)),
+		Topic: p.Topic, Payload: digest(p.Payload), QoS: p.QoS, Retain: p.Retain, PacketID: p.PacketID, Size: uint32(len(p.Payload)),
 		ContentType: properties.ContentType, Response: properties.ResponseTopic, Data: string(properties.CorrelationData),
 	}
 	if properties.SubscriptionIdentifier != nil {

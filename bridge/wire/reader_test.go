@@ -59,7 +59,7 @@ func TestAnyChunkingReadsAsPahoDoes(t *testing.T) {
 			packet := map[bool]func(packets.Publish) []byte{true: encode, false: encode3}[options.MQTT5](p)
 			s, err := pahos(bytes.NewReader(packet), options.MQTT5)
 			same(t, "paho's error", err, nil)
-			if len(s.Payload) > options.MaxPayload {
+			if int(s.Size) > options.MaxPayload {
 				s.Payload, s.TooLarge = "", true
 			}
 			if stream, want = append(stream, packet...), append(want, s); random.IntN(5) == 0 {
@@ -67,7 +67,13 @@ func TestAnyChunkingReadsAsPahoDoes(t *testing.T) {
 			}
 		}
 		longest := []int{1, 7, 1500, 100_000, 1 << 20}[round%5]
-		got, passed, err := play(&socket{stream: stream, piece: func() int { return 1 + random.IntN(longest) }}, options)
+		piece := func() int {
+			if random.IntN(500) == 0 { // or the large payloads would take millions of reads
+				return 1 + random.IntN(50_000)
+			}
+			return 1 + random.IntN(longest)
+		}
+		got, passed, err := play(&socket{stream: stream, piece: piece}, options)
 		same(t, "the messages", got, want)
 		same(t, "the library's packets", passed, wantPassed)
 		same(t, "the end", err.Error(), io.EOF.Error())
@@ -81,7 +87,7 @@ func TestSizesAroundTheBufferAndTheLimit(t *testing.T) {
 			got, _, _ := play(&socket{stream: stream}, Options{MQTT5: true, MaxPayload: limit})
 			want := []seen{{Topic: "a", Size: uint32(size), TooLarge: size > limit}, {Topic: "next"}}
 			if size <= limit {
-				want[0].Payload = string(make([]byte, size))
+				want[0].Payload = digest(make([]byte, size))
 			}
 			same(t, "the messages", got, want)
 		}
