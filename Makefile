@@ -60,7 +60,7 @@ lint: $(WEB)/node_modules/.package-lock.json
 FAULTS ?= 1000
 soak: ## the fault test at length; FAULTS and SEED may be set
 	@scripts/deps.sh zenoh mosquitto
-	go test -count=1 -timeout 0 -v ./internal/soak -run '^TestFaults$$' -faults $(FAULTS) -seed $(or $(SEED),$$(date +%s))
+	go test -count=1 -timeout 0 -parallel 4 -v ./internal/soak -run '^TestFaults$$' -faults $(FAULTS) -seed $(or $(SEED),$$(date +%s))
 
 bench: deps build ## every figure of docs/performance.md; ONLY picks sections
 	go run ./internal/bench $(if $(ONLY),-only $(ONLY))

@@ -65,7 +65,7 @@ type State struct {
 	Problem  string
 	Warnings []string
 	Answers  map[Place]Answer
-	// Held is what the broker may hold for us, answered in this run or not.
+	// Held is what the broker may hold for us or still have copies of, answered in this run or not.
 	Held []Place
 	// Settled holds each fence for which every message that predates its subscription has
 	// been passed on. Only then does a copy under a broader filter have a twin under this one.

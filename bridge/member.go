@@ -30,7 +30,7 @@ type member struct {
 	suspect string // the one that it last did
 
 	wanted    map[string]Subscription
-	held      map[string]bool
+	held      map[string]bool // false once unsubscribed, while its copies may still be queued
 	answers   map[string]Answer
 	conn      *Conn  // nil while away
 	since     uint64 // the bridge's epoch when conn was made

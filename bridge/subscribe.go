@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,7 @@ func (m *member) keep(ctx context.Context, conn *Conn) error {
 		b.mutex.Lock()
 		stirred := b.stirred
 		add, remove, recheck := m.work()
+		draining := slices.Contains(slices.Collect(maps.Values(m.held)), false)
 		unused := len(m.wanted) == 0 && len(m.held) == 0
 		b.mutex.Unlock()
 		b.remember() // first, so that a crash cannot leave a subscription unrecorded
@@ -46,6 +48,9 @@ func (m *member) keep(ctx context.Context, conn *Conn) error {
 			continue
 		case len(remove) > 0:
 			m.unsubscribe(ctx, conn, remove)
+			continue
+		case draining:
+			m.forgetIfDrained(ctx, conn)
 			continue
 		case unused:
 			if conn.staysEmpty(ctx) {
@@ -80,8 +85,8 @@ func (m *member) work() (add []Subscription, remove []string, recheck <-chan tim
 		b.unsaved = b.unsaved || !m.held[text]
 		add, m.held[text] = append(add, s), true
 	}
-	for text := range m.held {
-		if !m.wants(text) {
+	for text, subscribed := range m.held {
+		if subscribed && !m.wants(text) {
 			remove = append(remove, text)
 		}
 	}
@@ -178,8 +183,7 @@ func (m *member) unsubscribe(ctx context.Context, conn *Conn, filters []string) 
 			}
 			b.mutex.Lock()
 			defer b.mutex.Unlock()
-			delete(m.held, text)
-			b.unsaved = true
+			m.held[text] = false
 			return nil
 		})
 	}
@@ -187,6 +191,18 @@ func (m *member) unsubscribe(ctx context.Context, conn *Conn, filters []string) 
 		sleep(ctx, quietTime)
 	}
 	b.update(func() {})
+}
+
+// forgetIfDrained forgets the filters that were unsubscribed, once the last of their copies has been passed on.
+func (m *member) forgetIfDrained(ctx context.Context, conn *Conn) {
+	if drained, _ := conn.probe(ctx); !drained {
+		sleep(ctx, quietTime)
+		return
+	}
+	m.bridge.update(func() {
+		maps.DeleteFunc(m.held, func(_ string, subscribed bool) bool { return !subscribed })
+		m.bridge.unsaved = true
+	})
 }
 
 // staysEmpty reports whether the broker has nothing for this session, now and a moment later.

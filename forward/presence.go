@@ -2,8 +2,6 @@ package forward
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,10 +57,6 @@ func (p *presence) run(ctx context.Context) {
 	for range queryWorkers {
 		workers.Go(func() { p.answer(ctx) })
 	}
-	random := make([]byte, 16)
-	_, _ = rand.Read(random)
-	publisherID := "1" + hex.EncodeToString(random)[1:] // a Zenoh id has no leading zero
-
 	var link *mesh.Link
 	var tokens, queryables declarations
 	for {
@@ -82,7 +76,7 @@ func (p *presence) run(ctx context.Context) {
 		if link != nil {
 			// Queryables first: a subscriber asks for history as soon as it sees a token.
 			wanted := f.graph.Tokens()
-			queryables.match(f.cache.expressions(publisherID), func(key string) (func(), error) { return (*link).Serve(key, p.enqueue) })
+			queryables.match(f.cache.expressions(), func(key string) (func(), error) { return (*link).Serve(key, p.enqueue) })
 			tokens.match(wanted, (*link).Announce)
 		}
 		time.Sleep(presenceRest)

@@ -14,7 +14,7 @@ const maxRoots = 64
 
 // expressions returns the key expressions on which the cache has to answer. An
 // advanced subscriber asks for history below @adv, which no wildcard matches.
-func (c *cache) expressions(publisherID string) (all []string) {
+func (c *cache) expressions() (all []string) {
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
 	prefixes := []string{""}
@@ -23,7 +23,7 @@ func (c *cache) expressions(publisherID string) (all []string) {
 	}
 	for _, prefix := range prefixes {
 		keys := strings.TrimPrefix(prefix+"/**", "/")
-		all = append(all, keys, keys+"/@adv/pub/"+publisherID+"/uhlc/_")
+		all = append(all, keys, keys+"/@adv/pub/*/uhlc/_")
 	}
 	return all
 }

@@ -34,6 +34,8 @@ type BridgeRoutes struct {
 type Scope struct {
 	Index  *topic.Index
 	Routes []Route
+	// Departed holds the subscriptions that are on their way out. They win nothing, and only tell their copies apart.
+	Departed *Scope
 
 	unmatched *Route
 }
@@ -179,18 +181,24 @@ func (s *Scope) winner(name []byte) *Route {
 }
 
 // surplus reports whether a copy came under a broad route while a narrower one gets its twin.
-// A copy that no route claims is never surplus.
+// A copy that no route claims, current or departed, is never surplus.
 func (s *Scope) surplus(m *message.Message, pool int) bool {
+	var departed *Route
+	if d := s.Departed; d != nil {
+		if position := d.Index.First(m.Topic, func(position int) bool { return d.Routes[position].claims(m, pool) }); position != topic.None {
+			departed = &d.Routes[position]
+		}
+	}
 	twin := false
 	claimant := s.Index.First(m.Topic, func(position int) bool {
 		route := &s.Routes[position]
-		if route.claims(m, pool) {
+		if route.claims(m, pool) || departed != nil && topic.Compare(departed.Pattern, route.Pattern) <= 0 {
 			return true
 		}
 		twin = twin || route.Settled
 		return false
 	})
-	return twin && claimant != topic.None
+	return twin && (claimant != topic.None || departed != nil)
 }
 
 func (r *Route) claims(m *message.Message, pool int) bool {

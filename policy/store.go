@@ -13,6 +13,8 @@ type Snapshot struct {
 	Rows     []Row     `json:"policies"`
 	Rewrites []Rewrite `json:"rewrites"`
 	Access   Access    `json:"access"`
+	// Saved differs after each save in a store whose revisions do not, so that saving again still retries.
+	Saved int64 `json:"-"`
 }
 
 // Store is where policies are kept. It is safe for concurrent use.

@@ -95,7 +95,7 @@ func Open(socket net.Conn, options Options) *Conn {
 func (c *Conn) KeepAlive(interval time.Duration) {
 	if interval > 0 {
 		c.silence.Store(int64(interval * 3 / 2))
-		_ = c.Conn.SetReadDeadline(time.Now().Add(interval * 3 / 2))
+		_ = c.SetReadDeadline(time.Now().Add(interval * 3 / 2))
 		c.ping.Reset(interval / 2)
 	}
 }

@@ -166,6 +166,16 @@ int sluice_subscribe(const z_loaned_session_t *session, const char *key, int kin
   return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);
 }
 
+static void on_counted(z_loaned_sample_t *sample, void *count) { __atomic_fetch_add((uint64_t *)count, 1, __ATOMIC_RELAXED); }
+
+int sluice_count(const z_loaned_session_t *session, const char *key, uint64_t *count) {
+  z_view_keyexpr_t parsed;
+  if (!parse(&parsed, key, 0)) return Z_EINVAL;
+  z_owned_closure_sample_t closure;
+  z_closure_sample(&closure, on_counted, NULL, count);
+  return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);
+}
+
 int sluice_get(const z_loaned_session_t *session, const char *key, uint64_t timeout_ms, uintptr_t handle) {
   z_view_keyexpr_t parsed;
   if (!parse(&parsed, key, handle)) return Z_EINVAL;

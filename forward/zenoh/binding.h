@@ -21,6 +21,7 @@ int sluice_reply(const z_loaned_session_t *session, const z_owned_query_t *query
 
 // Each handle is a cgo.Handle, which is deleted when Zenoh lets go of the callback.
 int sluice_subscribe(const z_loaned_session_t *session, const char *key, int kind, uintptr_t handle);
+int sluice_count(const z_loaned_session_t *session, const char *key, uint64_t *count);
 int sluice_get(const z_loaned_session_t *session, const char *key, uint64_t timeout_ms, uintptr_t handle);
 int sluice_serve(const z_loaned_session_t *session, const char *key, z_owned_queryable_t *queryable, uintptr_t handle);
 int sluice_announce(const z_loaned_session_t *session, const char *key, z_owned_liveliness_token_t *token);

@@ -26,6 +26,7 @@ const handshakeTime = 3 * time.Second
 // quiet turns off what would reach beyond the endpoints that were asked for, unless the file turns it on.
 var quiet = []Setting{
 	{Key: "scouting/multicast/enabled", Value: false, Default: true},
+	{Key: "scouting/delay", Value: 0, Default: true}, // a router would sleep through it, scouting or not
 	// A sample in shared memory is only a reference, which a confirmed message cannot rest on.
 	{Key: "transport/shared_memory/enabled", Value: false},
 }

@@ -8,6 +8,7 @@ import "C"
 
 import (
 	"runtime/cgo"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -67,6 +68,14 @@ func (s *Session) callOn(key string, operation func(*C.z_loaned_session_t, *C.ch
 func (s *Session) Subscribe(expression string, feed Feed, receive func(Received)) error {
 	return s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
 		return C.sluice_subscribe(session, key, C.int(feed), callbacks{sample: receive}.handle())
+	})
+}
+
+// Count subscribes and only counts, which costs a benchmark's receiver no call into Go. The counter is never freed.
+func (s *Session) Count(expression string) (*atomic.Uint64, error) {
+	count := allocate[C.uint64_t]()
+	return (*atomic.Uint64)(unsafe.Pointer(count)), s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
+		return C.sluice_count(session, key, count)
 	})
 }
 

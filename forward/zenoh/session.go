@@ -2,8 +2,9 @@
 package zenoh
 
 /*
+// The old kind of rpath outranks LD_LIBRARY_PATH, where ROS 2 puts a libzenohc with other struct sizes.
 #cgo CFLAGS: -I${SRCDIR}/../../.deps/zenoh-c-1.7.2/include
-#cgo LDFLAGS: -L${SRCDIR}/../../.deps/zenoh-c-1.7.2/lib -lzenohc -Wl,-rpath,$ORIGIN/../lib
+#cgo LDFLAGS: -L${SRCDIR}/../../.deps/zenoh-c-1.7.2/lib -lzenohc -Wl,-rpath,$ORIGIN/../lib -Wl,--disable-new-dtags
 #cgo noescape sluice_intersects
 #cgo nocallback sluice_intersects
 #include <stdlib.h>

@@ -245,7 +245,7 @@ func awaitChanges(ctx context.Context, cfg *config.Config, store app.Store, chan
 		counts := map[policy.State]int{}
 		for i := range changes {
 			saved := &changes[i].Policy
-			if now, found := byID[saved.ID]; found && now.Rev >= saved.Rev {
+			if now, found := byID[saved.ID]; found { // read after the save, so it is that or a later one
 				*saved = now
 			}
 			if saved.Enabled {

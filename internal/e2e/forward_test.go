@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,7 +50,7 @@ func TestOnlyWhatAPolicyNamesIsForwarded(t *testing.T) {
 
 func TestFlagsAloneRunABridgeWithItsOwnRouter(t *testing.T) {
 	t.Parallel()
-	broker, router := rig.StartMosquitto(t), rig.FreeAddress(t)
+	broker, router := rig.StartMosquitto(t, "sys_interval 1"), rig.FreeAddress(t)
 	sluice := rig.NewSluice(t, "")
 	sluice.Start("run", "--broker", broker.Address, "--forward", "a,b/#", "--forward", "$SYS/#", "--zenoh-listen", "tcp/"+router)
 	peer := rig.Join(t, router)
@@ -97,6 +99,18 @@ func TestKeysAndProperties(t *testing.T) {
 	equal(t, "a clear under pass is a delete", arrives(bridge.Publication{Topic: "full", QoS: 1, Retain: true}).Deleted, true)
 	got = arrives(bridge.Publication{Topic: "plain/x", QoS: 1, Retain: true})
 	equal(t, "a clear under drop", got, rig.Sample{Key: "site/a/plain/x", Encoding: "zenoh/bytes"})
+}
+
+// Mosquitto is known to grant some shared filters and then send nothing.
+func TestEveryShapeOfPatternDelivers(t *testing.T) {
+	t.Parallel()
+	topics := map[string]string{"/lead/#": "/lead/x", "a//b": "a//b", "tail/": "tail/", "$own/+": "$own/x", "+/+/+/deep": "/x/y/deep", "+": "lone", "up/#": "up"}
+	s := rig.StartStack(t, options{}, slices.Collect(maps.Keys(topics))...)
+	device := s.Device()
+	for pattern, topic := range topics {
+		device.Send(topic, "x")
+		equal(t, "forwarded under "+pattern, s.Settled(pattern, 1).Forwarded, 1)
+	}
 }
 
 func TestStoredValuesAreNotReplayedUnderPass(t *testing.T) {

@@ -6,8 +6,10 @@ import (
 	"strconv"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
 // The policies' pools, as entry indexes of client ids. These, the hash and the
@@ -27,6 +29,8 @@ func hash(pattern string) uint64 {
 	_, _ = h.Write([]byte(pattern))
 	return h.Sum64()
 }
+
+func subscriptionID(pattern string) uint32 { return uint32(hash(pattern)%maxSubscriptionID) + 1 }
 
 func poolOf(rule *policy.Rule) int {
 	switch {
@@ -57,10 +61,13 @@ func newPlacer(settings config.Bridge, state bridge.State, scope *policy.Scope) 
 	return p
 }
 
-func (p *placer) shares() bool { return p.settings.Shared && !p.state.NoSharing }
+// shares is false for a pattern that starts with $, since Mosquitto grants a share of one and sends nothing.
+func (p *placer) shares(pattern string) bool {
+	return p.settings.Shared && !p.state.NoSharing && pattern[0] != '$'
+}
 
 func (p *placer) text(pattern string) string {
-	if p.shares() {
+	if p.shares(pattern) {
 		return "$share/" + p.settings.Group + "/" + pattern
 	}
 	return pattern
@@ -74,7 +81,7 @@ func (p *placer) identify() {
 		if !rule.Forwards() {
 			continue
 		}
-		id := uint32(hash(rule.Pattern)%maxSubscriptionID) + 1
+		id := subscriptionID(rule.Pattern)
 		if other, taken := holder[id]; taken && slices.Contains(p.scope.Index.Overlapping(rule.Pattern), other) {
 			id = id%maxSubscriptionID + 1
 		}
@@ -122,10 +129,36 @@ func (p *placer) subscriptions(position int) []bridge.Subscription {
 	if s.Fence = s.Text; p.state.NoIDs { // there a copy is known by its pool, so a move is a new handover
 		s.Fence += " " + strconv.Itoa(s.Pool)
 	}
-	if rule.Ordered || !p.shares() {
+	if rule.Ordered || !p.shares(rule.Pattern) {
 		return []bridge.Subscription{s}
 	}
 	return onEachMember(s, p.settings.PoolSize)
+}
+
+// departed returns routes for what the broker holds and the plan no longer wants, or nil. Without
+// them, the last copies under a broad row that was removed would repeat the narrower rows' messages.
+func (p *placer) departed(wanted []bridge.Subscription) *forward.Scope {
+	staying := make(map[bridge.Place]bool, len(wanted))
+	for _, s := range wanted {
+		staying[bridge.Place{Member: s.Member, Text: s.Text}] = true
+	}
+	var routes []forward.Route
+	var patterns []string
+	for _, place := range p.state.Held {
+		if staying[place] || place.Pool < confirmedPool || place.Pool%layerStep > highPool%layerStep {
+			continue
+		}
+		_, pattern := topic.SplitPrefix([]byte(place.Text))
+		route := forward.Route{Rule: &policy.Rule{Row: policy.NewRow(string(pattern))}, Subscribed: true, Pool: place.Pool}
+		if !p.state.NoIDs {
+			route.SubscriptionID = subscriptionID(route.Pattern)
+		}
+		routes, patterns = append(routes, route), append(patterns, route.Pattern)
+	}
+	if routes == nil {
+		return nil
+	}
+	return &forward.Scope{Index: topic.NewIndex(patterns), Routes: routes}
 }
 
 func onEachMember(s bridge.Subscription, size int) []bridge.Subscription {

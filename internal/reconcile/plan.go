@@ -71,9 +71,10 @@ type standing struct {
 
 // want adds subscriptions to the plan, and returns how they stand.
 func (b *bridgePlan) want(subscriptions ...bridge.Subscription) standing {
-	b.subscriptions = append(b.subscriptions, subscriptions...)
 	s := standing{granted: 2}
 	for _, wanted := range subscriptions {
+		wanted.Attempt += b.Snapshot.Saved
+		b.subscriptions = append(b.subscriptions, wanted)
 		answer, answered := b.state.Answers[bridge.Place{Member: wanted.Member, Text: wanted.Text}]
 		switch {
 		case !answered || answer.Filter != wanted.Filter || answer.Refusal != nil && answer.Attempt != wanted.Attempt:
@@ -111,7 +112,7 @@ func (b *bridgePlan) planPolicies() forward.Scope {
 		if !route.Settled && !s.unanswered && slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Forwards() }) {
 			s.awaited = "taking its topics over from a broader row, whose backlog is draining"
 		}
-		s.notes = append(s.notes, b.sharingWarnings(rule, placer.shares())...)
+		s.notes = append(s.notes, b.sharingWarnings(rule, placer.shares(rule.Pattern))...)
 		standings[rule] = s
 	}
 	for _, rule := range b.Rules {
@@ -120,7 +121,7 @@ func (b *bridgePlan) planPolicies() forward.Scope {
 			b.report(rule, s, inScope)
 		}
 	}
-	return forward.Scope{Index: scope.Index, Routes: routes}
+	return forward.Scope{Index: scope.Index, Routes: routes, Departed: placer.departed(b.subscriptions)}
 }
 
 // planCache adds a cache row's feed, and returns its epoch.

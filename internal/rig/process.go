@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // T is the part of testing.TB that the rig uses, so that programs can use the rig too.
@@ -25,7 +27,7 @@ type T interface {
 }
 
 // Patience is how long a test waits for something that should take a moment.
-const Patience = 60 * time.Second
+const Patience = 30 * time.Second
 
 // Root is the folder of the checkout.
 func Root() string {
@@ -187,4 +189,14 @@ func (p *Process) AwaitListening(t T, address string) {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
+}
+
+// FillDisk makes every write to a file fail for the process, through its limit on file size.
+func (p *Process) FillDisk() { p.limitFiles(0) }
+
+// FreeDisk undoes FillDisk.
+func (p *Process) FreeDisk() { p.limitFiles(unix.RLIM_INFINITY) }
+
+func (p *Process) limitFiles(size uint64) {
+	_ = unix.Prlimit(p.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: size, Max: unix.RLIM_INFINITY}, nil)
 }

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/file"
 )
 
 // Token opens the API of every Sluice that the rig starts.
@@ -175,13 +177,16 @@ func (s *Sluice) AwaitStatus(pattern string, state policy.State, detail string) 
 func (s *Sluice) Edit(rows ...string) {
 	s.t.Helper()
 	s.SetPolicies(rows...)
-	info, err := os.Stat(filepath.Join(s.Folder, "policies.json"))
+	Until(s.t, "the edit is in force", func() bool { return len(s.Rows()) == len(rows) && s.InForce() })
+}
+
+// InForce reports whether every row is that of the file as it is now, and past pending.
+func (s *Sluice) InForce() bool {
+	s.t.Helper()
+	saved, err := file.New(file.Options{Path: filepath.Join(s.Folder, "policies.json")}).Load(context.Background())
 	Must(s.t, err)
-	Until(s.t, "the edit is in force", func() bool {
-		shown := s.Rows()
-		return len(shown) == len(rows) && !slices.ContainsFunc(shown, func(row Row) bool {
-			return row.Rev != info.ModTime().UnixMilli() || row.Status == policy.Pending
-		})
+	return !slices.ContainsFunc(s.Rows(), func(row Row) bool {
+		return len(saved.Rows) == 0 || row.Rev != saved.Rows[0].Rev || row.Status == policy.Pending
 	})
 }
 

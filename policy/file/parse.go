@@ -9,6 +9,7 @@ import (
 	"maps"
 
 	"github.com/google/uuid"
+	"github.com/zeebo/xxh3"
 
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy"
@@ -22,6 +23,7 @@ const MaxBytes = 64 << 20
 type document struct {
 	rows    []policy.Row
 	sources []json.RawMessage
+	rev     int64
 }
 
 // Parse reads a JSON array of rows. Errors start with name and the line.
@@ -36,6 +38,7 @@ func parse(name string, r io.Reader) (document, error) {
 	if err != nil {
 		return doc, fmt.Errorf("%s: %w", name, err)
 	}
+	doc.rev = revisionOf(data)
 	var syntax *json.SyntaxError
 	switch err := json.Unmarshal(data, &doc.sources); {
 	case len(bytes.TrimSpace(data)) == 0:
@@ -55,11 +58,15 @@ func parse(name string, r io.Reader) (document, error) {
 	return doc, nil
 }
 
+// revisionOf depends on the text alone, so that nodes with their own copies of a
+// file report on the same revision. It fits a JavaScript number.
+func revisionOf(data []byte) int64 { return int64(xxh3.Hash(data)>>16) + 1 }
+
 // DerivedID is the id of a row whose text gives none. It is the same on every node.
 func DerivedID(name string) string { return uuid.NewSHA1(uuid.NameSpaceURL, []byte(name)).String() }
 
 // stamp sets what the server sets, whatever the text said.
-func (d document) stamp(org string, rev int64) {
+func (d document) stamp(org string) {
 	claims := make(map[string]int, len(d.rows))
 	for _, given := range []bool{true, false} { // ids in the text have the first claim
 		for i := range d.rows {
@@ -75,7 +82,7 @@ func (d document) stamp(org string, rev int64) {
 			for claims[id]++; claims[id] > 1; claims[id]++ {
 				id = DerivedID(fmt.Sprint(id, claims[id]))
 			}
-			row.Stored = policy.Stored{ID: id, OrgID: org, Rev: rev, Status: policy.Pending, Unreadable: row.Unreadable}
+			row.Stored = policy.Stored{ID: id, OrgID: org, Rev: d.rev, Status: policy.Pending, Unreadable: row.Unreadable}
 		}
 	}
 }

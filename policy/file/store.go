@@ -28,7 +28,7 @@ type Options struct {
 	Access   policy.Access
 }
 
-// Store is a policy.Store. Every row's revision is the time at which the file was saved.
+// Store is a policy.Store. Every row's revision is a digest of the file.
 type Store struct {
 	options Options
 	seen    atomic.Bool
@@ -40,7 +40,7 @@ func New(options Options) *Store { return &Store{options: options, saved: make(c
 
 // Load reads the file.
 func (s *Store) Load(context.Context) (policy.Snapshot, error) {
-	doc, _, err := s.read()
+	doc, saved, err := s.read()
 	if errors.Is(err, fs.ErrNotExist) {
 		if !s.options.Optional || s.seen.Load() {
 			return policy.Snapshot{}, fmt.Errorf(`%s does not exist: create it with rows such as [{"pattern": "robots/#"}]`, s.options.Path)
@@ -48,10 +48,10 @@ func (s *Store) Load(context.Context) (policy.Snapshot, error) {
 	} else if err != nil {
 		return policy.Snapshot{}, err
 	}
-	return policy.Snapshot{Rows: doc.rows, Rewrites: s.options.Rewrites, Access: s.options.Access}, nil
+	return policy.Snapshot{Rows: doc.rows, Rewrites: s.options.Rewrites, Access: s.options.Access, Saved: saved}, nil
 }
 
-func (s *Store) read() (doc document, rev int64, err error) {
+func (s *Store) read() (doc document, saved int64, err error) {
 	file, err := os.Open(s.options.Path)
 	if err != nil {
 		return doc, 0, err
@@ -65,9 +65,8 @@ func (s *Store) read() (doc document, rev int64, err error) {
 	if doc, err = parse(s.options.Path, file); err != nil {
 		return doc, 0, err
 	}
-	rev = info.ModTime().UnixMilli()
-	doc.stamp(s.options.OrgID, rev)
-	return doc, rev, nil
+	doc.stamp(s.options.OrgID)
+	return doc, info.ModTime().UnixNano(), nil
 }
 
 // Watch reports each change of the file, and once at its start.

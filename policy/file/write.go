@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/google/uuid"
@@ -105,7 +104,7 @@ func (s *Store) edit(change func(*document) error) (document, error) {
 	if err := syscall.Flock(int(folder.Fd()), syscall.LOCK_EX); err != nil {
 		return document{}, unwritable(path, err)
 	}
-	doc, rev, err := s.read()
+	doc, _, err := s.read()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return doc, &policy.Refusal{Reason: "nothing was saved, because " + err.Error()}
 	}
@@ -116,31 +115,16 @@ func (s *Store) edit(change func(*document) error) (document, error) {
 	if len(doc.rows) > policy.MaxRows || len(data) > MaxBytes {
 		return doc, &policy.Refusal{Reason: fmt.Sprintf("the policy file is limited to %d rows and %d MiB: use wildcards to merge some", policy.MaxRows, MaxBytes>>20)}
 	}
-	rev = max(rev+1, time.Now().UnixMilli())
-	if err := replace(path, data, time.UnixMilli(rev)); err != nil {
+	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return doc, unwritable(path, err)
 	}
 	select {
 	case s.saved <- struct{}{}:
 	default:
 	}
-	doc.stamp(s.options.OrgID, rev)
+	doc.rev = revisionOf(data)
+	doc.stamp(s.options.OrgID)
 	return doc, nil
-}
-
-func replace(path string, data []byte, modified time.Time) error {
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o644), renameio.WithExistingPermissions())
-	if err != nil {
-		return err
-	}
-	defer func() { _ = pending.Cleanup() }()
-	if _, err := pending.Write(data); err != nil {
-		return err
-	}
-	if err := os.Chtimes(pending.Name(), modified, modified); err != nil {
-		return err
-	}
-	return pending.CloseAtomicallyReplace()
 }
 
 func unwritable(path string, err error) error {

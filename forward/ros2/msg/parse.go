@@ -49,7 +49,7 @@ func Parse(name, source string) (*Type, error) {
 	}
 	parsed := &Type{Name: name}
 	number := 0
-	for line := range strings.Lines(strings.TrimPrefix(source, "\uFEFF")) {
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(source, "\uFEFF"))) {
 		number++
 		line = strings.TrimSpace(splitUnquoted(line, '#')[0])
 		if line == "" {
