@@ -8,7 +8,7 @@ import (
 )
 
 // inboxLimit is the weight at which readers wait.
-const inboxLimit = 2 << 20
+const inboxLimit = 1 << 20
 
 // inbox is the one part of a lane that the connections' readers touch.
 type inbox struct {

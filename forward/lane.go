@@ -28,7 +28,7 @@ func (id laneID) class() mesh.Class {
 
 const (
 	// window is the weight of what may be put and not yet confirmed.
-	window = 4 << 20
+	window = 2 << 20
 	// busyTick paces a lane that is waiting for something to time out.
 	busyTick = 20 * time.Millisecond
 	// QoS 0 is shed once nothing has been confirmed for shedAfter, and it is in the way or older than shedAge.

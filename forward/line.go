@@ -3,6 +3,7 @@ package forward
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 
 const (
 	// A marker follows this much weight. Less waits for the last marker's echo, so that markers never crowd out data.
-	markEvery = 256 << 10
+	markEvery = 512 << 10
 	// lazyMark delays QoS 0's markers, on which only the counters wait.
 	lazyMark  = 50 * time.Millisecond
 	heartbeat = 2 * time.Second
@@ -101,7 +102,14 @@ func (n *line) dial(ctx context.Context, pause time.Duration) {
 }
 
 func carry(link mesh.Link, jobs <-chan job) {
+	yielded := time.Now()
 	for j := range jobs {
+		// The scheduler takes its slot back from every call of a goroutine that has not
+		// yielded for 10 ms, and polls hard for that.
+		if time.Since(yielded) > 2*time.Millisecond {
+			runtime.Gosched()
+			yielded = time.Now()
+		}
 		switch {
 		case link.Doubt() != nil:
 		case j.samples != nil:

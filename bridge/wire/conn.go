@@ -69,7 +69,6 @@ type Conn struct {
 	pieces  []byte // of the packet that the library is writing
 
 	silence atomic.Int64 // how long a read may wait, in nanoseconds
-	paused  atomic.Bool
 	ping    *time.Ticker
 	alive   context.Context
 	end     context.CancelCauseFunc
@@ -197,7 +196,11 @@ func (c *Conn) Wait() {
 }
 
 // Pause stops intake for good: later messages are neither passed on nor acknowledged.
-func (c *Conn) Pause() { c.paused.Store(true) }
+func (c *Conn) Pause() {
+	c.ledger.mutex.Lock()
+	defer c.ledger.mutex.Unlock()
+	c.ledger.paused = true
+}
 
 // Done is closed when the connection has ended.
 func (c *Conn) Done() <-chan struct{} { return c.alive.Done() }

@@ -31,6 +31,7 @@ type ledger struct {
 	due      []byte       // acks to write
 	released []uint16     // PUBRELs to answer
 	hasQoS2  bool
+	paused   bool
 	wake     chan struct{}
 
 	// These count messages of QoS 1 and 2, to tell how full the broker's window is.
@@ -45,19 +46,20 @@ type ledger struct {
 
 type receipt struct{ holds, size int }
 
-// open returns a receipt with one hold on it.
-func (l *ledger) open(acks []byte, hasQoS2 bool) message.Receipt {
-	if len(acks) == 0 {
-		return message.Receipt{}
-	}
+// open returns a receipt with one hold on it, or false once intake is paused. That is one
+// step, so that a Drain after Pause waits for every batch that is passed on.
+func (l *ledger) open(acks []byte, hasQoS2 bool) (message.Receipt, bool) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
+	if l.paused || len(acks) == 0 {
+		return message.Receipt{}, !l.paused
+	}
 	l.withheld.Write(acks)
 	l.receipts.Push(receipt{holds: 1, size: len(acks)})
 	l.hasQoS2 = l.hasQoS2 || hasQoS2
 	l.received += len(acks) / ackSize
 	l.mostOpen = max(l.mostOpen, l.received-l.settled)
-	return message.Receipt{Ledger: l, Number: l.first + uint64(l.receipts.Len()-1)}
+	return message.Receipt{Ledger: l, Number: l.first + uint64(l.receipts.Len()-1)}, true
 }
 
 func (l *ledger) Hold(number uint64) {

@@ -199,17 +199,16 @@ func (r *reader) deliver() error {
 		r.batch.Messages, r.acks, r.hasQoS2 = r.batch.Messages[:0], r.acks[:0], false
 	}()
 	c := r.conn
-	if c.paused.Load() {
-		return nil
-	}
 	r.batch.Arrived = time.Now()
 	if r.hasQoS2 && c.options.Journal != nil {
 		if err := c.options.Journal.Begin(r.batch.Messages); err != nil {
 			return err
 		}
 	}
-	r.batch.Receipt = c.ledger.open(r.acks, r.hasQoS2)
-	c.options.Receive(&r.batch)
-	r.batch.Receipt.Settle()
+	var open bool
+	if r.batch.Receipt, open = c.ledger.open(r.acks, r.hasQoS2); open {
+		c.options.Receive(&r.batch)
+		r.batch.Receipt.Settle()
+	}
 	return nil
 }

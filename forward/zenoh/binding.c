@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "_cgo_export.h"
 
@@ -18,13 +19,17 @@ static void view_key(z_view_keyexpr_t *key, const sluice_sample *sample, const u
   z_view_keyexpr_from_substr_unchecked(key, (const char *)data + sample->key.offset, sample->key.length);
 }
 
-static void fill(parts *p, const sluice_sample *sample, const uint8_t *data, const uint8_t *borrowed) {
+static void fill(parts *p, const sluice_sample *sample, const uint8_t *data, const uint8_t *borrowed, bool lend) {
   view_key(&p->key, sample, data);
   if (sample->payload.length == 0) {
     z_bytes_empty(&p->payload);
   } else {
-    const uint8_t *base = sample->flags & SLUICE_BORROWED ? borrowed : data;
-    z_bytes_copy_from_buf(&p->payload, base + sample->payload.offset, sample->payload.length);
+    const uint8_t *payload = (sample->flags & SLUICE_BORROWED ? borrowed : data) + sample->payload.offset;
+    if (lend) {
+      z_bytes_from_static_buf(&p->payload, (uint8_t *)payload, sample->payload.length);
+    } else {
+      z_bytes_copy_from_buf(&p->payload, payload, sample->payload.length);
+    }
   }
   p->attachment = NULL;
   p->encoding = NULL;
@@ -64,7 +69,7 @@ int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, 
       view_key(&p.key, sample, data);
       result = z_delete(session, z_loan(p.key), &delete);
     } else {
-      fill(&p, sample, data, borrowed);
+      fill(&p, sample, data, borrowed, manner.lend);
       put.attachment = p.attachment;
       put.encoding = p.encoding;
       result = z_put(session, z_loan(p.key), z_move(p.payload), &put);
@@ -81,7 +86,7 @@ int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, 
 int sluice_reply(const z_loaned_session_t *session, const z_owned_query_t *query, const sluice_sample *sample,
                  const uint8_t *data, const uint8_t *borrowed) {
   parts p;
-  fill(&p, sample, data, borrowed);
+  fill(&p, sample, data, borrowed, false);
   z_query_reply_options_t options;
   z_query_reply_options_default(&options);
   options.attachment = p.attachment;
@@ -163,6 +168,23 @@ int sluice_subscribe(const z_loaned_session_t *session, const char *key, int kin
     options.subscriber_detection = true;
     return ze_declare_background_advanced_subscriber(session, z_loan(parsed), z_move(closure), &options);
   }
+  return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);
+}
+
+static void on_number(z_loaned_sample_t *sample, void *descriptor) {
+  uint8_t number[8];
+  z_bytes_reader_t reader = z_bytes_get_reader(z_sample_payload(sample));
+  if (z_bytes_reader_read(&reader, number, sizeof number) != sizeof number) return;
+  if (write((intptr_t)descriptor, number, sizeof number) < 0) return;  // a full pipe: a later number stands for this one
+}
+
+static void close_pipe(void *descriptor) { close((intptr_t)descriptor); }
+
+int sluice_pipe(const z_loaned_session_t *session, const char *key, int descriptor) {
+  z_owned_closure_sample_t closure;
+  z_closure_sample(&closure, on_number, close_pipe, (void *)(intptr_t)descriptor);
+  z_view_keyexpr_t parsed;
+  z_view_keyexpr_from_str_unchecked(&parsed, key);
   return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);
 }
 

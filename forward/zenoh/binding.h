@@ -10,7 +10,7 @@ enum { SLUICE_BORROWED = 1, SLUICE_DELETE = 2 };
 typedef struct { const uint8_t *data; size_t length; } sluice_view;
 typedef struct { sluice_view key, encoding, attachment, payload; bool deleted; } sluice_received;
 
-typedef struct { bool reliable, high, express; int64_t slow_seconds; } sluice_manner;
+typedef struct { bool reliable, high, express, lend; int64_t slow_seconds; } sluice_manner;
 enum { SLUICE_STOPPED = 1, SLUICE_SLOW = 2 };
 enum { SLUICE_SAMPLES, SLUICE_HISTORY, SLUICE_TOKENS };
 
@@ -21,6 +21,7 @@ int sluice_reply(const z_loaned_session_t *session, const z_owned_query_t *query
 
 // Each handle is a cgo.Handle, which is deleted when Zenoh lets go of the callback.
 int sluice_subscribe(const z_loaned_session_t *session, const char *key, int kind, uintptr_t handle);
+int sluice_pipe(const z_loaned_session_t *session, const char *key, int descriptor);
 int sluice_count(const z_loaned_session_t *session, const char *key, uint64_t *count);
 int sluice_get(const z_loaned_session_t *session, const char *key, uint64_t timeout_ms, uintptr_t handle);
 int sluice_serve(const z_loaned_session_t *session, const char *key, z_owned_queryable_t *queryable, uintptr_t handle);

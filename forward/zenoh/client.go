@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
@@ -123,11 +122,9 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string) (
 	tokenSeen, markerSeen := make(chan struct{}), make(chan struct{})
 	sawToken, sawMarker := sync.OnceFunc(func() { close(tokenSeen) }), sync.OnceFunc(func() { close(markerSeen) })
 	// The subscription goes first, so that the router has it once the token is seen.
-	subscribeErr := l.witness.Subscribe(private, Live, func(marker Received) {
-		if len(marker.Payload) == 8 {
-			l.echo(binary.LittleEndian.Uint64(marker.Payload))
-			sawMarker()
-		}
+	subscribeErr := l.witness.subscribeNumbers(private, func(marker uint64) {
+		l.echo(marker)
+		sawMarker()
 	})
 	_, announceErr := l.witness.Announce(private)
 	if err := cmp.Or(subscribeErr, announceErr, l.session.Subscribe(private, Tokens, func(token Received) {
@@ -149,7 +146,7 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string) (
 	case <-markerSeen:
 		return l.Doubt()
 	case <-ctx.Done():
-		return fmt.Errorf("the Zenoh router does not return Sluice's confirmation markers: allow %s in its access_control", ConfirmationKeys)
+		return fmt.Errorf("the Zenoh router does not return Sluice's confirmation markers: if that lasts, allow %s in its access_control", ConfirmationKeys)
 	}
 }
 

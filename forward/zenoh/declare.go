@@ -7,8 +7,11 @@ package zenoh
 import "C"
 
 import (
+	"encoding/binary"
+	"os"
 	"runtime/cgo"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -68,6 +71,27 @@ func (s *Session) callOn(key string, operation func(*C.z_loaned_session_t, *C.ch
 func (s *Session) Subscribe(expression string, feed Feed, receive func(Received)) error {
 	return s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
 		return C.sluice_subscribe(session, key, C.int(feed), callbacks{sample: receive}.handle())
+	})
+}
+
+// subscribeNumbers passes on the rising 8-byte numbers that arrive on a valid key, for as long as the
+// session lasts. They come through a pipe: after each call into Go from one of Zenoh's threads, the
+// scheduler polls for some milliseconds, which at the rate of markers is a tenth of a core.
+func (s *Session) subscribeNumbers(key string, receive func(uint64)) error {
+	return s.callOn(key, func(session *C.z_loaned_session_t, key *C.char) C.int {
+		var ends [2]int
+		if syscall.Pipe2(ends[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK) != nil {
+			return C.Z_EIO
+		}
+		go func() {
+			numbers := os.NewFile(uintptr(ends[0]), "markers")
+			defer numbers.Close()
+			buffer := make([]byte, 8*64)
+			for n, err := numbers.Read(buffer); err == nil; n, err = numbers.Read(buffer) {
+				receive(binary.LittleEndian.Uint64(buffer[n-8:]))
+			}
+		}()
+		return C.sluice_pipe(session, key, C.int(ends[1]))
 	})
 }
 

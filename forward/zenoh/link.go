@@ -26,7 +26,7 @@ type link struct {
 }
 
 func newLink(class mesh.Class, wake func()) *link {
-	return &link{manner: Manner{Class: class, Slow: putTimeout / 2}, wake: wake, stop: new(uint32)}
+	return &link{manner: Manner{Class: class, Lend: true, Slow: putTimeout / 2}, wake: wake, stop: new(uint32)}
 }
 
 func (l *link) Router() string { return l.router }

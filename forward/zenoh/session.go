@@ -167,6 +167,9 @@ func (s *Session) call(operation func(*C.z_loaned_session_t) C.int) error {
 type Manner struct {
 	mesh.Class
 	Express bool
+	// Lend saves a copy of each payload. It is safe only on a session with no subscriber
+	// to these keys, where Zenoh is done with a payload once the put has written it to a send queue.
+	Lend bool
 	// Slow makes Put fail after a sample that took this long.
 	Slow time.Duration
 }
@@ -177,7 +180,7 @@ func (s *Session) Put(samples *mesh.Samples, manner Manner, stop *uint32) error 
 		return C.sluice_put(session, (*C.sluice_sample)(unsafe.Pointer(unsafe.SliceData(samples.List))), C.size_t(len(samples.List)),
 			(*C.uint8_t)(unsafe.SliceData(samples.Data)), (*C.uint8_t)(unsafe.SliceData(samples.Borrowed)),
 			C.sluice_manner{
-				reliable: C.bool(manner.Reliable), high: C.bool(manner.High), express: C.bool(manner.Express),
+				reliable: C.bool(manner.Reliable), high: C.bool(manner.High), express: C.bool(manner.Express), lend: C.bool(manner.Lend),
 				slow_seconds: C.int64_t(manner.Slow / time.Second),
 			}, (*C.uint32_t)(stop))
 	})

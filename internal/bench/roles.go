@@ -15,7 +15,7 @@ import (
 
 // The benchmark runs itself as these two peers, so that each has a process to be measured in.
 
-var blocking = zenoh.Manner{Class: mesh.Class{Reliable: true}, Slow: time.Hour}
+var blocking = zenoh.Manner{Class: mesh.Class{Reliable: true}, Lend: true, Slow: time.Hour}
 
 func must[T any](value T, err error) T {
 	if err != nil {

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"net"
@@ -127,7 +128,7 @@ func (c *session) answer(kind byte, body []byte) {
 	case 1:
 		if c.mqtt5 = body[6]&0x7F == 5; c.mqtt5 {
 			if at := bytes.IndexByte(body[11:][:body[10]], 0x21); at >= 0 { // Receive Maximum
-				c.window = int64(binary.BigEndian.Uint16(body[12+at:]))
+				c.window = cmp.Or(int64(binary.BigEndian.Uint16(body[12+at:])), c.window) // Mosquitto's bridge says 0 for no limit
 			}
 		}
 		reply(0x20, []byte{0, 0})

@@ -69,7 +69,9 @@ func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broke
 	w.Stack = &rig.Stack{Broker: rig.StartMosquitto(t, brokerSettings...), MeshLink: rig.StartProxy(t, w.router.address)}
 	w.BrokerLink = rig.StartProxy(t, route(w.Broker.Address))
 	w.Sluice = rig.NewSluice(t, "%s", w.Configuration(rig.StackOptions{
-		Top: `replay_delay = "200ms"`, Bridge: "keepalive = \"2s\"\nreconnect_interval = \"200ms\"\nconnect_timeout = \"2s\"",
+		// connect_timeout outlasts every freeze: after a CONNECT that was given up, Mosquitto
+		// can send again a QoS 2 message that it has released, which is outside the promise.
+		Top: `replay_delay = "200ms"`, Bridge: "keepalive = \"2s\"\nreconnect_interval = \"200ms\"",
 	}))
 	w.editPolicies()
 	w.Start()
