@@ -39,6 +39,9 @@ func (in *inbox) add(batch *message.Batch, routes []*Route, id laneID) {
 	if in.closed {
 		return // unacknowledged, so the broker keeps it
 	}
+	if len(in.parcels) == 0 {
+		defer in.wake() // otherwise the lane knows already
+	}
 	var p *parcel
 	if last := len(in.parcels) - 1; last >= 0 && len(in.parcels[last].data)+size <= parcelFull {
 		p = in.parcels[last]
@@ -57,7 +60,6 @@ func (in *inbox) add(batch *message.Batch, routes []*Route, id laneID) {
 		p.receipts = append(p.receipts, batch.Receipt)
 	}
 	in.weight += p.weight()
-	in.wake()
 }
 
 // moveTo empties the inbox into a queue.

@@ -29,6 +29,8 @@ func (id laneID) class() mesh.Class {
 const (
 	// window is the weight of what may be put and not yet confirmed.
 	window = 2 << 20
+	// pipeline parcels may be in flight whatever they weigh, so that large messages do not go stop-and-wait.
+	pipeline = 3
 	// busyTick paces a lane that is waiting for something to time out.
 	busyTick = 20 * time.Millisecond
 	// QoS 0 is shed once nothing has been confirmed for shedAfter, and it is in the way or older than shedAge.
@@ -105,6 +107,9 @@ func (l *lane) run(ctx context.Context) {
 			wait = busyTick
 		}
 		if due, holding := l.limiter.nextDue(); holding && due.After(now) {
+			wait = min(wait, due.Sub(now))
+		}
+		if due, deferred := l.line.markDue(); deferred {
 			wait = min(wait, due.Sub(now))
 		}
 		timer.Reset(wait)
@@ -193,7 +198,7 @@ func (l *lane) send(now time.Time, stopping bool) {
 }
 
 func (l *lane) next(now time.Time, stopping bool) *parcel {
-	if l.flying >= window {
+	if l.flying >= window && l.flight.Len() >= pipeline {
 		return nil
 	}
 	if p := l.limiter.release(now); p != nil {

@@ -16,8 +16,11 @@ const (
 	// A marker follows this much weight. Less waits for the last marker's echo, so that markers never crowd out data.
 	markEvery = 512 << 10
 	// lazyMark delays QoS 0's markers, on which only the counters wait.
-	lazyMark  = 50 * time.Millisecond
-	heartbeat = 2 * time.Second
+	lazyMark = 50 * time.Millisecond
+	// In a steady trickle, a confirmed lane's markers come markGap or markMessages apart. A lone message's comes at once.
+	markGap      = time.Millisecond
+	markMessages = 16
+	heartbeat    = 2 * time.Second
 	// A link is in doubt when its oldest marker is overdue by doubtAfter, plus the
 	// time that its data takes at slowestLink. That doubles with each doubt in a row.
 	doubtAfter  = 3 * time.Second
@@ -40,8 +43,9 @@ type line struct {
 	notBefore time.Time
 	marked    uint64
 	lastEcho  uint64
-	unmarked  int       // weight put since the last marker
-	markedAt  time.Time // or when unmarked last rose from zero
+	unmarked  int // weight put since the last marker
+	messages  int // and how many that is
+	markedAt  time.Time
 	progress  time.Time // the last echo, or when the link last had nothing to confirm
 }
 
@@ -106,7 +110,7 @@ func carry(link mesh.Link, jobs <-chan job) {
 	for j := range jobs {
 		// The scheduler takes its slot back from every call of a goroutine that has not
 		// yielded for 10 ms, and polls hard for that.
-		if time.Since(yielded) > 2*time.Millisecond {
+		if time.Since(yielded) > 7*time.Millisecond {
 			runtime.Gosched()
 			yielded = time.Now()
 		}
@@ -136,11 +140,8 @@ func (n *line) put(p *parcel, now time.Time) {
 	if !n.outstanding() {
 		n.progress = now
 	}
-	if n.unmarked == 0 {
-		n.markedAt = now
-	}
 	n.jobs <- job{samples: p.samples}
-	p.mark = n.marked + 1
+	p.mark, n.messages = n.marked+1, n.messages+len(p.items)
 	if n.unmarked += p.weight(); n.unmarked >= markEvery {
 		n.markNow(now)
 	}
@@ -150,7 +151,7 @@ func (n *line) put(p *parcel, now time.Time) {
 func (n *line) mark(now time.Time) {
 	switch waited := now.Sub(n.markedAt); {
 	case n.link == nil || n.marked > n.lastEcho:
-	case n.unmarked > 0 && (n.lane.id.class().Reliable || waited >= lazyMark):
+	case n.unmarked > 0 && (waited >= n.markDelay() || n.lane.id.class().Reliable && n.messages >= markMessages):
 		n.markNow(now)
 	case n.unmarked == 0 && waited >= heartbeat:
 		n.progress = now
@@ -158,8 +159,20 @@ func (n *line) mark(now time.Time) {
 	}
 }
 
+func (n *line) markDelay() time.Duration {
+	if n.lane.id.class().Reliable {
+		return markGap
+	}
+	return lazyMark
+}
+
+// markDue says when a marker that is being put off has to go.
+func (n *line) markDue() (time.Time, bool) {
+	return n.markedAt.Add(n.markDelay()), n.link != nil && n.unmarked > 0 && n.marked == n.lastEcho
+}
+
 func (n *line) markNow(now time.Time) {
-	n.marked, n.unmarked, n.markedAt = n.marked+1, 0, now
+	n.marked, n.unmarked, n.messages, n.markedAt = n.marked+1, 0, 0, now
 	n.jobs <- job{mark: n.marked}
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 // MaxTopics is the most topics that a node lists. Further ones are forwarded as ever, and counted as left out.
-const MaxTopics = 200_000
+const MaxTopics = 120_000
 
 const (
 	maxNameBytes  = 32 << 20 // of all topics together
@@ -105,6 +105,7 @@ func newTable(tap *tap, board Board, node int) *table {
 // advance takes in what the tap has seen since the last call.
 func (t *table) advance(now time.Time) {
 	t.tap.collect(t.absorb)
+	t.tap.crowded.Store(t.full())
 	t.leftOut += t.tap.missed.Swap(0)
 	t.moving = slices.DeleteFunc(t.moving, func(e *topicEntry) bool {
 		t.measure(e, now)

@@ -15,6 +15,8 @@ const (
 	roundBytes   = 4 << 20
 	roundNames   = 16 << 20
 	roundSamples = 200
+	// crowdedTopics is how many topics a round takes once the list is full, so that a flood of new ones costs little.
+	crowdedTopics = 10_000
 )
 
 // A tap counts messages by topic on the message path. A caller takes any free
@@ -26,6 +28,7 @@ type tap struct {
 	turn     atomic.Uint32
 	watched  atomic.Pointer[map[topicKey]bool]
 	missed   atomic.Uint64 // messages that found no room
+	crowded  atomic.Bool
 	spare    *round
 }
 
@@ -121,6 +124,10 @@ func (t *tap) observe(from source, batch *message.Batch) {
 	defer free.Unlock()
 
 	r, salt, now := free.round, t.salt(from), batch.Arrived.UnixNano()
+	room, missed := MaxTopics, uint64(0)
+	if t.crowded.Load() {
+		room = crowdedTopics
+	}
 	for i := range batch.Messages {
 		m := &batch.Messages[i]
 		if m.Fate == message.Surplus {
@@ -129,10 +136,12 @@ func (t *tap) observe(from source, batch *message.Batch) {
 		key := salt ^ topicKey(maphash.Bytes(t.seed, m.Topic))
 		at := r.find(key)
 		if at < 0 {
-			if at = r.add(key, from, m.Topic, (*t.watched.Load())[key]); at < 0 {
-				t.missed.Add(1)
+			watched := (*t.watched.Load())[key]
+			if !watched && (len(r.tallies) >= room || r.named+len(m.Topic) > roundNames) {
+				missed++
 				continue
 			}
+			at = r.add(key, from, m.Topic, watched)
 		}
 		tally := &r.tallies[at]
 		tally.count, tally.bytes, tally.last = tally.count+1, tally.bytes+uint64(m.Size), now
@@ -145,6 +154,7 @@ func (t *tap) observe(from source, batch *message.Batch) {
 			r.capture(at, m)
 		}
 	}
+	t.missed.Add(missed)
 }
 
 func (r *round) spent() bool { return r.copies >= roundCopies || r.copied >= roundBytes }
@@ -162,9 +172,6 @@ func (r *round) find(key topicKey) int {
 }
 
 func (r *round) add(key topicKey, from source, name []byte, watched bool) int {
-	if len(r.tallies) == MaxTopics || r.named+len(name) > roundNames {
-		return -1
-	}
 	r.named += len(name)
 	r.tallies = append(r.tallies, tally{key: key, watched: watched})
 	r.captures = append(r.captures, capture{source: from, name: r.keep(name)})
@@ -233,6 +240,9 @@ func (t *tap) collect(take func(*round)) {
 		lane.round = t.spare
 		lane.Unlock()
 		take(r)
+		if cap(r.tallies) > 4*max(len(r.tallies), crowdedTopics) {
+			*r = round{} // a burst's memory is given back
+		}
 		clear(r.slots)
 		*r = round{slots: r.slots, tallies: r.tallies[:0], captures: r.captures[:0], arena: r.arena[:0], samples: r.samples[:0]}
 		t.spare, idle = r, false

@@ -267,7 +267,7 @@ func TestPastTheCapTopicsAreLeftOutUntilOthersFallSilent(t *testing.T) {
 	n.post(t)
 	tree, err := NewView(board).Tree(t.Context(), Query{Limit: 10, Judge: noPolicy}, nil)
 	rig.Must(t, err)
-	check(t, "summary", fmt.Sprint(tree.Summary.Topics, tree.Summary.Full, tree.Summary.LeftOut, tree.Total), "200000 true 8 4001")
+	check(t, "summary", fmt.Sprint(tree.Summary.Topics, tree.Summary.Full, tree.Summary.LeftOut, tree.Total), "120000 true 8 2401")
 	n.table.advance(time.Now().Add(2 * forgetWhenFull))
 	n.see("late", "2")
 	n.post(t)

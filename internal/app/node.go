@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -40,6 +42,9 @@ type node struct {
 
 // Run is "sluice run". It returns an error only for what stops the start. A generated token is shown on out.
 func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer) error {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // the message path makes no garbage, so a tighter heap costs it nothing
+	}
 	board, err := openBoard(cfg)
 	if err != nil {
 		return err

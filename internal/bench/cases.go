@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 )
@@ -53,7 +54,7 @@ func sizes(r *results) {
 		compare(humanize.IBytes(uint64(size))+" payloads", with(usual(1), func(c *trial) { c.payload, c.topics = payload(size), min(5000, 32<<20/size) }))
 	}
 	for _, topics := range []int{1, 1_000_000} {
-		compare("distinct topics: "+humanize.Comma(int64(topics)), with(usual(1), func(c *trial) { c.topics = topics }))
+		compare("distinct topics: "+humanize.Comma(int64(topics)), with(usual(1), func(c *trial) { c.topics, c.settling = topics, time.Duration(topics)*3*time.Microsecond }))
 	}
 	compare("topics of 2 levels", with(usual(1), func(c *trial) { c.topic = func(n int) string { return fmt.Sprint("fleet/", n) } }))
 	compare("topics of 20 levels", with(usual(1), func(c *trial) { c.topic = func(n int) string { return fleetTopic(n) + strings.Repeat("/level", 16) } }))
@@ -120,7 +121,7 @@ func features(r *results) {
 		{"a publishers list", func(c *trial) { c.sections = "[identity]\nusername_level = 2\n[acl]\n" + sites }},
 		{"cache, with every message retained", func(c *trial) { c.rows, c.retain = []string{`{"pattern": "fleet/#", "retained": "cache"}`}, true }},
 		{"max_hz 10, counting what is received", func(c *trial) { c.rows, c.received = []string{`{"pattern": "fleet/#", "max_hz": 10}`}, true }},
-		{"600 bytes of JSON into BatteryState", func(c *trial) { c.rows, c.payload = []string{rosRow}, robotState() }},
+		{"600 bytes of JSON into BatteryState", func(c *trial) { c.rows, c.payload, c.settling = []string{rosRow}, robotState(), 2*time.Second }},
 		{"a pool of 4", func(c *trial) { c.rows = []string{`{"pattern": "fleet/#", "ordered": false}`} }},
 		{"two nodes", func(c *trial) { c.nodes = 2 }},
 		{"live state in Redis", func(c *trial) { c.redis = true }},

@@ -36,6 +36,8 @@ type trial struct {
 	bridge, sections string
 	// received counts what Sluice takes in, for a trial that is meant to drop most.
 	received bool
+	// settling is further warm-up, for a trial whose first seconds go into listing or declaring its topics.
+	settling time.Duration
 }
 
 func fleetTopic(n int) string {
@@ -56,11 +58,11 @@ func payload(size int) []byte {
 }
 
 // openRouter runs a router in the benchmark's own process, which is another than the one measured.
+// It is never closed: zenoh-c 1.7.2 can abort if a router closes while a client is leaving.
 func openRouter(t rig.T) (session *zenoh.Session, endpoint string) {
 	endpoint = "tcp/" + rig.FreeAddress(t)
 	session, err := zenoh.OpenRouter("", []string{endpoint})
 	rig.Must(t, err)
-	t.Cleanup(session.Close)
 	return session, endpoint
 }
 
@@ -154,6 +156,7 @@ func (c trial) viaSluice() (result throughput, allocations float64) {
 			delivered = source.sent.Load
 		}
 		source.start()
+		time.Sleep(c.settling)
 		result = watch(t, delivered, processes...)
 		before, counted := metric(sluice, "go_memstats_mallocs_total"), delivered()
 		time.Sleep(sampleTime / 2)

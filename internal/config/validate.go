@@ -34,7 +34,7 @@ const ExternalACL = "external"
 const RemoteTopic = "${remote.topic}"
 
 var (
-	plainName = regexp.MustCompile(`^[^/+#:\pC]{1,128}$`)
+	plainName = regexp.MustCompile(`^[^/+#:\pC]+$`)
 	login     = regexp.MustCompile(`^[^#:\pC][^:\pC]*:[^\r]+$`)
 	endpoint  = regexp.MustCompile(`^((tcp|tls|quic|udp|ws)/[^/]+:\d+([?#].*)?|unixsock-stream/.+)$`)
 
@@ -257,7 +257,7 @@ func choice(path string, value Word, allowed ...string) *fault {
 }
 
 func name(path, value string) *fault {
-	return require(path, plainName.MatchString(value),
+	return require(path, plainName.MatchString(value) && utf8.RuneCountInString(value) <= 128,
 		"it cannot be "+strconv.QuoteToASCII(value)+": it goes into client ids and filters, so give 1 to 128 visible characters without / + # or :")
 }
 
