@@ -62,11 +62,9 @@ type Features struct {
 // Terms is what a broker said when it took the connection.
 type Terms struct {
 	Features
-	Resumed        bool
-	Keepalive      time.Duration
-	SessionExpiry  time.Duration
-	ReceiveMaximum int // zero if unsaid, like MaxPacket
-	MaxPacket      int
+	Keepalive     time.Duration
+	SessionExpiry time.Duration
+	MaxPacket     int // zero if unsaid
 }
 
 // protocol is one version's client library.
@@ -83,6 +81,7 @@ type login struct{ username, password string }
 type Conn struct {
 	Terms
 	clientID string
+	opened   time.Time
 	window   int // our Receive Maximum
 	wire     *wire.Conn
 	client   protocol
@@ -104,7 +103,7 @@ func Connect(ctx context.Context, settings config.Bridge, session Session, recei
 	if receive == nil {
 		receive = func(*message.Batch) {}
 	}
-	c := &Conn{clientID: session.ClientID, window: settings.V5.ReceiveMaximum}
+	c := &Conn{clientID: session.ClientID, opened: time.Now(), window: settings.V5.ReceiveMaximum}
 	c.wire = wire.Open(socket, wire.Options{
 		MQTT5: settings.MQTT5(), MaxPayload: cmp.Or(session.MaxPayload, 256<<20), MaxAlias: settings.V5.TopicAliasMaximum,
 		Origin: message.Origin{Bridge: settings.Name, Pool: session.Pool}, Receive: receive, Journal: session.Journal,

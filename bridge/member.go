@@ -18,7 +18,11 @@ const (
 	takeoverPauseMax = time.Minute
 )
 
-var errEnded = errors.New("the session is ended")
+var (
+	errEnded = errors.New("the session is ended")
+	// Mosquitto discards packets for a full socket. It keeps their messages, but sends them again only to a new connection.
+	errRenew = errors.New("the connection is renewed")
+)
 
 // member is one client id. The bridge's mutex guards the fields from wanted on.
 type member struct {
@@ -61,6 +65,9 @@ func (m *member) run(ctx, grace context.Context) {
 		connected, err := m.serve(ctx, grace)
 		if errors.Is(err, errEnded) || ctx.Err() != nil {
 			return
+		}
+		if errors.Is(err, errRenew) {
+			continue
 		}
 		lasted := time.Since(began)
 		if connected && lasted > steadyTime {

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"fmt"
 	"strconv"
 	"time"
 
@@ -45,6 +46,12 @@ func (b *Bridge) Warnings() []string {
 func (b *Bridge) warnings() (all []string) {
 	if time.Since(b.monitor.droppedAt) < warningLife {
 		all = append(all, "the broker has lately dropped messages for a subscriber, which may be Sluice: raise its max_queued_messages")
+	}
+	for _, m := range b.members {
+		if asked := b.Settings.V5.SessionExpiry.Std(); m.lasting() && m.conn != nil && b.Settings.MQTT5() && m.conn.SessionExpiry < asked {
+			all = append(all, fmt.Sprintf("the broker keeps messages for a Sluice that is away for only %v, and not %v: raise its limit on session expiry", m.conn.SessionExpiry, asked))
+			break
+		}
 	}
 	for _, m := range b.members {
 		if time.Since(m.takenOver) < warningLife && m.problem == "" {

@@ -31,7 +31,11 @@ func (m *member) keep(ctx context.Context, conn *Conn) error {
 		add, remove, recheck := m.work()
 		draining := slices.Contains(slices.Collect(maps.Values(m.held)), false)
 		unused := len(m.wanted) == 0 && len(m.held) == 0
+		dropped := m.Pool != MonitorPool && b.monitor.droppedAt.After(conn.opened)
 		b.mutex.Unlock()
+		if dropped {
+			recheck = time.After(time.Second) // the sign of an overrun may come only with the next message
+		}
 		b.remember() // first, so that a crash cannot leave a subscription unrecorded
 
 		switch {
@@ -39,6 +43,8 @@ func (m *member) keep(ctx context.Context, conn *Conn) error {
 			return ctx.Err()
 		case conn.Err() != nil:
 			return conn.Err()
+		case dropped && conn.wire.Overrun():
+			return errRenew
 		case len(add) > 0:
 			m.subscribe(ctx, conn, add)
 			continue

@@ -69,6 +69,7 @@ type Conn struct {
 	pieces  []byte // of the packet that the library is writing
 
 	silence atomic.Int64 // how long a read may wait, in nanoseconds
+	overrun atomic.Bool
 	ping    *time.Ticker
 	alive   context.Context
 	end     context.CancelCauseFunc
@@ -201,6 +202,10 @@ func (c *Conn) Pause() {
 	defer c.ledger.mutex.Unlock()
 	c.ledger.paused = true
 }
+
+// Overrun reports whether the broker may have had more for this connection than its socket
+// took: a read has found a whole buffer waiting, or packet ids have skipped.
+func (c *Conn) Overrun() bool { return c.overrun.Load() }
 
 // Done is closed when the connection has ended.
 func (c *Conn) Done() <-chan struct{} { return c.alive.Done() }

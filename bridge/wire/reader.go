@@ -27,6 +27,7 @@ type reader struct {
 	batch     message.Batch
 	acks      []byte
 	hasQoS2   bool
+	lastID    uint16
 	connected bool
 }
 
@@ -57,7 +58,9 @@ func (r *reader) run() error {
 	buffer, filled := make([]byte, bufferSize), 0
 	for {
 		n, readErr := r.Read(buffer[filled:])
-		filled += n
+		if filled += n; filled == len(buffer) {
+			r.conn.overrun.Store(true)
+		}
 		used, err := r.consume(buffer[:filled])
 		if err == nil && used == 0 && filled == len(buffer) {
 			used, err = filled, r.consumeLarge(buffer)
@@ -147,6 +150,12 @@ func (r *reader) add(flags byte, body []byte, length int) error {
 	r.batch.Messages = messages
 	if int(m.Size) > r.conn.options.MaxPayload {
 		m.Fate, m.Payload = message.TooLarge, nil
+	}
+	if m.QoS > 0 {
+		if r.lastID != 0 && m.PacketID != r.lastID%65535+1 {
+			r.conn.overrun.Store(true)
+		}
+		r.lastID = m.PacketID
 	}
 	switch m.QoS {
 	case 1:

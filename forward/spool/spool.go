@@ -27,7 +27,7 @@ const (
 const (
 	pageSize    = 16 << 10
 	unloadEvery = 8 << 20
-	renewAbove  = 32 << 20
+	renewAbove  = 4 << 20
 )
 
 var valueKey = []byte{0}

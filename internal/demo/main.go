@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	_ "embed"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -38,8 +39,11 @@ listen = %q
 token = %q
 `
 
+var program = flag.String("sluice", "bin/sluice", "the binary to run")
+
 func main() {
 	log.SetFlags(0)
+	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	if err := rig.Run(func(t rig.T) { run(ctx, t) }); err != nil && ctx.Err() == nil {
@@ -55,7 +59,7 @@ func run(ctx context.Context, t rig.T) {
 	rig.Write(t, folder, "policies.json", policies)
 	file := rig.Write(t, folder, "sluice.toml", fmt.Sprintf(configuration, broker.Address, rig.FreeAddress(t), redis.URL, address, token))
 	sluice := func(args ...string) *exec.Cmd {
-		return exec.Command(filepath.Join(rig.Root(), "bin", "sluice"), append(args, "--config", file)...)
+		return exec.Command(*program, append(args, "--config", file)...)
 	}
 	node := rig.Start(t, sluice("run"))
 	node.AwaitListening(t, address)

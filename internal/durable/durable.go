@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -138,8 +139,10 @@ func (f *File) Damaged(how string) error {
 }
 
 func (f *File) unwritable(err error) error {
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.EFBIG) {
-		return fmt.Errorf("the disk of %s is full: free some space", f.Path)
+	for _, full := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
+		if strings.Contains(err.Error(), full.Error()) { // bbolt keeps only the text of some errors
+			return fmt.Errorf("the disk of %s is full: free some space", f.Path)
+		}
 	}
 	return fmt.Errorf("%s cannot be written (%w): check the disk, and that state_dir is this user's to write", f.Path, err)
 }

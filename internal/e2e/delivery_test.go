@@ -308,3 +308,16 @@ func TestWhatTheBrokerWithholdsShowsOnTheRow(t *testing.T) {
 	limited := rig.StartStack(t, options{Broker: []string{"max_qos 1"}}, `{"pattern": "n", "qos": "0/1/2"}`)
 	limited.AwaitStatus("n", policy.Active, "granted only QoS 1")
 }
+
+// A stock Mosquitto discards packets once 1,000 wait for a full socket, and sends those again only to a new connection.
+func TestWhatMosquittoDiscardedOnAFullSocketIsFetchedAgain(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{Broker: []string{"sys_interval 1"}}, "#")
+	samples, topic := listen(s), strings.Repeat("x", 8000)
+	s.Run("wait", "$SYS/broker/uptime")
+	s.Freeze()
+	s.Device().Count(topic, 1, 0, 4000)
+	s.Thaw()
+	complete(t, samples, topic, 4000)
+	contains(t, "the broker's log", s.Broker.Output(), "are being dropped")
+}
