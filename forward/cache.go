@@ -168,7 +168,7 @@ func (c *cache) countRoot(key string, change int) {
 		delete(c.roots, root)
 	}
 	if before == 0 || before+change == 0 {
-		signal(c.forwarder.presence.stirred)
+		c.forwarder.presence.stirred.Send()
 	}
 }
 

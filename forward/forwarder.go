@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/forward/spool"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/report"
 )
 
@@ -47,15 +48,15 @@ type Forwarder struct {
 	lanes    [laneCount]*lane
 	cache    *cache
 	presence presence
-	reloads  chan struct{}
+	reloads  nudge.Chan
 	health   health
 }
 
 // New returns a forwarder that counts what the spool holds as queued.
 func New(options Options) *Forwarder {
-	f := &Forwarder{Options: options, graph: options.Graph, accounts: newAccounts(), reloads: make(chan struct{}, 1)}
+	f := &Forwarder{Options: options, graph: options.Graph, accounts: newAccounts(), reloads: nudge.New()}
 	f.health.router = options.LastRouter
-	f.presence = presence{forwarder: f, stirred: make(chan struct{}, 1), queries: make(chan mesh.Query, maxQueries)}
+	f.presence = presence{forwarder: f, stirred: nudge.New(), queries: make(chan mesh.Query, maxQueries)}
 	f.cache = newCache(f)
 	for id := range laneCount {
 		f.lanes[id] = newLane(f, id)
@@ -104,10 +105,10 @@ func (f *Forwarder) Apply(routes *Routes) {
 	f.routes.Store(routes)
 	f.accounts.prune()
 	for _, l := range f.lanes {
-		l.wake()
+		l.woken.Send()
 	}
-	signal(f.reloads)
-	signal(f.presence.stirred)
+	f.reloads.Send()
+	f.presence.stirred.Send()
 }
 
 // withdrawOutputs ends the ROS 2 publishers of outputs that the routes no longer have.

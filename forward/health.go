@@ -81,7 +81,7 @@ func (f *Forwarder) changeMesh(change func(*health)) {
 func (f *Forwarder) linkUp(id laneID, link mesh.Link) {
 	if id == presenceLane {
 		f.presence.link.Store(&link)
-		signal(f.presence.stirred)
+		f.presence.stirred.Send()
 	}
 	f.changeMesh(func(h *health) { h.up[id], h.down[id] = true, "" })
 }

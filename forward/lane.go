@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/internal/fifo"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 type laneID uint8
@@ -52,7 +53,7 @@ type lane struct {
 	forwarder *Forwarder
 	id        laneID
 	inbox     inbox
-	woken     chan struct{}
+	woken     nudge.Chan
 	needed    atomic.Bool // it connects only once there is a use for it
 	line      line
 
@@ -67,20 +68,11 @@ type lane struct {
 }
 
 func newLane(f *Forwarder, id laneID) *lane {
-	l := &lane{forwarder: f, id: id, woken: make(chan struct{}, 1), renderer: renderer{graph: f.graph}}
-	l.inbox.room.L, l.inbox.wake = &l.inbox.mutex, l.wake
+	l := &lane{forwarder: f, id: id, woken: nudge.New(), renderer: renderer{graph: f.graph}}
+	l.inbox.room.L, l.inbox.wake = &l.inbox.mutex, l.woken.Send
 	l.line.init(l)
 	l.limiter.slots = map[string]*slot{}
 	return l
-}
-
-func (l *lane) wake() { signal(l.woken) }
-
-func signal(channel chan struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
-	}
 }
 
 func (l *lane) run(ctx context.Context) {
@@ -141,7 +133,7 @@ func (l *lane) step(ctx context.Context, now time.Time) (busy bool) {
 	}
 	l.limiter.sweep(now)
 	if l.waiting.Len() == 0 && l.inbox.load() > 0 {
-		l.wake()
+		l.woken.Send()
 	}
 	return l.waiting.Len() > 0 || l.backlog.busy(l) || l.line.busy(now)
 }

@@ -89,14 +89,14 @@ func (n *line) dial(ctx context.Context, pause time.Duration) {
 		case <-ctx.Done():
 			return
 		}
-		link, err := f.Dialer.Dial(ctx, id.class(), n.lane.wake)
+		link, err := f.Dialer.Dial(ctx, id.class(), n.lane.woken.Send)
 		if err == nil {
 			d := dialed{link: link}
 			if id.class().Reliable {
 				d.notBefore = f.subscribersBack(link.Router(), unreachable)
 			}
 			n.dialed <- d
-			n.lane.wake()
+			n.lane.woken.Send()
 			return
 		}
 		if ctx.Err() == nil {

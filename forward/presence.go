@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 // presence is what the forwarder declares in the mesh: ROS 2's tokens and the cache's queryables.
 type presence struct {
 	forwarder *Forwarder
-	stirred   chan struct{}
+	stirred   nudge.Chan
 	link      atomic.Pointer[mesh.Link]
 	queries   chan mesh.Query
 }

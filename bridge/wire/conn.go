@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // Options describes a connection.
@@ -81,7 +82,7 @@ type Conn struct {
 func Open(socket net.Conn, options Options) *Conn {
 	c := &Conn{Conn: socket, options: options, control: make(chan []byte, 64), read: make(chan struct{}), ping: time.NewTicker(time.Hour)}
 	c.ping.Stop()
-	c.ledger.wake = make(chan struct{}, 1)
+	c.ledger.wake = nudge.New()
 	c.alive, c.end = context.WithCancelCause(context.Background())
 	c.workers.Go(func() {
 		defer close(c.read)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/fifo"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // Journal remembers one session's QoS 2 messages across connections and restarts.
@@ -32,7 +33,7 @@ type ledger struct {
 	released []uint16     // PUBRELs to answer
 	hasQoS2  bool
 	paused   bool
-	wake     chan struct{}
+	wake     nudge.Chan
 
 	// These count messages of QoS 1 and 2, to tell how full the broker's window is.
 	received, settled, written int
@@ -77,7 +78,7 @@ func (l *ledger) Settle(number uint64) {
 		l.due = append(l.due, l.withheld.Next(size)...)
 		l.first++
 		l.settled += size / ackSize
-		l.signal()
+		l.wake.Send()
 	}
 }
 
@@ -87,14 +88,7 @@ func (l *ledger) release(id uint16) {
 	if len(l.released) <= 1<<16 { // more than every id at once is a broken broker
 		l.released = append(l.released, id)
 	}
-	l.signal()
-}
-
-func (l *ledger) signal() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	l.wake.Send()
 }
 
 func (l *ledger) noteUnsuback() {

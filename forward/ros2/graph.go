@@ -16,6 +16,8 @@ import (
 	"unique"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // Limits on a Graph.
@@ -38,7 +40,7 @@ type Graph struct {
 	zid     string
 	prefix  string // of every token, up to the node's id
 	node    string // enclave, namespace and name
-	changed chan struct{}
+	changed nudge.Chan
 
 	mutex      sync.RWMutex
 	bound      map[unique.Handle[route]]map[string]*Publisher // by name before cleaning
@@ -73,7 +75,7 @@ func NewGraph(catalog *Catalog, node string) *Graph {
 		zid:        zid,
 		prefix:     "@ros2_lv/" + catalog.domain + "/" + zid + "/0",
 		node:       fmt.Sprintf("%%/%%/%.*s", maxNodeBytes, appendClean(nil, cmp.Or(node, "sluice"))),
-		changed:    make(chan struct{}, 1),
+		changed:    nudge.New(),
 		bound:      map[unique.Handle[route]]map[string]*Publisher{},
 		owners:     map[string]string{},
 		publishers: map[endpoint]*Publisher{},
@@ -123,7 +125,7 @@ func (g *Graph) bind(output *Output, wanted, name string) (*Publisher, error) {
 			g.prefix, g.lastID, g.node, strings.ReplaceAll(name, "/", "%"), output.wireType, at.qos())
 		publisher = &Publisher{endpoint: at, id: g.lastID, name: name, token: token, gid: xxh3.HashString128(token)}
 		g.publishers[at] = publisher
-		g.signal()
+		g.changed.Send()
 	}
 	if g.bound[output.identity] == nil {
 		g.bound[output.identity] = map[string]*Publisher{}
@@ -179,7 +181,7 @@ func (g *Graph) Keep(outputs []*Output) {
 		g.bindings += len(names)
 	}
 	if len(g.publishers) != before {
-		g.signal()
+		g.changed.Send()
 	}
 }
 
@@ -209,13 +211,6 @@ func (g *Graph) Tokens() []string {
 
 // Changed receives once after any number of changes to Tokens.
 func (g *Graph) Changed() <-chan struct{} { return g.changed }
-
-func (g *Graph) signal() {
-	select {
-	case g.changed <- struct{}{}:
-	default:
-	}
-}
 
 // Key returns the data key.
 func (p *Publisher) Key() string { return p.key }

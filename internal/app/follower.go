@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/reconcile"
 	"github.com/sluice-bridge/sluice/internal/state"
 	"github.com/sluice-bridge/sluice/policy"
@@ -47,17 +48,10 @@ func (f *follower) recall() error {
 }
 
 func (f *follower) run(ctx context.Context) {
-	changed := make(chan struct{}, 1)
+	changed := nudge.New()
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	workers.Go(func() {
-		_ = f.store.Watch(ctx, func() {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		})
-	})
+	workers.Go(func() { _ = f.store.Watch(ctx, changed.Send) })
 	defer time.AfterFunc(firstAnswerTime, f.fallBack).Stop()
 	for {
 		select {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
@@ -48,7 +49,7 @@ func newSource(listener net.Listener, l load) *source {
 			if err != nil {
 				return
 			}
-			go (&session{source: s, conn: conn, window: 65535, acked: make(chan struct{}, 1)}).serve()
+			go (&session{source: s, conn: conn, window: 65535, acked: nudge.New()}).serve()
 		}
 	}()
 	return s
@@ -72,7 +73,7 @@ type session struct {
 	mqtt5    bool
 	window   int64
 	inFlight atomic.Int64
-	acked    chan struct{}
+	acked    nudge.Chan
 	filters  []string
 	ids      [][]byte // each filter's subscription id, as a property
 }
@@ -108,10 +109,7 @@ func (c *session) serve() {
 				go c.write(releases) //nolint:errcheck // the reads fail too
 				releases = nil
 			}
-			select {
-			case c.acked <- struct{}{}:
-			default:
-			}
+			c.acked.Send()
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/policy"
 )
 
@@ -36,7 +37,7 @@ type Loop struct {
 	Report  func([]policy.Status)
 	Log     *zap.Logger
 
-	stirred  chan struct{}
+	stirred  nudge.Chan
 	compiled atomic.Pointer[Compiled]
 	outcome  atomic.Pointer[Outcome]
 	applied  *Compiled
@@ -44,17 +45,14 @@ type Loop struct {
 
 // NewLoop returns a loop whose fields are to be set before Run.
 func NewLoop() *Loop {
-	l := &Loop{stirred: make(chan struct{}, 1)}
+	l := &Loop{stirred: nudge.New()}
 	l.outcome.Store(&Outcome{})
 	return l
 }
 
 // Stir asks for a new plan. It never blocks.
 func (l *Loop) Stir() {
-	select {
-	case l.stirred <- struct{}{}:
-	default:
-	}
+	l.stirred.Send()
 }
 
 // Set replaces the policies.

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/policy"
 )
 
@@ -32,11 +33,11 @@ type Options struct {
 type Store struct {
 	options Options
 	seen    atomic.Bool
-	saved   chan struct{}
+	saved   nudge.Chan
 }
 
 // New returns a store on a file, which need not exist yet.
-func New(options Options) *Store { return &Store{options: options, saved: make(chan struct{}, 1)} }
+func New(options Options) *Store { return &Store{options: options, saved: nudge.New()} }
 
 // Load reads the file.
 func (s *Store) Load(context.Context) (policy.Snapshot, error) {

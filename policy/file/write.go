@@ -118,10 +118,7 @@ func (s *Store) edit(change func(*document) error) (document, error) {
 	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return doc, unwritable(path, err)
 	}
-	select {
-	case s.saved <- struct{}{}:
-	default:
-	}
+	s.saved.Send()
 	doc.rev = revisionOf(data)
 	doc.stamp(s.options.OrgID)
 	return doc, nil

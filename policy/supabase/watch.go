@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-bridge/sluice/internal/nudge"
+
 	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 )
@@ -16,18 +18,11 @@ const nudgeGap = 50 * time.Millisecond
 // Watch implements policy.Store. It calls changed at its start, when Realtime tells of an
 // edit, and on a timer: every 5 seconds while Realtime is away or Load fails, else every 30.
 func (s *Store) Watch(ctx context.Context, changed func()) error {
-	nudges := make(chan struct{}, 1)
+	nudges := nudge.New()
 	var subscribed atomic.Bool
 	var listener sync.WaitGroup
 	defer listener.Wait()
-	listener.Go(func() {
-		s.keepListening(ctx, &subscribed, func() {
-			select {
-			case nudges <- struct{}{}:
-			default:
-			}
-		})
-	})
+	listener.Go(func() { s.keepListening(ctx, &subscribed, nudges.Send) })
 
 	poll := time.NewTicker(s.timing.poll)
 	defer poll.Stop()

@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/supabase"
 )
@@ -41,7 +42,7 @@ type Reporter struct {
 	log  *zap.Logger
 
 	latest  atomic.Pointer[[]policy.Status]
-	changed chan struct{}
+	changed nudge.Chan
 	failure atomic.Pointer[error]
 
 	// Only Run uses the rest.
@@ -53,7 +54,7 @@ type Reporter struct {
 
 // NewReporter returns a reporter with nothing to say yet.
 func NewReporter(store Sink, node int, log *zap.Logger) *Reporter {
-	r := &Reporter{sink: store, node: node, log: log, changed: make(chan struct{}, 1), run: uuid.NewString()}
+	r := &Reporter{sink: store, node: node, log: log, changed: nudge.New(), run: uuid.NewString()}
 	r.latest.Store(new([]policy.Status))
 	r.failure.Store(new(error))
 	return r
@@ -63,10 +64,7 @@ func NewReporter(store Sink, node int, log *zap.Logger) *Reporter {
 func (r *Reporter) Set(statuses []policy.Status) {
 	statuses = slices.Clone(statuses)
 	r.latest.Store(&statuses)
-	select {
-	case r.changed <- struct{}{}:
-	default:
-	}
+	r.changed.Send()
 }
 
 // Err says why reports fail now, or is nil.
