@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
@@ -156,13 +155,4 @@ func (b *Browser) Fill(selector, text string) {
 func (b *Browser) Press(keys string) {
 	b.t.Helper()
 	b.do(chromedp.KeyEvent(keys))
-}
-
-// Screenshot writes the page as a PNG file.
-func (b *Browser) Screenshot(path string) {
-	b.t.Helper()
-	b.do(chromedp.Sleep(300 * time.Millisecond)) // for fonts, and the last paint
-	picture, err := run(b, chromedp.CaptureScreenshot())
-	Must(b.t, err)
-	Must(b.t, os.WriteFile(path, picture, 0o600))
 }
