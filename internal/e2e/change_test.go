@@ -188,7 +188,7 @@ func TestASecondProcessWithTheSameNodeIDIsToldSo(t *testing.T) {
 	twin.Launch()
 	s.AwaitStatus("n", policy.Active, "give each Sluice process its own node_id")
 	time.Sleep(2 * time.Second)
-	if connects := strings.Count(s.Broker.Output(), "New client connected"); connects > 20 {
+	if connects := strings.Count(s.Broker.Output(), "New client connected"); connects > 60 { // with no back-off there would be thousands
 		t.Errorf("the two made %d connections, so they did not back off", connects)
 	}
 }

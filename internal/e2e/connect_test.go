@@ -81,8 +81,11 @@ func TestAnotherClientWithOurID(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{}, "a/#")
 	id := regexp.MustCompile(`sluice-local:main:ingress:1:1000:\d`).FindString(s.Broker.Output())
-	rig.Start(t, s.Command("sub", "x", "--client-id", id))
-	s.AwaitHealth(report.Broker, "another client took our id "+id+": give each Sluice process its own node_id")
+	// A Mosquitto that only hangs up has to do so several times before that means anything.
+	rig.Until(t, "the status names the takeover", func() bool {
+		s.Run("sub", "x", "--client-id", id, "--timeout", "300ms")
+		return strings.Contains(s.Status().Health[0].Detail, "another client took our id "+id+": give each Sluice process its own node_id")
+	})
 }
 
 // startStrictBroker grants only the filters below open/, by Mosquitto's dynamic security plugin where that is installed.
