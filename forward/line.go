@@ -181,7 +181,7 @@ func (n *line) echoed(now time.Time) uint64 {
 	if n.link == nil {
 		return 0
 	}
-	if echo := min(n.link.Echoed(), n.marked); echo > n.lastEcho {
+	if echo := n.link.Echoed(); echo > n.lastEcho {
 		n.lastEcho, n.progress = echo, now
 	}
 	return n.lastEcho

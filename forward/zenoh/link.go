@@ -78,10 +78,16 @@ type witnessed struct {
 	*link
 	witness *Session
 	marker  mesh.Samples
+	marked  atomic.Uint64
 	closing *sync.WaitGroup
 }
 
+// Echoed never runs ahead of Mark. That also orders the end of each put before
+// the reuse of its memory, which the way through the router does not do for Go.
+func (l *witnessed) Echoed() uint64 { return min(l.link.Echoed(), l.marked.Load()) }
+
 func (l *witnessed) Mark(number uint64) {
+	l.marked.Store(number)
 	binary.LittleEndian.PutUint64(l.marker.Bytes(l.marker.List[0].Payload), number)
 	manner := l.manner // at another priority it could overtake the data
 	manner.Express = true
