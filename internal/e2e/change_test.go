@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/rig"
 	"github.com/sluice-bridge/sluice/policy"
@@ -217,4 +218,29 @@ func TestABadStateFolderStopsTheStartAndIsLeftAlone(t *testing.T) {
 		rig.Write(t, filepath.Dir(path), name, string(good))
 	}
 	s.Start()
+}
+
+func TestABrokerWithNeitherSharingNorIdentifiers(t *testing.T) {
+	t.Parallel()
+	broker, router := rig.StartMosquitto(t, "log_type subscribe", "log_dest stderr"), rig.StartRouter(t)
+	front := startFront(t, broker.Address, func() tamperer {
+		return func(p *mqttPacket) bool {
+			if p.kind == kindConnack {
+				p.body = append(p.body[:2], 4, 0x2A, 0, 0x29, 0)
+			}
+			return true
+		}
+	})
+	sluice := rig.NewSluice(t, "bridges = [{server = %q}]\nzenoh.connect = [\"tcp/%s\"]", front, router.Address)
+	sluice.SetPolicies(`{"pattern": "a/#", "ordered": false}`, "a/b")
+	sluice.Start()
+	samples, device := rig.Join(t, router.Address).Collect("**", zenoh.Live), rig.NewDevice(t, broker.Address)
+	device.Count("a/b", 1, 0, 50)
+	device.Count("a/c", 1, 0, 50)
+	equal(t, "repeats", numbered(t, samples, "a/b", 50)+numbered(t, samples, "a/c", 50), 0)
+	equal(t, "forwarded under a/b", sluice.Settled("a/b", 50).Forwarded, 50)
+	equal(t, "shared subscriptions", strings.Count(broker.Output(), "$share"), 0)
+	if strings.Contains(sluice.Output(), "not in force") {
+		t.Errorf("a row was in error on the way:\n%s", sluice.Output())
+	}
 }
