@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
@@ -14,6 +15,7 @@ import (
 const (
 	dropsKept     = 100
 	dropTopicKept = 512
+	floodOfDrops  = 1000
 	// warningLife is how long a warning stays on its row after its last cause.
 	warningLife = 5 * time.Minute
 )
@@ -32,6 +34,7 @@ var dropWarnings = [message.Fates]string{
 
 // dropLog keeps the last drops, and the warnings that they give rise to.
 type dropLog struct {
+	lately   atomic.Int64 // entries since the warnings were last read, which is every second
 	logging  sync.Mutex
 	drops    [dropsKept]drop
 	count    int
@@ -48,9 +51,18 @@ type drop struct {
 
 type warning struct{ account, text string }
 
-// note records a drop, unless another goroutine is doing so: the message path never waits here.
+// enter takes the lock. In a flood of drops it gives up if the lock is held, so that connections do not queue for it.
+func (d *dropLog) enter() bool {
+	if d.lately.Load() >= floodOfDrops {
+		return d.logging.TryLock()
+	}
+	d.lately.Add(1)
+	d.logging.Lock()
+	return true
+}
+
 func (d *dropLog) note(a *account, topic []byte, fate message.Fate, why error) {
-	if !d.logging.TryLock() {
+	if !d.enter() {
 		return
 	}
 	defer d.logging.Unlock()
@@ -63,7 +75,7 @@ func (d *dropLog) note(a *account, topic []byte, fate message.Fate, why error) {
 }
 
 func (d *dropLog) warn(a *account, text string) {
-	if d.logging.TryLock() {
+	if d.enter() {
 		defer d.logging.Unlock()
 		d.keepWarning(warning{a.id, text}, time.Now())
 	}
@@ -95,6 +107,7 @@ func (d *dropLog) recent() []report.Drop {
 func (d *dropLog) lasting() map[string][]string {
 	d.logging.Lock()
 	defer d.logging.Unlock()
+	d.lately.Store(0)
 	maps.DeleteFunc(d.warnings, func(_ warning, at time.Time) bool { return time.Since(at) > warningLife })
 	all := map[string][]string{}
 	for w := range d.warnings {

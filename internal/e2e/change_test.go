@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -124,7 +125,9 @@ func TestWhatWasRemovedWhileDownIsDrainedAndEnded(t *testing.T) {
 	device.Count("wide", 1, 100, 200)
 	complete(t, samples, "wide", 200)
 	equal(t, "samples of the removed row", countOn(samples.All(), "gone"), 0)
-	equal(t, "what came for it", len(s.Status().Drops), 10)
+	_, metrics := s.Request(http.MethodGet, "/metrics", "")
+	contains(t, "the count of what came for it", metrics, `reason="no_policy"} 10`+"\n")
+	equal(t, "the recent drops", len(s.Status().Drops), 10)
 }
 
 func ended(s *rig.Stack, members ...int) bool {
