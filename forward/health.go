@@ -32,6 +32,7 @@ type health struct {
 	spool     [laneCount]atomic.Pointer[string] // read on every turn of a lane
 
 	router    string
+	reachedAt time.Time
 	notBefore time.Time
 }
 
@@ -91,13 +92,16 @@ func (f *Forwarder) linkDown(id laneID, cause error) {
 }
 
 // subscribersBack returns when the subscribers of a router that was just reached can
-// be expected. They have had to reconnect if it restarted, and may have if it was out of reach.
-func (f *Forwarder) subscribersBack(router string, wasUnreachable bool) time.Time {
+// be expected. They have had to reconnect if it restarted, and may have if it was out of reach
+// for the try that began at failedAt.
+func (f *Forwarder) subscribersBack(router string, failedAt time.Time) time.Time {
 	h := &f.health
 	h.mutex.Lock()
 	previous := h.router
-	if h.router = router; wasUnreachable || previous != "" && previous != router {
-		h.notBefore = time.Now().Add(f.ReplayDelay)
+	// One outage is one wait, however late another lane's next try comes.
+	if h.router = router; failedAt.After(h.reachedAt) || previous != "" && previous != router {
+		h.reachedAt = time.Now()
+		h.notBefore = h.reachedAt.Add(f.ReplayDelay)
 	}
 	notBefore := h.notBefore
 	h.mutex.Unlock()

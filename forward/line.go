@@ -83,23 +83,24 @@ func (n *line) connect(ctx context.Context, now time.Time) {
 func (n *line) dial(ctx context.Context, pause time.Duration) {
 	f, id := n.lane.forwarder, n.lane.id
 	retry := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, MaxInterval: time.Second, Multiplier: 2, RandomizationFactor: 0.2}
-	for unreachable := false; ; unreachable, pause = true, retry.NextBackOff() {
+	for failedAt := (time.Time{}); ; pause = retry.NextBackOff() {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return
 		}
+		began := time.Now()
 		link, err := f.Dialer.Dial(ctx, id.class(), n.lane.woken.Send)
 		if err == nil {
 			d := dialed{link: link}
 			if id.class().Reliable {
-				d.notBefore = f.subscribersBack(link.Router(), unreachable)
+				d.notBefore = f.subscribersBack(link.Router(), failedAt)
 			}
 			n.dialed <- d
 			n.lane.woken.Send()
 			return
 		}
-		if ctx.Err() == nil {
+		if failedAt = began; ctx.Err() == nil {
 			f.linkDown(id, err)
 		}
 	}

@@ -90,7 +90,8 @@ func (l *witnessed) Mark(number uint64) {
 	l.marked.Store(number)
 	binary.LittleEndian.PutUint64(l.marker.Bytes(l.marker.List[0].Payload), number)
 	manner := l.manner // at another priority it could overtake the data
-	manner.Express = true
+	// A router must never wait for a witness that is gone. A marker that it drops confirms nothing.
+	manner.Express, manner.Reliable = true, false
 	l.put(&l.marker, manner)
 }
 

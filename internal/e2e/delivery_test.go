@@ -62,7 +62,7 @@ func TestWhatWasAcknowledgedOnASilentLinkSurvivesAKill(t *testing.T) {
 func TestTheSpoolEmptiesInOrderUnderLoadAndHighDoesNotWait(t *testing.T) {
 	t.Parallel()
 	const spooled, padding = 50_000, 200
-	s := rig.StartStack(t, options{Top: `replay_delay = "1s"`, Broker: []string{rig.Roomy}}, `{"pattern": "bulk/#", "qos": "1"}`, `{"pattern": "stop", "priority": "high"}`)
+	s := rig.StartStack(t, options{Top: `replay_delay = "3s"`, Broker: []string{rig.Roomy}}, `{"pattern": "bulk/#", "qos": "1"}`, `{"pattern": "stop", "priority": "high"}`)
 	device := s.Device()
 	s.Router.Kill()
 	s.AwaitHealth(report.Mesh, "no Zenoh router answers")
@@ -246,6 +246,8 @@ func TestARateCapEndsOnTheNewestValueEvenAfterAKill(t *testing.T) {
 	device.Count("free", 1, 0, 10)
 	numbered(t, samples, "free", 10)
 	equal(t, "the values of slow so far", countOn(samples.All()[seen:], "slow"), 1)
+	s.Settled("free", 10)
+	time.Sleep(500 * time.Millisecond) // for the last acks, on a Mosquitto that overruns the window
 	s.Kill()
 	s.Start()
 	rig.Until(t, "the held value arrives", func() bool { return slices.Contains(samples.Lines(0), "slow 49") })
