@@ -49,6 +49,8 @@ deps: ## all that the tests need
 test: deps $(BUNDLE) ## every test, on real servers
 	go test -count=1 -timeout 15m ./...
 
+# A cache shared between checkouts holds their paths, and fails the run once one of them is gone.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.deps/lint-cache
 lint: $(WEB)/node_modules/.package-lock.json
 	@scripts/deps.sh zenoh golangci-lint
 	go vet ./...
