@@ -178,7 +178,7 @@ func (b *backlog) relieve(l *lane, now time.Time) {
 // unsafe returns the oldest parcel in flight that is not on disk, or nil.
 func (b *backlog) unsafe(l *lane) *parcel {
 	for _, p := range l.flight.Items() {
-		if p.key == 0 && p.slots == nil {
+		if p.onlyInMemory() {
 			return p
 		}
 	}
@@ -193,7 +193,7 @@ func (b *backlog) append(l *lane, now time.Time) {
 	}
 	var parcels []*parcel
 	for _, p := range l.flight.Items() {
-		if p.key == 0 && p.slots == nil {
+		if p.onlyInMemory() {
 			parcels = append(parcels, p)
 		}
 	}

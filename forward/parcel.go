@@ -76,6 +76,9 @@ func (p *parcel) recycle() {
 // weight is about the memory that the parcel holds.
 func (p *parcel) weight() int { return cap(p.data) + parcelOverhead }
 
+// onlyInMemory is false of a parcel that is spooled, and of held values, which have their own place on disk.
+func (p *parcel) onlyInMemory() bool { return p.key == 0 && p.slots == nil }
+
 func (p *parcel) add(route *Route, m *message.Message, arrived int64) {
 	p.items = append(p.items, item{route, uint32(len(p.data))})
 	p.data = appendRecord(p.data, m, arrived)
