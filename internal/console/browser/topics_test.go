@@ -109,6 +109,21 @@ func TestScanForwardAndPublish(t *testing.T) {
 	d.Await(".refusal", "wildcards are for subscribing")
 }
 
+// A focus that came later would take the caret from a field that a quick user has chosen since.
+func TestThePublishPanelTakesTheFocusAsItAppears(t *testing.T) {
+	d := start(t)
+	d.signIn("/topics")
+	d.Await(".empty", "No policy yet")
+	d.Evaluate(`new MutationObserver(() => {
+		if (document.querySelector(".publish")) window.firstFocus ??= document.activeElement.name;
+	}).observe(document.body, {childList: true, subtree: true})`)
+	d.Click("button", "Publish")
+	d.Await(".publish", "")
+	if got := d.Evaluate("window.firstFocus"); got != "topic" {
+		t.Errorf("the focus was on %q when the panel appeared, want the topic", got)
+	}
+}
+
 func TestTheEmptyTreeNamesItsCause(t *testing.T) {
 	d := start(t, `{"pattern": "a/#", "enabled": false}`)
 	d.signIn("/topics")

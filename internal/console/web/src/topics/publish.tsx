@@ -1,5 +1,5 @@
 import { Send, Trash2, X } from "lucide-preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useAction, useSession, write } from "../lib/api";
 import { fromHex } from "../lib/payload";
 import { setQuery } from "../lib/route";
@@ -27,7 +27,8 @@ export function PublishPanel({ bridge, message, setMessage }: Props) {
   const bind = binder(message, setMessage);
   const { run, busy, error } = useAction();
   const form = useRef<HTMLFormElement>(null);
-  useEffect(() => form.current?.querySelector("input")?.focus(), []);
+  // At once: a focus that came a frame later could take the caret from a field that the user has chosen since.
+  useLayoutEffect(() => form.current?.querySelector("input")?.focus(), []);
   const send = ({ topic, payload, format, qos, retain }: Message) =>
     run(async () => {
       const body = format === "hex" ? { payload: fromHex(payload), encoding: "base64" } : { payload };

@@ -1,6 +1,6 @@
 import { Search } from "lucide-preact";
 import type { ComponentChildren, TargetedEvent } from "preact";
-import { useEffect, useId, useRef } from "preact/hooks";
+import { useId, useLayoutEffect, useRef } from "preact/hooks";
 import { useSession } from "../lib/api";
 import { count } from "../lib/format";
 import { setQuery, useRoute } from "../lib/route";
@@ -119,7 +119,7 @@ export function FilterChip(props: { label: string; on: boolean; onClick: () => v
 /** Edits the q of the address. The slash key leads to it. */
 export function SearchBox({ label }: { label: string }) {
   const input = useRef<HTMLInputElement>(null);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const focus = (event: KeyboardEvent) => {
       if (event.key !== "/" || (event.target instanceof Element && event.target.closest("input, textarea, dialog"))) return;
       event.preventDefault();
