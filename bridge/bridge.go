@@ -114,7 +114,6 @@ func New(options Options) (*Bridge, error) {
 	if err := b.recall(); err != nil {
 		return nil, err
 	}
-	b.features.NoIDs = b.features.NoIDs || !b.Settings.MQTT5()
 	b.member(Member{MonitorPool, 1}).wanted[DroppedTopic] = Subscription{Filter: Filter{Text: DroppedTopic, Replay: true}}
 	return b, nil
 }

@@ -3,6 +3,8 @@ package bridge
 import (
 	"context"
 	"slices"
+
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // A fence follows one filter from its first grant until every message that the
@@ -46,7 +48,7 @@ func (b *Bridge) passFences(ctx context.Context) {
 			continue
 		}
 		for len(members) > 0 && ctx.Err() == nil {
-			sleep(ctx, quietTime) // also lets a broker that routes on several threads catch up
+			nudge.Sleep(ctx, quietTime) // also lets a broker that routes on several threads catch up
 			members = slices.DeleteFunc(members, func(m *member) bool { return m.drained(ctx) })
 		}
 		if ctx.Err() != nil {

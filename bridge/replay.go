@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // replayQuiet ends a replay. MQTT has no end mark, and EMQX sends stored values after its SUBACK, in bursts.
@@ -38,7 +39,7 @@ func (b *Bridge) Replay(ctx context.Context, filters []string, receive func(*mes
 	}
 	for seen := int64(-1); seen != stored.Load(); {
 		seen = stored.Load()
-		sleep(ctx, replayQuiet)
+		nudge.Sleep(ctx, replayQuiet)
 	}
 	// A stall could pass for quiet, but not for an answer.
 	return conn.Unsubscribe(ctx, fenceFilter)

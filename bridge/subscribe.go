@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
@@ -142,7 +143,7 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 	}
 	if group.Wait() != nil {
 		m.careful = m.careful || conn.Err() != nil && !errors.Is(conn.Err(), ErrTakenOver)
-		sleep(ctx, quietTime)
+		nudge.Sleep(ctx, quietTime)
 	}
 	b.update(func() {})
 }
@@ -194,7 +195,7 @@ func (m *member) unsubscribe(ctx context.Context, conn *Conn, filters []string) 
 		})
 	}
 	if group.Wait() != nil {
-		sleep(ctx, quietTime)
+		nudge.Sleep(ctx, quietTime)
 	}
 	b.update(func() {})
 }
@@ -202,7 +203,7 @@ func (m *member) unsubscribe(ctx context.Context, conn *Conn, filters []string) 
 // forgetIfDrained forgets the filters that were unsubscribed, once the last of their copies has been passed on.
 func (m *member) forgetIfDrained(ctx context.Context, conn *Conn) {
 	if drained, _ := conn.probe(ctx); !drained {
-		sleep(ctx, quietTime)
+		nudge.Sleep(ctx, quietTime)
 		return
 	}
 	m.bridge.update(func() {
@@ -215,14 +216,7 @@ func (m *member) forgetIfDrained(ctx context.Context, conn *Conn) {
 // Ending a session discards its queue, so one answer is not trusted.
 func (c *Conn) staysEmpty(ctx context.Context) bool {
 	_, before := c.probe(ctx)
-	sleep(ctx, quietTime)
+	nudge.Sleep(ctx, quietTime)
 	_, after := c.probe(ctx)
 	return before && after
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 const (
@@ -83,12 +84,7 @@ func (n *line) connect(ctx context.Context, now time.Time) {
 func (n *line) dial(ctx context.Context, pause time.Duration) {
 	f, id := n.lane.forwarder, n.lane.id
 	retry := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, MaxInterval: time.Second, Multiplier: 2, RandomizationFactor: 0.2}
-	for failedAt := (time.Time{}); ; pause = retry.NextBackOff() {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for failedAt := (time.Time{}); nudge.Sleep(ctx, pause); pause = retry.NextBackOff() {
 		began := time.Now()
 		link, err := f.Dialer.Dial(ctx, id.class(), n.lane.woken.Send)
 		if err == nil {

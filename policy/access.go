@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -57,7 +58,7 @@ func (a Access) Check() error {
 	if a.Unreadable != "" {
 		return errors.New(a.Unreadable)
 	}
-	return firstError(a.Publishers.check("publishers"), a.Subscribers.check("subscribers"))
+	return cmp.Or(a.Publishers.check("publishers"), a.Subscribers.check("subscribers"))
 }
 
 // Identity says where a publisher's user name and client id are found in a message.

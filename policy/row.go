@@ -3,6 +3,7 @@
 package policy
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -121,7 +122,7 @@ func (r Row) Check() error {
 	case !r.Raw && r.ROS2 == nil:
 		return errors.New("raw is false and there is no ros2 output, so nothing would be published: add an output or set raw to true")
 	}
-	return firstError(
+	return cmp.Or(
 		oneOf("qos", r.QoS, QoSUpTo1, QoS0, QoS1, QoSUpTo2),
 		oneOf("retained", r.Retained, RetainPass, RetainCache, RetainDrop),
 		oneOf("acl", r.ACL, ACLInherit, ACLOverride),
@@ -156,13 +157,4 @@ func oneOf(name, value string, allowed ...string) error {
 		return nil
 	}
 	return fmt.Errorf("%s cannot be %q: %s", name, value, text.Choices(allowed))
-}
-
-func firstError(errs ...error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

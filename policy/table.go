@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -94,7 +95,7 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 	}
 	t.Publish, t.Subscribe = newRewriter(t.Renamings, OnPublish), newRewriter(t.Renamings, OnSubscribe)
 
-	t.AccessProblem = firstError(t.Access.Check(), can.enforceable(t.Access.Publishers, t.Access.Subscribers))
+	t.AccessProblem = cmp.Or(t.Access.Check(), can.enforceable(t.Access.Publishers, t.Access.Subscribers))
 	if t.AccessProblem != nil {
 		t.Access = can.AccessInForce
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/bridge/admin"
 	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // listUnwatchedEvery paces the listing of clients while nobody has them open.
@@ -49,16 +50,6 @@ type broker struct {
 	scan        atomic.Pointer[scan]
 }
 
-// pause waits, and reports whether the context still holds.
-func pause(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
-	}
-}
-
 func (b *broker) listClients(ctx context.Context) {
 	for {
 		started := time.Now()
@@ -71,7 +62,7 @@ func (b *broker) listClients(ctx context.Context) {
 			b.listChanged.Store(true)
 		}
 		// A broker that is slow to list gets a longer rest.
-		if !pause(ctx, max(postEvery, 4*time.Since(started))) {
+		if !nudge.Sleep(ctx, max(postEvery, 4*time.Since(started))) {
 			return
 		}
 		unwatched := listUnwatchedEvery
@@ -79,7 +70,7 @@ func (b *broker) listClients(ctx context.Context) {
 			unwatched /= 10
 		}
 		for time.Since(started) < unwatched && !b.leased(clientsInterest) {
-			if !pause(ctx, postEvery/2) {
+			if !nudge.Sleep(ctx, postEvery/2) {
 				return
 			}
 		}
@@ -118,7 +109,7 @@ func (b *broker) obey(ctx context.Context) {
 	for ctx.Err() == nil {
 		item, err := board.Pop(ctx, commandQueue(b.settings.Name))
 		if err != nil {
-			pause(ctx, postEvery)
+			nudge.Sleep(ctx, postEvery)
 		}
 		if item == nil {
 			continue

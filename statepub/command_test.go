@@ -23,7 +23,7 @@ func startBroker(t *testing.T) config.Bridge {
 func (n *node) run(t *testing.T) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var group sync.WaitGroup
-	group.Go(func() { _ = n.Run(ctx) })
+	group.Go(func() { n.Run(ctx) })
 	stop = func() {
 		cancel()
 		group.Wait()

@@ -106,7 +106,7 @@ func (p *Publisher) Peers() (alive, absent []int) {
 }
 
 // Run posts the node's state and carries out commands, until the context ends. A failing board does not end it.
-func (p *Publisher) Run(ctx context.Context) error {
+func (p *Publisher) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, b := range p.brokers {
 		group.Go(func() { b.adapter.Run(ctx) })
@@ -126,7 +126,6 @@ func (p *Publisher) Run(ctx context.Context) error {
 	defer cancel()
 	_ = p.options.Board.Leave(leaving, p.options.NodeID) // the feeds expire anyway
 	group.Wait()
-	return nil
 }
 
 func (p *Publisher) setHealth(err error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // A scan takes a burst, which is room for the broker's retained values, and then a steady rate.
@@ -89,7 +90,7 @@ func (b *broker) startScan(ctx, lasting context.Context, c command) (Scan, error
 
 // attend returns when a scan should end, with the reason if that is a fault.
 func (b *broker) attend(ctx context.Context, s *scan, conn *bridge.Conn, interest string) string {
-	for seen := false; pause(ctx, postEvery/4); {
+	for seen := false; nudge.Sleep(ctx, postEvery/4); {
 		select {
 		case <-conn.Done():
 			return "the connection ended: " + conn.Err().Error()

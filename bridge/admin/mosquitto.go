@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // mosquitto follows the broker's log topics.
@@ -21,13 +21,9 @@ type mosquitto struct {
 }
 
 func (m *mosquitto) Run(ctx context.Context) {
-	for {
+	for ctx.Err() == nil {
 		m.set(nil, m.follow(ctx))
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(m.settings.ReconnectInterval.Std()):
-		}
+		nudge.Sleep(ctx, m.settings.ReconnectInterval.Std())
 	}
 }
 

@@ -152,9 +152,7 @@ func (c *Conn) flush() (idle bool) {
 // Drain waits until every batch is settled and, if the connection lives, acknowledged.
 func (c *Conn) Drain(ctx context.Context) error {
 	for !c.flush() {
-		select {
-		case <-time.After(5 * time.Millisecond):
-		case <-ctx.Done():
+		if !nudge.Sleep(ctx, 5*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

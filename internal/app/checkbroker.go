@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
@@ -70,10 +71,7 @@ func checkBroker(ctx context.Context, settings config.Bridge, workspace Workspac
 			warn("%v; the row itself may work if $share/%s/%s is allowed", err, settings.Group, filter)
 		}
 	}
-	select {
-	case <-time.After(listenTime):
-	case <-ctx.Done():
-	}
+	nudge.Sleep(ctx, listenTime)
 	conn.Close()
 
 	var silent []string

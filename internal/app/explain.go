@@ -2,15 +2,12 @@ package app
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/reconcile"
 	"github.com/sluice-bridge/sluice/internal/report"
-	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/topic"
 )
@@ -56,7 +53,7 @@ func (w Workspace) Explain(question report.Question) (report.Explanation, error)
 }
 
 func ask(cfg *config.Config, explainer forward.Explainer, question report.Question) (report.Explanation, error) {
-	settings, err := FindBridge(cfg, question.Bridge)
+	settings, err := cfg.Bridges.Find(question.Bridge)
 	if err != nil {
 		return report.Explanation{}, &policy.Refusal{Reason: err.Error()}
 	}
@@ -65,16 +62,4 @@ func ask(cfg *config.Config, explainer forward.Explainer, question report.Questi
 	}
 	question.Bridge = settings.Name
 	return explainer.Explain(question), nil
-}
-
-// FindBridge returns the bridge with a name, or the first if the name is empty.
-func FindBridge(cfg *config.Config, name string) (config.Bridge, error) {
-	var names []string
-	for _, settings := range cfg.Bridges {
-		names = append(names, settings.Name)
-	}
-	if position := slices.Index(names, name); position >= 0 || name == "" {
-		return cfg.Bridges[max(position, 0)], nil
-	}
-	return config.Bridge{}, fmt.Errorf("there is no bridge named %q: %s", name, text.Suggest(name, names))
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/metrics"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/reconcile"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/state"
@@ -81,9 +82,9 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	workers.Go(func() { web.serve(serving) })
 	workers.Go(func() { n.follower.run(ctx) })
 	workers.Go(func() { n.loop.Run(ctx) })
-	workers.Go(func() { _ = n.publisher.Run(ctx) })
+	workers.Go(func() { n.publisher.Run(ctx) })
 	if n.reporter != nil {
-		workers.Go(func() { _ = n.reporter.Run(ctx) })
+		workers.Go(func() { n.reporter.Run(ctx) })
 		workers.Go(func() { n.watchPeers(ctx) })
 	}
 	n.run(ctx)
@@ -104,17 +105,11 @@ func (n *node) wireLoop() {
 }
 
 func (n *node) watchPeers(ctx context.Context) {
-	ticker := time.NewTicker(peersEvery)
-	defer ticker.Stop()
-	for {
+	for ctx.Err() == nil {
 		if nodes, err := n.follower.store.Supabase.Nodes(ctx); err == nil {
 			n.knownNodes.Store(&nodes)
 		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
+		nudge.Sleep(ctx, peersEvery)
 	}
 }
 

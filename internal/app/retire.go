@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/reconcile"
 	"github.com/sluice-bridge/sluice/statepub"
 )
@@ -101,9 +102,7 @@ func (e *engine) drain(ctx context.Context) (forwarded uint64, err error) {
 		if sessions == 0 && queued == 0 {
 			return forwarded, nil
 		}
-		select {
-		case <-time.After(50 * time.Millisecond):
-		case <-ctx.Done():
+		if !nudge.Sleep(ctx, 50*time.Millisecond) {
 			return forwarded, fmt.Errorf("%d sessions and %d messages are left, and nothing is lost: mend what the log names, or any row in error, and run it again", sessions, queued)
 		}
 	}

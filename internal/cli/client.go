@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-bridge/sluice/bridge"
-	"github.com/sluice-bridge/sluice/internal/app"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/policy/topic"
@@ -55,7 +54,7 @@ func (c *client) connect(ctx context.Context, receive func(*message.Batch)) (*br
 	if err != nil {
 		return nil, err
 	}
-	settings, err := app.FindBridge(cfg, c.bridge)
+	settings, err := cfg.Bridges.Find(c.bridge)
 	switch {
 	case err != nil:
 		return nil, usageError{err}

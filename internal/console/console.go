@@ -31,7 +31,7 @@ type Options struct {
 	// Explain gives a *policy.Refusal for a bad question.
 	Explain        func(context.Context, report.Question) (report.Explanation, error)
 	ROS2Types      func() []string
-	Bridges        []config.Bridge
+	Bridges        config.Bridges
 	OrgID, Version string
 	// Tokens are the admins' logins.
 	Tokens func() []string

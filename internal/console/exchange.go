@@ -169,14 +169,10 @@ func mentions(search string, fields ...string) bool {
 	return search == "" || slices.ContainsFunc(fields, func(field string) bool { return strings.Contains(strings.ToLower(field), search) })
 }
 
-// bridge finds a bridge by name. No name is the first.
 func (c *console) bridge(name string) (config.Bridge, error) {
-	var names []string
-	for _, bridge := range c.Bridges {
-		if name == "" || bridge.Name == name {
-			return bridge, nil
-		}
-		names = append(names, bridge.Name)
+	bridge, err := c.Bridges.Find(name)
+	if err != nil {
+		return bridge, failure{http.StatusBadRequest, err}
 	}
-	return config.Bridge{}, badRequest("there is no bridge named %q: %s", name, text.Suggest(name, names))
+	return bridge, nil
 }

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -109,8 +110,8 @@ func (s *site) signIn(login map[string]string) string {
 // runPeer puts a node on the site's board, which reports one thing for as long as the test runs.
 func (s *site) runPeer(node report.Node) *statepub.Publisher {
 	publisher := statepub.NewPublisher(statepub.Options{Board: s.options.Board, NodeID: node.NodeID, Report: func() report.Node { return node }, Log: zap.NewNop()})
-	done := make(chan error)
-	go func() { done <- publisher.Run(s.Context()) }()
-	s.Cleanup(func() { rig.Must(s, <-done) })
+	var running sync.WaitGroup
+	running.Go(func() { publisher.Run(s.Context()) })
+	s.Cleanup(running.Wait)
 	return publisher
 }

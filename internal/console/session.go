@@ -20,11 +20,7 @@ type sessionAnswer struct {
 }
 
 func (c *console) describe(who identity) sessionAnswer {
-	described := sessionAnswer{User: who.name, Role: who.role, OrgID: c.OrgID, Version: c.Version, Supabase: c.Supabase != nil, Bridges: []string{}}
-	for _, bridge := range c.Bridges {
-		described.Bridges = append(described.Bridges, bridge.Name)
-	}
-	return described
+	return sessionAnswer{User: who.name, Role: who.role, OrgID: c.OrgID, Version: c.Version, Supabase: c.Supabase != nil, Bridges: c.Bridges.Names()}
 }
 
 func (c *console) loginMethods(w http.ResponseWriter, _ *http.Request) {

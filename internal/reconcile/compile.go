@@ -94,13 +94,10 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 
 func (c *Compiler) capabilities() policy.Capabilities {
 	id, zenoh := c.Config.Identity, c.Config.Zenoh
-	can := policy.Capabilities{AccessInForce: c.Access, Identity: policy.Identity{
+	can := policy.Capabilities{Bridges: c.Config.Bridges.Names(), AccessInForce: c.Access, Identity: policy.Identity{
 		Username: policy.Source{Level: id.UsernameLevel, Property: id.UsernameProperty},
 		ClientID: policy.Source{Level: id.ClientIDLevel, Property: id.ClientIDProperty},
 	}}
-	for _, bridge := range c.Config.Bridges {
-		can.Bridges = append(can.Bridges, bridge.Name)
-	}
 	switch {
 	case zenoh.UsersFile != "":
 		can.SubscriberACL = "the embedded router"

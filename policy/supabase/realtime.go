@@ -14,6 +14,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
 
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/text"
 )
 
@@ -88,7 +89,7 @@ func (c *channel) beat(ctx context.Context, granted *grant) error {
 		if err := c.send(ctx, "phoenix", "heartbeat", arguments{}); err != nil {
 			return err
 		}
-		sleep(ctx, c.store.timing.beat)
+		nudge.Sleep(ctx, c.store.timing.beat)
 		switch {
 		case !c.answered.Load():
 			return errors.New("it does not answer heartbeats")

@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice-bridge/sluice/internal/nudge"
-
 	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // nudgeGap merges a burst of edits into few loads. The first edit does not wait.
@@ -39,23 +39,23 @@ func (s *Store) Watch(ctx context.Context, changed func()) error {
 		}
 		changed()
 		last = time.Now()
-		sleep(ctx, nudgeGap)
+		nudge.Sleep(ctx, nudgeGap)
 	}
 }
 
-func (s *Store) keepListening(ctx context.Context, subscribed *atomic.Bool, nudge func()) {
+func (s *Store) keepListening(ctx context.Context, subscribed *atomic.Bool, edited func()) {
 	retry := backoff.NewExponentialBackOff()
 	retry.InitialInterval, retry.MaxInterval = s.timing.rejoin, 30*s.timing.rejoin
 	away := false
 	for ctx.Err() == nil {
 		started := time.Now()
-		err := s.listen(ctx, nudge, func() {
+		err := s.listen(ctx, edited, func() {
 			subscribed.Store(true)
 			if away {
 				s.log.Info("Supabase Realtime is back")
 			}
 			away = false
-			nudge() // for the edits made while nobody listened
+			edited() // for the edits made while nobody listened
 		})
 		if subscribed.Swap(false) && time.Since(started) > s.timing.beat {
 			retry.Reset()
@@ -64,13 +64,6 @@ func (s *Store) keepListening(ctx context.Context, subscribed *atomic.Bool, nudg
 			s.log.Warn("Supabase Realtime is away, so edits are found by polling", zap.Duration("every", s.timing.poll), zap.Error(err))
 		}
 		away = true
-		sleep(ctx, retry.NextBackOff())
-	}
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
+		nudge.Sleep(ctx, retry.NextBackOff())
 	}
 }

@@ -71,7 +71,7 @@ func (r *Reporter) Set(statuses []policy.Status) {
 func (r *Reporter) Err() error { return *r.failure.Load() }
 
 // Run reports until the context ends, and then tells the store that the node has stopped.
-func (r *Reporter) Run(ctx context.Context) error {
+func (r *Reporter) Run(ctx context.Context) {
 	retry := backoff.NewExponentialBackOff()
 	retry.InitialInterval, retry.MaxInterval = heartbeat/20, heartbeat
 	for ctx.Err() == nil {
@@ -81,13 +81,13 @@ func (r *Reporter) Run(ctx context.Context) error {
 		}
 		r.note(err)
 		if err != nil {
-			wait(ctx, retry.NextBackOff(), nil)
+			nudge.Sleep(ctx, retry.NextBackOff())
 			continue
 		}
 		retry.Reset()
 		if done {
-			wait(ctx, gap, nil)
-			wait(ctx, heartbeat, r.changed)
+			nudge.Sleep(ctx, gap)
+			r.changed.Wait(ctx, heartbeat)
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
@@ -95,7 +95,6 @@ func (r *Reporter) Run(ctx context.Context) error {
 	if _, err := r.send(ctx, supabase.Report{Stopping: true}); err != nil {
 		r.log.Warn("Supabase was not told that this node stops, so its rows keep their status until its heartbeat is missed", zap.Error(err))
 	}
-	return nil
 }
 
 var errDropped = errors.New("the store had dropped this node's reports")
@@ -172,9 +171,6 @@ func (r *Reporter) note(err error) {
 func byID(statuses []policy.Status) map[string][]policy.Status {
 	groups := make(map[string][]policy.Status, len(statuses))
 	for _, status := range statuses {
-		if uuid.Validate(status.ID) != nil {
-			continue // a row from the configuration, which the store does not hold
-		}
 		// PostgreSQL refuses a NUL, and would refuse the whole report with it.
 		status.Detail = strings.ReplaceAll(status.Detail, "\x00", "\uFFFD")
 		groups[status.ID] = append(groups[status.ID], status)
@@ -183,12 +179,4 @@ func byID(statuses []policy.Status) map[string][]policy.Status {
 		slices.SortStableFunc(group, func(a, b policy.Status) int { return strings.Compare(a.Bridge, b.Bridge) })
 	}
 	return groups
-}
-
-func wait(ctx context.Context, longest time.Duration, wake <-chan struct{}) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(longest):
-	case <-wake:
-	}
 }

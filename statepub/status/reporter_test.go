@@ -30,14 +30,12 @@ func (f sinkFunc) Report(ctx context.Context, _ int, report supabase.Report) (bo
 // run returns a function that stops the reporter, which the test's end also does.
 func run(t testing.TB, reporter *Reporter) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error)
-	go func() { ended <- reporter.Run(ctx) }()
-	stop = sync.OnceFunc(func() {
+	var running sync.WaitGroup
+	running.Go(func() { reporter.Run(ctx) })
+	stop = func() {
 		cancel()
-		if err := <-ended; err != nil {
-			t.Error(err)
-		}
-	})
+		running.Wait()
+	}
 	t.Cleanup(stop)
 	return stop
 }
