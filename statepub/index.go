@@ -1,14 +1,12 @@
 package statepub
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
 )
 
 // scanLead is how much later a scan must have seen a topic than the bridge did, for the bridge to count as not seeing it.
@@ -172,50 +170,4 @@ func (t *indexed) merge() {
 		t.Count, t.Bytes, t.Last.Fate = max(scanned.Count, bridged.Count), max(scanned.Bytes, bridged.Bytes), bridged.Last.Fate
 	}
 	t.Retained = retention.Retained
-}
-
-// A search looks for text in topics and their values, in any letter case.
-type search struct {
-	wanted, scratch []byte
-	ascii           bool
-}
-
-func newSearch(text string) *search {
-	wanted := []byte(strings.ToLower(text))
-	return &search{wanted: wanted, ascii: utf8.RuneCount(wanted) == len(wanted)}
-}
-
-var asciiLower = func() (table [256]byte) {
-	for b := range table {
-		if table[b] = byte(b); 'A' <= b && b <= 'Z' {
-			table[b] += 'a' - 'A'
-		}
-	}
-	return table
-}()
-
-// finds lowers ASCII in place, since bytes.ToLower would allocate for each of a great many topics.
-func (s *search) finds(t *indexed) bool {
-	text := append(append(append(s.scratch[:0], t.Topic...), 0), t.Last.Value...)
-	if s.scratch = text; !s.ascii {
-		return bytes.Contains(bytes.ToLower(text), s.wanted)
-	}
-	for i, b := range text {
-		text[i] = asciiLower[b]
-	}
-	return bytes.Contains(text, s.wanted)
-}
-
-func (s sampleRecord) cut() bool { return len(s.Value) < int(s.Size) }
-
-// asText reports whether a payload is text. Of one that was cut, it leaves off a character that was cut in two.
-func asText(value []byte, cut bool) ([]byte, bool) {
-	text := value
-	for cut && !utf8.Valid(text) && len(value)-len(text) < utf8.UTFMax-1 {
-		text = text[:len(text)-1]
-	}
-	if !utf8.Valid(text) || slices.ContainsFunc(text, func(b byte) bool { return b < ' ' && b != '\t' && b != '\n' && b != '\r' }) {
-		return value, false
-	}
-	return text, true
 }

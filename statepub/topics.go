@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
@@ -87,6 +88,20 @@ func (s sampleRecord) public(limit int) Sample {
 		sample.Value, sample.Encoding = base64.StdEncoding.EncodeToString(s.Value), "base64"
 	}
 	return sample
+}
+
+func (s sampleRecord) cut() bool { return len(s.Value) < int(s.Size) }
+
+// asText reports whether a payload is text. Of one that was cut, it leaves off a character that was cut in two.
+func asText(value []byte, cut bool) ([]byte, bool) {
+	text := value
+	for cut && !utf8.Valid(text) && len(value)-len(text) < utf8.UTFMax-1 {
+		text = text[:len(text)-1]
+	}
+	if !utf8.Valid(text) || slices.ContainsFunc(text, func(b byte) bool { return b < ' ' && b != '\t' && b != '\n' && b != '\r' }) {
+		return value, false
+	}
+	return text, true
 }
 
 func (t *indexed) fate(judge Judge) string {

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"text/tabwriter"
 	"unicode/utf16"
 
 	"github.com/spf13/cobra"
@@ -105,6 +106,8 @@ func printJSON[T any](out io.Writer, value T) error {
 	}))
 	return err
 }
+
+func newTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }
 
 // say prints a line. Every argument is treated as text from users.
 func say(out io.Writer, format string, args ...string) {

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
-	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 )
 
@@ -70,20 +68,3 @@ func (c *console) saveAccess(call call) (any, error) {
 	saved, err := call.who.store.SaveAccess(call.Context(), lists)
 	return saved, c.afterWrite(call, err)
 }
-
-func (c *console) explain(call call) (any, error) {
-	values, err := call.parameters("topic", "bridge", "payload", "username", "client_id")
-	question := report.Question{Topic: values.Get("topic"), Bridge: values.Get("bridge"), Username: values.Get("username"), ClientID: values.Get("client_id")}
-	if values.Has("payload") {
-		question.Payload = new(values.Get("payload"))
-	}
-	if err == nil && call.Method == http.MethodPost {
-		err = readJSON(call.Request, &question)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return c.Explain(call.Context(), question)
-}
-
-func (c *console) ros2Types(call) (any, error) { return append([]string{}, c.ROS2Types()...), nil }

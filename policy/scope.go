@@ -1,0 +1,68 @@
+package policy
+
+import (
+	"slices"
+
+	"github.com/sluice-bridge/sluice/policy/topic"
+)
+
+// Scope is the rules that compete for one bridge's topics. Positions in Index are positions in Rules.
+type Scope struct {
+	Rules []*Rule
+	Index *topic.Index
+}
+
+// NewScope indexes rules that have valid, distinct patterns.
+func NewScope(rules []*Rule) *Scope {
+	patterns := make([]string, len(rules))
+	for i, rule := range rules {
+		patterns[i] = rule.Pattern
+	}
+	return &Scope{Rules: rules, Index: topic.NewIndex(patterns)}
+}
+
+// Broader returns the positions of the rules that share topics with the rule at a position and lose to it.
+func (s *Scope) Broader(position int) []int {
+	pattern := s.Rules[position].Pattern
+	return slices.DeleteFunc(s.Index.Overlapping(pattern), func(other int) bool {
+		return topic.Compare(s.Rules[other].Pattern, pattern) <= 0
+	})
+}
+
+// rulesOn returns the rules that apply to a bridge. On one pattern, the row that names the bridge wins.
+func rulesOn(bridge string, all []*Rule) []*Rule {
+	named := map[string]bool{}
+	for _, rule := range all {
+		if rule.Bridge == bridge {
+			named[rule.Pattern] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(rule *Rule) bool {
+		return rule.Bridge != bridge && (rule.Bridge != "" || named[rule.Pattern])
+	})
+}
+
+// Crossing is two rows that share topics while neither covers the other, so that the winner may surprise.
+type Crossing struct {
+	Winner string `json:"winner"`
+	Loser  string `json:"loser"`
+}
+
+// Crossings returns up to limit crossings.
+func (t *Table) Crossings(limit int) []Crossing {
+	var found []Crossing
+	for _, scope := range t.Scopes {
+		for position, winner := range scope.Rules {
+			for _, other := range scope.Broader(position) {
+				crossing := Crossing{winner.Pattern, scope.Rules[other].Pattern}
+				if topic.Covers(crossing.Loser, crossing.Winner) || slices.Contains(found, crossing) {
+					continue
+				}
+				if found = append(found, crossing); len(found) == limit {
+					return found
+				}
+			}
+		}
+	}
+	return found
+}

@@ -1,0 +1,57 @@
+package policy
+
+// State is how far a row is in force.
+type State string
+
+// The states, from best to worst.
+const (
+	Active  State = "active"
+	Pending State = "pending"
+	Error   State = "error"
+)
+
+// Kind is the sort of thing that a Status is about.
+type Kind string
+
+// The things that have a status.
+const (
+	KindPolicy  Kind = "policy"
+	KindRewrite Kind = "rewrite"
+	KindAccess  Kind = "access"
+)
+
+// Status is what one node says of one revision of a row, rewrite rule or the workspace lists.
+type Status struct {
+	Kind Kind   `json:"kind"`
+	ID   string `json:"id"`
+	Rev  int64  `json:"rev"`
+	// Bridge is empty for rewrite rules and lists. On a policy, empty means that the
+	// node lacks the bridge which the row names: that counts only if no node has it.
+	Bridge string `json:"bridge"`
+	State  State  `json:"status"`
+	Detail string `json:"status_detail"`
+}
+
+// Worse returns whichever of two statuses of one row should be shown.
+func Worse(a, b Status) Status {
+	if b.rank() > a.rank() {
+		return b
+	}
+	return a
+}
+
+func (s Status) rank() int {
+	switch {
+	case s.State == "":
+		return 0
+	case s.Kind == KindPolicy && s.Bridge == "":
+		return 1
+	case s.State == Error:
+		return 5
+	case s.State == Pending:
+		return 4
+	case s.Detail != "":
+		return 3
+	}
+	return 2
+}
