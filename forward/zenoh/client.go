@@ -115,7 +115,7 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string) (
 	if l.router = l.session.Router(); l.router != l.witness.Router() {
 		return errors.New("two sessions reached different Zenoh routers: connect to each router's own address, not to a load balancer")
 	}
-	private := strings.TrimSuffix(ConfirmationKeys, "**") + rand.Text()
+	private := privateKey()
 	l.marker.List = []mesh.Sample{{Key: l.marker.Extend([]byte(private))}}
 	l.marker.List[0].Payload = l.marker.Extend(append(l.marker.Data, make([]byte, 8)...))
 
@@ -149,6 +149,12 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string) (
 		return fmt.Errorf("the Zenoh router does not return Sluice's confirmation markers: if that lasts, allow %s in its access_control", ConfirmationKeys)
 	}
 }
+
+// Sync returns once the router has what the session has declared, or has taken too long to show it.
+// Declarations are not answered, but a query that follows them is.
+func (s *Session) Sync() error { return s.Get(privateKey(), handshakeTime, func(Received) {}) }
+
+func privateKey() string { return strings.TrimSuffix(ConfirmationKeys, "**") + rand.Text() }
 
 // Close returns when the sessions of all closed links have ended.
 func (c *Client) Close() { c.closing.Wait() }

@@ -98,7 +98,7 @@ func (w *watcher) subscribeInMesh(ctx context.Context, session *zenoh.Session, w
 		}
 	}
 	keys := key.Expression(cfg.Zenoh.Scope, filter)
-	if err := cmp.Or(session.Subscribe(keys, feed, receiver(false)), session.Subscribe(rosKeys, feed, receiver(true))); err != nil {
+	if err := cmp.Or(session.Subscribe(keys, feed, receiver(false)), session.Subscribe(rosKeys, feed, receiver(true)), session.Sync()); err != nil {
 		return err
 	}
 	say(os.Stderr, "subscribed to %s in the mesh", keys)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 
 	"github.com/sluice-bridge/sluice/internal/app"
@@ -243,4 +244,15 @@ func TestPolicyCommandsOnTheFileStore(t *testing.T) {
 	rows := printedJSON[[]policy.Row](t, list)
 	equal(t, "the list", fmt.Sprint(len(rows), rows[0].Pattern, rows[0].QoS), "1old/#1")
 	apply(0, list.Stdout, "--dry-run", "unchanged  old/#")
+}
+
+// A script publishes as soon as it reads that line, so the router must have the subscription by then.
+func TestSubSaysThatItIsSubscribedOnlyOnceTheRouterKnows(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{}, "a")
+	slow := rig.StartProxy(t, s.Router.Address)
+	slow.Delay(200 * time.Millisecond)
+	result := startWatching(t, s.Sluice, "sub", "--mesh", "a", "--count", "1", "--zenoh-connect", "tcp/"+slow.Address)
+	s.Device().Send("a", "at once")
+	equal(t, "what it printed", result().Stdout, "a at once\n")
 }

@@ -3,9 +3,10 @@ package rig
 import (
 	"net"
 	"sync"
+	"time"
 )
 
-// Proxy is a TCP link that can be cut or silenced.
+// Proxy is a TCP link that can be cut, silenced or slowed.
 type Proxy struct {
 	Address string
 
@@ -13,6 +14,7 @@ type Proxy struct {
 	resume *sync.Cond
 	silent bool
 	deaf   bool
+	delay  time.Duration
 	conns  map[net.Conn]bool
 }
 
@@ -57,7 +59,9 @@ func (p *Proxy) relay(to, from net.Conn, toServer bool) {
 		for p.silent || p.deaf && toServer {
 			p.resume.Wait()
 		}
+		delay := p.delay
 		p.mutex.Unlock()
+		time.Sleep(delay)
 		if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
 			return
 		}
@@ -85,6 +89,9 @@ func (p *Proxy) Silence() { p.set(func() { p.silent = true }) }
 
 // Deafen holds back only what clients send.
 func (p *Proxy) Deafen() { p.set(func() { p.deaf = true }) }
+
+// Delay holds each piece of traffic back for a time.
+func (p *Proxy) Delay(by time.Duration) { p.set(func() { p.delay = by }) }
 
 // Restore undoes Silence and Deafen.
 func (p *Proxy) Restore() { p.set(func() { p.silent, p.deaf = false, false }) }
