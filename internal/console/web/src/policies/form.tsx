@@ -3,9 +3,9 @@ import { useAction, useLast, usePoll, useSession, write } from "../lib/api";
 import { checkFilter } from "../lib/pattern";
 import { useRoute } from "../lib/route";
 import type { Policy } from "../lib/types";
-import { Dialog } from "../ui/dialog";
+import { Dialog, FormFooter } from "../ui/dialog";
 import { binder, Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
-import { Notice, Refusal, StatusChip, toast, toneOf } from "../ui/parts";
+import { Notice, StatusChip, toast, toneOf } from "../ui/parts";
 import { ListField } from "./access";
 import { Counts, LiveTopics, TryTopic } from "./aside";
 import { defaults, type Draft, draftOf, outputsOf, rowOf } from "./draft";
@@ -111,18 +111,9 @@ function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void 
           {policy?.counters && <Counts counters={policy.counters} />}
         </aside>
       </div>
-      <footer>
+      <FormFooter form="policy" verb="Save policy" editable={editable} busy={busy} error={error} onClose={onClose}>
         <Switch label="Enabled" disabled={!editable} {...bind("enabled")} />
-        <Refusal error={error} />
-        <button type="button" onClick={onClose}>
-          {editable ? "Cancel" : "Close"}
-        </button>
-        {editable && (
-          <button class="primary" form="policy" aria-busy={busy}>
-            Save policy
-          </button>
-        )}
-      </footer>
+      </FormFooter>
     </Dialog>
   );
 }

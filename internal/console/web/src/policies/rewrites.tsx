@@ -4,9 +4,9 @@ import { useAction, useLast, usePoll, useSession, write } from "../lib/api";
 import { sentence } from "../lib/format";
 import { setQuery, useRoute } from "../lib/route";
 import type { Rewrite } from "../lib/types";
-import { Confirm, Dialog } from "../ui/dialog";
+import { Confirm, Dialog, FormFooter } from "../ui/dialog";
 import { binder, Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
-import { Empty, IconButton, Notice, Refusal, StatusChip, toast, toneOf } from "../ui/parts";
+import { Empty, IconButton, Notice, StatusChip, toast, toneOf } from "../ui/parts";
 import { Cell, Column, Rows, usePaging } from "../ui/rows";
 
 const actions: Options = [
@@ -152,18 +152,9 @@ function RewriteForm({ rule, editable, onClose }: { rule: Rewrite; editable: boo
           </div>
         </fieldset>
       </form>
-      <footer>
+      <FormFooter form="rewrite" verb="Save rule" editable={editable} busy={busy} error={error} onClose={onClose}>
         <Switch label="Enabled" disabled={!editable} {...bind("enabled")} />
-        <Refusal error={error} />
-        <button type="button" onClick={onClose}>
-          {editable ? "Cancel" : "Close"}
-        </button>
-        {editable && (
-          <button class="primary" form="rewrite" aria-busy={busy}>
-            Save rule
-          </button>
-        )}
-      </footer>
+      </FormFooter>
     </Dialog>
   );
 }

@@ -57,3 +57,29 @@ export function Confirm(props: {
     </Dialog>
   );
 }
+
+/** The foot of a dialog that edits the form with an id. Its children come first. */
+export function FormFooter(props: {
+  form: string;
+  verb: string;
+  editable: boolean;
+  busy: boolean;
+  error?: string;
+  onClose: () => void;
+  children: ComponentChildren;
+}) {
+  return (
+    <footer>
+      {props.children}
+      <Refusal error={props.error} />
+      <button type="button" onClick={props.onClose}>
+        {props.editable ? "Cancel" : "Close"}
+      </button>
+      {props.editable && (
+        <button class="primary" form={props.form} aria-busy={props.busy}>
+          {props.verb}
+        </button>
+      )}
+    </footer>
+  );
+}
