@@ -12,7 +12,7 @@ type Scope struct {
 	Index *topic.Index
 }
 
-// NewScope indexes rules that have valid, distinct patterns.
+// NewScope indexes rules that have valid patterns. Of two with the same, the first counts.
 func NewScope(rules []*Rule) *Scope {
 	patterns := make([]string, len(rules))
 	for i, rule := range rules {
@@ -29,17 +29,17 @@ func (s *Scope) Broader(position int) []int {
 	})
 }
 
-// rulesOn returns the rules that apply to a bridge. On one pattern, the row that names the bridge wins.
-func rulesOn(bridge string, all []*Rule) []*Rule {
+// ScopeOn indexes those of the rules that apply to a bridge. On one pattern, the row that names the bridge wins.
+func ScopeOn(bridge string, all []*Rule) *Scope {
 	named := map[string]bool{}
 	for _, rule := range all {
 		if rule.Bridge == bridge {
 			named[rule.Pattern] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(rule *Rule) bool {
+	return NewScope(slices.DeleteFunc(slices.Clone(all), func(rule *Rule) bool {
 		return rule.Bridge != bridge && (rule.Bridge != "" || named[rule.Pattern])
-	})
+	}))
 }
 
 // Crossing is two rows that share topics while neither covers the other, so that the winner may surprise.

@@ -79,7 +79,7 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 	distinct := t.compileRows(snapshot.Rows, can)
 	t.Audiences = planAudiences(distinct, t.Publish, len(can.Bridges))
 	for _, bridge := range can.Bridges {
-		t.Scopes[bridge] = NewScope(rulesOn(bridge, distinct))
+		t.Scopes[bridge] = ScopeOn(bridge, distinct)
 	}
 	return t
 }

@@ -110,7 +110,7 @@ func TestStatusIsTheWorstOfLiveNodesForTheCurrentRevision(t *testing.T) {
 	account := []report.Account{{PolicyID: rows[0].ID, Received: 5, Dropped: map[string]uint64{"acl": 2}}}
 	s.local.Store(&report.Node{NodeID: 1, Accounts: account, Statuses: []policy.Status{said(rows[0], policy.Active, ""), said(rows[1], policy.Active, ""), outdated}})
 	s.runPeer(report.Node{NodeID: 1, Statuses: []policy.Status{said(rows[0], policy.Error, "the board's stale copy")}})
-	s.runPeer(report.Node{NodeID: 2, Accounts: account, Statuses: []policy.Status{said(rows[1], policy.Error, "refused")}})
+	s.runPeer(report.Node{NodeID: 2, Accounts: account, Statuses: []policy.Status{said(rows[0], policy.Active, ""), said(rows[1], policy.Error, "refused")}})
 	rig.Until(t, "node 2 shows", func() bool { return len(decoded[statusAnswer](s, "GET /status", "").Nodes) == 2 })
 
 	check(t, "rows", s.rows(""), []string{"a active", "b error node 2: refused", "c pending"})
@@ -124,6 +124,22 @@ func TestStatusIsTheWorstOfLiveNodesForTheCurrentRevision(t *testing.T) {
 	decoded[policy.Row](s, "PUT /policies/"+rows[0].ID, `{"pattern": "a", "enabled": false}`)
 	check(t, "a disabled row", s.rows("?status=disabled"), []string{"a active"})
 	check(t, "counts", decoded[policySummary](s, "GET /policies/summary", "").Counts, map[string]int{"active": 0, "pending": 2, "error": 0, "disabled": 1})
+}
+
+func TestARevisionIsGreenOnlyOnceEveryLiveNodeHasIt(t *testing.T) {
+	s := newSite(t)
+	rows := decoded[[]policy.Row](s, "POST /policies", `[{"pattern": "edited"}, {"pattern": "new", "action": "deny"}]`)
+	own := policy.NewRow("of/node/1/alone")
+	own.ID = "entry"
+	outdated := said(rows[0], policy.Active, "")
+	outdated.Rev--
+	current := []policy.Status{said(rows[0], policy.Active, ""), said(rows[1], policy.Active, ""), said(own, policy.Active, "")}
+	s.local.Store(&report.Node{NodeID: 1, Configured: []policy.Row{own}, Statuses: current})
+	s.runPeer(report.Node{NodeID: 2, Statuses: []policy.Status{outdated}})
+	s.runPeer(report.Node{NodeID: 3, Statuses: current[:2]})
+	rig.Until(t, "the nodes show", func() bool { return len(decoded[statusAnswer](s, "GET /status", "").Nodes) == 3 })
+	const waiting = " pending waiting for node 2: if that lasts, give it the same policy file and settings"
+	check(t, "rows", s.rows(""), []string{"edited" + waiting, "new" + waiting, "of/node/1/alone active"})
 }
 
 func TestAConsoleAloneSaysWhatItCannotKnow(t *testing.T) {
@@ -168,13 +184,20 @@ func TestTopics(t *testing.T) {
 	check(t, "the value", decoded[statepub.Detail](s, "GET /topics/detail?topic=hall/%3Cb%3E", "").Last.Value, "on")
 }
 
-func TestScannedTopicsAreJudgedByTheRows(t *testing.T) {
+func TestQuietTopicsAreJudgedByTheRows(t *testing.T) {
 	s := newSite(t)
-	decoded[[]policy.Row](s, "POST /policies", `[{"pattern": "a/#"}, {"pattern": "a/secret", "action": "deny"}, {"pattern": "b", "enabled": false},
-		{"pattern": "c"}, {"pattern": "c", "bridge": "main", "action": "deny"}, {"pattern": "d", "bridge": "other"}]`)
-	s.local.Store(&report.Node{Configured: []policy.Row{policy.NewRow("e")}})
-	judge := (&console{Options: s.options, view: statepub.NewView(s.options.Board), catalog: &catalog{options: s.options, written: time.Now()}}).judge(t.Context())
-	for topic, want := range map[string]message.Fate{"a/x": message.Forwarded, "a/secret": message.Denied, "b": message.NoPolicy, "c": message.Denied, "d": message.NoPolicy, "e": message.Forwarded} {
-		check(t, topic, judge(statepub.TopicName{Bridge: "main", Topic: topic}), want)
+	rows := decoded[[]policy.Row](s, "POST /policies", `[{"pattern": "a/failed"}, {"pattern": "a/#"}, {"pattern": "a/secret", "action": "deny"},
+		{"pattern": "b", "enabled": false}, {"pattern": "c"}, {"pattern": "c", "bridge": "main", "action": "deny"}, {"pattern": "d", "bridge": "other"}]`)
+	c := &console{Options: s.options, view: statepub.NewView(s.options.Board), catalog: &catalog{options: s.options, written: time.Now()}}
+	fate := func(topic string) message.Fate {
+		return c.judge(t.Context())(statepub.TopicName{Bridge: "main", Topic: topic})
 	}
+	s.local.Store(&report.Node{Configured: []policy.Row{policy.NewRow("e")}})
+	for topic, want := range map[string]message.Fate{
+		"a/failed": message.Forwarded, "a/x": message.Forwarded, "a/secret": message.Denied, "b": message.NoPolicy, "c": message.Denied, "d": message.NoPolicy, "e": message.Forwarded,
+	} {
+		check(t, topic, fate(topic), want)
+	}
+	s.local.Store(&report.Node{Statuses: []policy.Status{said(rows[0], policy.Error, "refused")}})
+	check(t, "under a row in error", fate("a/failed"), message.PolicyError)
 }

@@ -2,33 +2,33 @@ package console
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/topic"
 	"github.com/sluice-bridge/sluice/statepub"
 )
 
-// coverage tells what the rows would make of a topic that the bridge has not judged lately.
-// It goes by patterns alone, to be quick over a whole tree; Explain has the whole answer.
+// coverage tells what the rows would make of a topic that no bridge has judged lately. It goes by the
+// patterns and by what the nodes say of them, since a console on its own may not have their settings.
 type coverage struct {
-	stored, configured []policy.Row
-	scopes             map[string]func() *policy.Scope // by bridge, made when first needed
+	stored []policy.Row
+	nodes  []report.Node
+	scopes map[string]func() *policy.Scope // by bridge, made when first needed
 }
 
 func (c *console) judge(ctx context.Context) statepub.Judge {
 	stored := c.catalog.snapshot(ctx).Rows
 	nodes, _, _ := c.reports(ctx)
-	var configured []policy.Row
-	for _, node := range nodes {
-		configured = append(configured, node.Configured...)
-	}
 	current := c.coverage.Load()
-	if current == nil || !sameSlice(current.stored, stored) ||
-		!slices.EqualFunc(current.configured, configured, func(a, b policy.Row) bool { return a.Name() == b.Name() }) {
-		current = &coverage{stored, configured, map[string]func() *policy.Scope{}}
+	if current == nil || !sameSlice(current.stored, stored) || !slices.EqualFunc(current.nodes, nodes, func(a, b report.Node) bool {
+		return sameSlice(a.Statuses, b.Statuses) && sameSlice(a.Configured, b.Configured)
+	}) {
+		current = &coverage{stored, nodes, map[string]func() *policy.Scope{}}
 		for _, bridge := range c.Bridges {
 			current.scopes[bridge.Name] = sync.OnceValue(func() *policy.Scope { return current.scopeOf(bridge.Name) })
 		}
@@ -38,16 +38,22 @@ func (c *console) judge(ctx context.Context) statepub.Judge {
 }
 
 func (c *coverage) scopeOf(bridge string) *policy.Scope {
-	var rules []*policy.Rule
-	seen := map[string]bool{}
-	for _, named := range []string{bridge, ""} { // on one pattern, the row that names the bridge wins
-		for _, row := range slices.Concat(c.stored, c.configured) {
-			if row.Enabled && row.Bridge == named && !seen[row.Pattern] && topic.CheckFilter(row.Pattern) == nil {
-				seen[row.Pattern], rules = true, append(rules, &policy.Rule{Row: row})
+	rows, problems := slices.Clip(c.stored), map[string]error{}
+	for _, node := range c.nodes {
+		rows = append(rows, node.Configured...)
+		for _, status := range node.Statuses {
+			if status.State == policy.Error && status.Bridge == bridge {
+				problems[status.ID] = errors.New(status.Detail)
 			}
 		}
 	}
-	return policy.NewScope(rules)
+	var rules []*policy.Rule
+	for _, row := range rows {
+		if row.Enabled && topic.CheckFilter(row.Pattern) == nil {
+			rules = append(rules, &policy.Rule{Row: row, Problem: problems[row.ID]})
+		}
+	}
+	return policy.ScopeOn(bridge, rules)
 }
 
 func (c *coverage) fate(name statepub.TopicName) message.Fate {
@@ -57,8 +63,10 @@ func (c *coverage) fate(name statepub.TopicName) message.Fate {
 	}
 	scope := known()
 	switch winner := scope.Index.Best([]byte(name.Topic)); {
-	case winner < 0:
+	case winner == topic.None:
 		return message.NoPolicy
+	case scope.Rules[winner].Problem != nil:
+		return message.PolicyError
 	case !scope.Rules[winner].Forwards():
 		return message.Denied
 	}

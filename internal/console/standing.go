@@ -17,8 +17,13 @@ type standing struct {
 	nodes    []report.Node
 	rates    map[string]float64 // nil if they are not being measured
 	problem  string             // why the store cannot be read
-	reported map[revision]policy.Status
+	reported map[revision]verdict
 	probed   probe
+	awaiting string // the advice while a node lacks a revision
+
+	// The rows of the nodes' configurations, which need not be every node's.
+	configuredRows []policy.Row
+	configured     map[string]bool
 }
 
 type revision struct {
@@ -27,18 +32,36 @@ type revision struct {
 	rev  int64
 }
 
+// A verdict is the worst that nodes say of a revision.
+type verdict struct {
+	policy.Status
+	heard int // how many of the nodes, in order, have spoken before the first that has not
+}
+
 func (c *console) standing(ctx context.Context) standing {
-	s := standing{Snapshot: c.catalog.snapshot(ctx), probed: c.catalog.probe()}
+	s := standing{Snapshot: c.catalog.snapshot(ctx), probed: c.catalog.probe(), configured: map[string]bool{}}
+	if c.Supabase == nil {
+		s.awaiting = ": if that lasts, give it the same policy file and settings"
+	}
 	var local *report.Node
 	s.nodes, local, s.rates = c.reports(ctx)
-	s.reported = make(map[revision]policy.Status, len(s.Rows))
-	for _, node := range s.nodes {
+	s.reported = make(map[revision]verdict, len(s.Rows))
+	for i, node := range s.nodes {
+		for _, row := range node.Configured {
+			if !s.configured[row.ID] {
+				s.configured[row.ID], s.configuredRows = true, append(s.configuredRows, row)
+			}
+		}
 		for _, status := range node.Statuses {
 			if len(s.nodes) > 1 && status.Detail != "" {
 				status.Detail = fmt.Sprintf("node %d: %s", node.NodeID, status.Detail)
 			}
 			key := revision{status.Kind, status.ID, status.Rev}
-			s.reported[key] = policy.Worse(s.reported[key], status)
+			v := s.reported[key]
+			if v.Status = policy.Worse(v.Status, status); v.heard == i {
+				v.heard++
+			}
+			s.reported[key] = v
 		}
 	}
 	if local != nil {
@@ -53,9 +76,12 @@ func (c *console) standing(ctx context.Context) standing {
 
 // stamp sets the status of a row, a rule or the lists. One that is disabled keeps what it last had.
 func (s standing) stamp(kind policy.Kind, stored *policy.Stored, enabled bool, last policy.Status) {
-	status := s.reported[revision{kind, stored.ID, stored.Rev}]
-	inStore := s.probed.statuses[stored.ID]
+	said := s.reported[revision{kind, stored.ID, stored.Rev}]
+	status, inStore := said.Status, s.probed.statuses[stored.ID]
 	switch {
+	case status.State == policy.Active && said.heard < len(s.nodes) && !s.configured[stored.ID]:
+		// That node still forwards its share by what it had before.
+		status = policy.Status{State: policy.Pending, Detail: fmt.Sprintf("waiting for node %d%s", s.nodes[said.heard].NodeID, s.awaiting)}
 	case status.State != "":
 	case inStore.Status != "" && inStore.Rev == stored.Rev && (!enabled || len(s.nodes) == 0):
 		status = policy.Status{State: inStore.Status, Detail: inStore.StatusDetail}
@@ -86,13 +112,8 @@ func (c *console) policies(s standing) []shownRow {
 	for _, row := range s.Rows {
 		rows = append(rows, shownRow{Row: row})
 	}
-	configured := map[string]bool{}
-	for _, node := range s.nodes {
-		for _, row := range node.Configured {
-			if !configured[row.ID] {
-				configured[row.ID], rows = true, append(rows, shownRow{Row: row, ReadOnly: true})
-			}
-		}
+	for _, row := range s.configuredRows {
+		rows = append(rows, shownRow{Row: row, ReadOnly: true})
 	}
 	c.settledMutex.Lock()
 	defer c.settledMutex.Unlock()

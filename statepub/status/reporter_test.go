@@ -63,7 +63,7 @@ func TestOnlyChangesAreSent(t *testing.T) {
 		stop := run(t, reporter)
 		want(supabase.Report{Fresh: true}, 0)
 		main, yard, other := active(1, "main"), active(1, "yard"), active(2, "main")
-		reporter.Set([]policy.Status{yard, main, {ID: "entry of a bridge file"}})
+		reporter.Set([]policy.Status{yard, main})
 		want(supabase.Report{Changed: []policy.Status{main, yard}}, gap)
 		reporter.Set([]policy.Status{main, other, yard})
 		want(supabase.Report{Changed: []policy.Status{other}}, gap)
