@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 const (
 	MaxTextBytes    = 16 << 20 // a json or text payload
 	MaxMessageBytes = 64 << 20 // a bytes or cdr payload, and any encoded message
-	MaxDepth        = 64       // nesting of a JSON payload
+	MaxDepth        = 10_000   // nesting of a JSON payload, which jx sets
 )
 
 // ErrFiltered means that the payload does not meet the output's `when`.
@@ -116,8 +117,7 @@ func (c *Encoder) load(e *encoding, payload []byte) error {
 		e.whole = value{kindText, payload}
 		return nil
 	}
-	s := scanner{data: payload, found: e.push(c.paths.slots), spare: &e.unescaped}
-	return s.scan(&c.paths.root)
+	return c.paths.scan(payload, e.push(c.paths.slots))
 }
 
 // at returns the payload's value at a path.
@@ -131,9 +131,7 @@ func (e *encoding) at(slot int) value {
 // push adds count empty slots to e.found and returns them.
 func (e *encoding) push(count int) [][]byte {
 	start := len(e.found)
-	for range count {
-		e.found = append(e.found, nil)
-	}
+	e.found = slices.Grow(e.found, count)[:start+count] // what lies beyond its length is kept clear
 	return e.found[start:]
 }
 

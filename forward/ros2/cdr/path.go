@@ -6,7 +6,10 @@ import (
 	"strings"
 )
 
-const wholePayload = "."
+const (
+	wholePayload = "."
+	maxSteps     = 64
+)
 
 var indexBrackets = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\]`, `\]`, "[", ".", "]", "")
 
@@ -34,8 +37,8 @@ func splitPath(path string) ([]string, error) {
 		}
 		steps, step = append(steps, string(step)), step[:0]
 	}
-	if len(steps) > MaxDepth {
-		return nil, fmt.Errorf("path %.100q has more than %d steps", path, MaxDepth)
+	if len(steps) > maxSteps {
+		return nil, fmt.Errorf("path %.100q has more than %d steps", path, maxSteps)
 	}
 	return steps, nil
 }
@@ -59,6 +62,7 @@ type pathNode struct {
 	key      string
 	index    int // key as an array position, or -1
 	slot     int
+	read     bool // a path ends here
 	children []*pathNode
 }
 
@@ -74,6 +78,7 @@ func (t *pathTree) add(steps []string) int {
 		}
 		node = child
 	}
+	node.read = true
 	return node.slot
 }
 

@@ -30,17 +30,17 @@ func entries(raw []byte) ([]entry, error) {
 		return nil, fmt.Errorf("%s is not an object", object)
 	}
 	var list []entry
-	pairs := newItems(object.data, new([]byte))
-	for key, member := pairs.next(); member != nil; key, member = pairs.next() {
+	err := eachItem(object.data, func(key, member []byte) error {
 		if len(list) == MaxEntries {
-			return nil, fmt.Errorf("it has more than %d keys", MaxEntries)
+			return fmt.Errorf("it has more than %d keys", MaxEntries)
 		}
 		if slices.ContainsFunc(list, func(e entry) bool { return e.key == string(key) }) {
-			return nil, errRepeated(string(key))
+			return repeatedKey(key)
 		}
 		list = append(list, entry{string(key), member})
-	}
-	return list, pairs.err
+		return nil
+	})
+	return list, err
 }
 
 // Settings decodes a policy's JSON object into the targets, which are pointers by key.

@@ -150,17 +150,14 @@ func (e *encoding) writeElements(field *msg.Field, v value, how *conversion) (co
 	case v.kind != kindArray:
 		return 0, fmt.Errorf("%s is not an array", v)
 	}
-	elements := newItems(v.data, &e.unescaped)
-	for _, raw := elements.next(); raw != nil; _, raw = elements.next() {
+	err = eachItem(v.data, func(_, raw []byte) error {
 		if err := e.writeElement(field, classify(raw, &e.unescaped), how); err != nil {
-			return 0, within(strconv.Itoa(count), err)
-		}
-		if err := e.checkSize(); err != nil {
-			return 0, err
+			return within(strconv.Itoa(count), err)
 		}
 		count++
-	}
-	return count, elements.err
+		return e.checkSize()
+	})
+	return count, err
 }
 
 // writeElement appends a single field, or one element of an array.
@@ -222,22 +219,22 @@ func (e *encoding) writeObject(t *msg.Type, object []byte) error {
 // findMembers leaves the raw JSON for each field of t in members. An object whose keys all miss,
 // such as {"lat": 1} for a Point, has another shape and is not a wish for zeros.
 func (e *encoding) findMembers(t *msg.Type, object []byte, members [][]byte) error {
-	pairs := newItems(object, &e.unescaped)
 	known, unknown := false, false
-	for key, raw := pairs.next(); raw != nil; key, raw = pairs.next() {
+	err := eachItem(object, func(key, raw []byte) error {
 		switch i := t.Index(view(key)); {
 		case i < 0:
 			unknown = true
 		case members[i] != nil:
-			return errRepeated(t.Fields[i].Name)
+			return repeatedKey(t.Fields[i].Name)
 		default:
 			members[i], known = raw, true
 		}
-	}
+		return nil
+	})
 	if unknown && !known {
 		return errFillsNothing(t)
 	}
-	return pairs.err
+	return err
 }
 
 func errFillsNothing(t *msg.Type) error {
