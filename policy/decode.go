@@ -1,13 +1,14 @@
 package policy
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/go-faster/jx"
 
 	"github.com/sluice-bridge/sluice/internal/text"
 )
@@ -32,21 +33,21 @@ func (s *Stored) decode(data []byte, fields []field) {
 			s.Unreadable = fmt.Sprintf(format, args...)
 		}
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	if open, _ := decoder.Token(); open != json.Delim('{') {
+	decoder := jx.DecodeBytes(data)
+	members, err := decoder.ObjIter()
+	if err != nil {
 		fault(`it must be an object, such as {"%s": "robots/#"}`, fields[0].name)
 		return
 	}
 	seen := make([]bool, len(fields))
-	for decoder.More() {
-		token, _ := decoder.Token()
-		key, _ := token.(string)
-		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil {
+	for members.Next() {
+		key := string(members.Key())
+		raw, err := decoder.Raw()
+		if err != nil {
 			fault("%v", err)
 			return
 		}
-		name := strings.ToLower(strings.TrimSpace(key))
+		value, name := json.RawMessage(raw), strings.ToLower(strings.TrimSpace(key))
 		i := slices.IndexFunc(fields, func(f field) bool { return f.name == name })
 		switch {
 		case i < 0:
