@@ -85,8 +85,7 @@ func (c *cache) keep(origin message.Origin, m *message.Message, arrived time.Tim
 // store replaces a topic's value. An empty message clears it, and so does one that
 // cannot be kept, since the old value must not pass for the last.
 func (c *cache) store(origin message.Origin, m *message.Message, arrived time.Time) *value {
-	at := cacheKey{origin, string(m.Topic)}
-	v := c.values[at]
+	v := c.values[cacheKey{origin, string(m.Topic)}]
 	stored := message.Message{Topic: m.Topic, Payload: m.Payload, Properties: m.Properties, Expiry: m.Expiry, Retain: true}
 	size := recordHeader + len(m.Topic) + len(m.Properties) + len(m.Payload)
 	growth := cost(size, m.Topic)
@@ -98,13 +97,13 @@ func (c *cache) store(origin message.Origin, m *message.Message, arrived time.Ti
 		c.fullAt = arrived
 	}
 	if full || len(m.Payload) == 0 {
-		c.remove(at, v)
+		c.remove(cacheKey{origin, string(m.Topic)}, v)
 		return nil
 	}
 	if v == nil {
 		c.serial++
 		v = &value{origin: origin, serial: c.serial}
-		c.values[at] = v
+		c.values[cacheKey{origin, string(m.Topic)}] = v
 	}
 	v.record = appendRecord(make([]byte, 0, size), &stored, arrived.UnixNano())
 	c.bytes += growth

@@ -1,9 +1,6 @@
 package forward
 
 import (
-	"encoding/binary"
-	"encoding/json"
-	"errors"
 	"sync"
 	"time"
 
@@ -86,71 +83,4 @@ func (p *parcel) add(route *Route, m *message.Message, arrived int64) {
 
 func (p *parcel) record(it item) []byte {
 	return p.data[it.start:][:recordSize(p.data[it.start:])]
-}
-
-// A source is where a stored record came from. Its JSON is a stored format.
-type source struct {
-	Bridge  string `json:"bridge"`
-	Pool    int    `json:"pool"`
-	Account string `json:"account"`
-}
-
-// encode returns some of the parcel's items as the spool stores them, and their number by account.
-//
-// The format is a varint length and a JSON list of sources; then, for each
-// record, its source's position in that list as a varint, and the record.
-func (p *parcel) encode(items []item) (data []byte, counts map[string]int64) {
-	positions, sources, tally := map[*Route]int{}, []source{}, []int64{}
-	size := 0
-	for _, it := range items {
-		position, known := positions[it.route]
-		if !known {
-			position, positions[it.route] = len(sources), len(sources)
-			sources, tally = append(sources, source{it.route.origin.Bridge, it.route.origin.Pool, it.route.account.id}), append(tally, 0)
-		}
-		tally[position]++
-		size += 3 + len(p.record(it))
-	}
-	header, _ := json.Marshal(sources)
-	data = append(binary.AppendUvarint(make([]byte, 0, size+len(header)+16), uint64(len(header))), header...)
-	for _, it := range items {
-		data = append(binary.AppendUvarint(data, uint64(positions[it.route])), p.record(it)...)
-	}
-	counts = make(map[string]int64, len(sources))
-	for i, s := range sources {
-		counts[s.Account] += tally[i]
-	}
-	return data, counts
-}
-
-var errUnreadable = errors.New("a spooled record cannot be read: stop Sluice and move the spool aside to go on without it")
-
-// decodeParcel undoes encode. Its items' routes give only their origin and account.
-func decodeParcel(data []byte, accounts *accounts) (*parcel, error) {
-	length, width := binary.Uvarint(data)
-	var sources []source
-	if width <= 0 || length > uint64(len(data)-width) || json.Unmarshal(data[width:][:length], &sources) != nil {
-		return nil, errUnreadable
-	}
-	routes := make([]Route, len(sources))
-	for i, s := range sources {
-		routes[i] = Route{origin: originOf(s.Bridge, s.Pool), account: accounts.find(s.Account)}
-	}
-	p := newParcel(len(data), time.Time{})
-	p.data = append(p.data, data...)
-	tally := make([]int64, len(sources))
-	for at := width + int(length); at < len(data); {
-		position, width := binary.Uvarint(data[at:])
-		if at += width; width <= 0 || position >= uint64(len(routes)) || len(data)-at < recordHeader || len(data)-at < recordSize(data[at:]) {
-			return nil, errUnreadable
-		}
-		p.items = append(p.items, item{&routes[position], uint32(at)})
-		tally[position]++
-		at += recordSize(data[at:])
-	}
-	p.spooled = make(map[string]int64, len(sources))
-	for i, s := range sources {
-		p.spooled[s.Account] += tally[i]
-	}
-	return p, nil
 }

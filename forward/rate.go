@@ -36,6 +36,8 @@ type limiter struct {
 // A slot is one topic.
 type slot struct {
 	name     string
+	key      string // of its value in the spool; made when first needed
+	position int    // in the heap, while holding
 	turn     time.Time
 	interval time.Duration
 	held     []byte // a record; kept, though no longer holding, until it is confirmed
@@ -66,7 +68,7 @@ func (r *limiter) hold(accounts *accounts, route *Route, hz float64, record []by
 	if interval := time.Duration(float64(time.Second) / hz); interval != s.interval {
 		s.turn, s.interval = s.turn.Add(interval-s.interval), interval
 		if s.holding {
-			heap.Init(&r.holding)
+			heap.Fix(&r.holding, s.position)
 		}
 	}
 	switch {
@@ -118,13 +120,20 @@ func (r *limiter) restore(p *parcel) {
 
 // collect adds what has to be written to the disk.
 func (r *limiter) collect(into map[string][]byte) {
+	heads := map[*Route][]byte{}
 	for s := range r.dirty {
-		var data []byte
-		if len(s.held) > 0 {
-			data, _ = (&parcel{data: s.held}).encode([]item{{route: s.route}})
+		if s.key == "" {
+			digest := sha256.Sum256([]byte(s.name)) // a topic can be longer than a key
+			s.key = string(digest[:])
 		}
-		name := sha256.Sum256([]byte(s.name)) // a topic can be longer than a key
-		into[string(name[:])] = data
+		if into[s.key] = nil; len(s.held) == 0 {
+			continue
+		}
+		if heads[s.route] == nil {
+			heads[s.route] = appendSources(nil, sourceOf(s.route))
+		}
+		head := heads[s.route]
+		into[s.key] = appendSourced(append(make([]byte, 0, len(head)+len(s.held)+spare), head...), 0, s.held)
 	}
 	clear(r.dirty)
 }
@@ -178,8 +187,16 @@ type slotHeap []*slot
 
 func (h slotHeap) Len() int           { return len(h) }
 func (h slotHeap) Less(i, j int) bool { return h[i].turn.Before(h[j].turn) }
-func (h slotHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *slotHeap) Push(s any)        { *h = append(*h, s.(*slot)) }
+
+func (h slotHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].position, h[j].position = i, j
+}
+
+func (h *slotHeap) Push(s any) {
+	s.(*slot).position = len(*h)
+	*h = append(*h, s.(*slot))
+}
 
 func (h *slotHeap) Pop() any {
 	last := len(*h) - 1

@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
@@ -140,8 +142,9 @@ func (q *Queue) Commit(change *Change) error {
 		if grown, err = writeRecords(records, change.Records); err != nil {
 			return err
 		}
-		for name, value := range change.Held {
-			err = errors.Join(err, put(held, name, value))
+		// In key order: bbolt splits a page only at the commit, so any other makes inserting quadratic.
+		for _, name := range slices.Sorted(maps.Keys(change.Held)) {
+			err = errors.Join(err, put(held, name, change.Held[name]))
 		}
 		for account, added := range change.Counts {
 			var value []byte
