@@ -57,6 +57,7 @@ int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, 
   z_delete_options_default(&delete);
   put.congestion_control = delete.congestion_control = manner.reliable ? Z_CONGESTION_CONTROL_BLOCK : Z_CONGESTION_CONTROL_DROP;
   put.priority = delete.priority = manner.high ? Z_PRIORITY_INTERACTIVE_HIGH : Z_PRIORITY_DATA;
+  if (manner.lend) put.allowed_destination = delete.allowed_destination = Z_LOCALITY_REMOTE;
   put.is_express = delete.is_express = manner.express;
 
   int64_t before = seconds();
