@@ -114,7 +114,7 @@ func carry(link mesh.Link, jobs <-chan job) {
 		switch {
 		case link.Doubt() != nil:
 		case j.samples != nil:
-			link.Put(j.samples)
+			link.Put(j.samples, len(jobs) > 0)
 		default:
 			link.Mark(j.mark)
 		}

@@ -57,8 +57,8 @@ type Dialer interface {
 type Link interface {
 	// Router differs after each start of the router, unless its id is pinned.
 	Router() string
-	// Put may block for long, and its return proves nothing.
-	Put(*Samples)
+	// Put may block for long, and its return proves nothing. Unless more is about to follow, nothing is held back for a batch.
+	Put(samples *Samples, more bool)
 	// Mark follows the samples put so far with a numbered marker. It may block like Put.
 	Mark(number uint64)
 	// Echoed is the last marker before which the router has surely read everything.

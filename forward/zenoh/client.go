@@ -16,6 +16,8 @@ import (
 // ConfirmationKeys holds the markers and witnesses' tokens. No wildcard matches its first level.
 const ConfirmationKeys = "@sluice/**"
 
+const flushKey = "@sluice/flush"
+
 // DefaultEndpoint is where a router listens unless told otherwise.
 const DefaultEndpoint = "tcp/127.0.0.1:7447"
 
@@ -118,6 +120,7 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string) (
 	private := privateKey()
 	l.marker.List = []mesh.Sample{{Key: l.marker.Extend([]byte(private))}}
 	l.marker.List[0].Payload = l.marker.Extend(append(l.marker.Data, make([]byte, 8)...))
+	l.flush.List = []mesh.Sample{{Key: l.flush.Extend([]byte(flushKey))}}
 
 	tokenSeen, markerSeen := make(chan struct{}), make(chan struct{})
 	sawToken, sawMarker := sync.OnceFunc(func() { close(tokenSeen) }), sync.OnceFunc(func() { close(markerSeen) })

@@ -31,8 +31,6 @@ func newLink(class mesh.Class, wake func()) *link {
 
 func (l *link) Router() string { return l.router }
 
-func (l *link) Put(samples *mesh.Samples) { l.put(samples, l.manner) }
-
 func (l *link) put(samples *mesh.Samples, manner Manner) {
 	if err := l.session.Put(samples, manner, l.stop); err != nil {
 		l.distrust(err)
@@ -78,6 +76,7 @@ type witnessed struct {
 	*link
 	witness *Session
 	marker  mesh.Samples
+	flush   mesh.Samples // empty, on a key that nobody subscribes to
 	marked  atomic.Uint64
 	closing *sync.WaitGroup
 }
@@ -89,10 +88,23 @@ func (l *witnessed) Echoed() uint64 { return min(l.link.Echoed(), l.marked.Load(
 func (l *witnessed) Mark(number uint64) {
 	l.marked.Store(number)
 	binary.LittleEndian.PutUint64(l.marker.Bytes(l.marker.List[0].Payload), number)
+	l.follow(&l.marker)
+}
+
+// Put flushes with a sample of its own, since Zenoh would wait a millisecond or two for more. If the data
+// itself were express, the router would send it on unbatched too, and drop QoS 0 at its first short delay.
+func (l *witnessed) Put(samples *mesh.Samples, more bool) {
+	if l.put(samples, l.manner); !more {
+		l.follow(&l.flush)
+	}
+}
+
+// follow sends a private sample, and with it all that was put before, at once.
+func (l *witnessed) follow(private *mesh.Samples) {
 	manner := l.manner // at another priority it could overtake the data
 	// A router must never wait for a witness that is gone. A marker that it drops confirms nothing.
 	manner.Express, manner.Reliable = true, false
-	l.put(&l.marker, manner)
+	l.put(private, manner)
 }
 
 func (l *witnessed) Close() {
@@ -109,6 +121,8 @@ type local struct {
 	*link
 	owner *Router
 }
+
+func (l *local) Put(samples *mesh.Samples, _ bool) { l.put(samples, l.manner) }
 
 func (l *local) Mark(number uint64) { l.echo(number) }
 
