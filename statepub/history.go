@@ -56,5 +56,5 @@ func (t *table) postHistories(ctx context.Context) error {
 		}
 	}
 	clear(t.extended)
-	return t.history.post(ctx, changed, len(all), slices.Values(all))
+	return t.history.post(ctx, listed(changed), listed(all))
 }

@@ -7,19 +7,26 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
+
+	"github.com/klauspost/compress/s2"
 )
 
 const chunkRecords = 1000
 
+// encode compresses, since topics and their values are much alike and a board holds them all.
 func encode[T any](value T) ([]byte, error) {
 	var buffer bytes.Buffer
 	err := gob.NewEncoder(&buffer).Encode(value)
-	return buffer.Bytes(), err
+	return bytes.Clone(s2.Encode(nil, buffer.Bytes())), err
 }
 
 func decode[T any](data []byte) (value T, err error) {
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&value); err != nil {
+	if data, err = s2.Decode(nil, data); err == nil {
+		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&value)
+	}
+	if err != nil {
 		return value, fmt.Errorf("live state cannot be read: run the same version of Sluice on every node (%w)", err)
 	}
 	return value, nil
@@ -35,41 +42,52 @@ type journal[T any] struct {
 	pending         []T
 }
 
-// post brings the feed up to date with a set of a given size, and keeps it from expiring.
-func (j *journal[T]) post(ctx context.Context, changed []T, size int, all iter.Seq[T]) error {
-	if j.intact && (len(changed) == 0 || j.records+len(changed) <= 2*size) {
-		chunks, _, err := j.split(slices.Values(changed))
+// records is some of a set, which need not be in memory all at once.
+type records[T any] struct {
+	count int
+	each  iter.Seq[T]
+}
+
+func listed[T any](list []T) records[T] { return records[T]{len(list), slices.Values(list)} }
+
+func valuesOf[K comparable, T any](set map[K]T) records[T] {
+	return records[T]{len(set), maps.Values(set)}
+}
+
+// post brings the feed up to date, and keeps it from expiring.
+func (j *journal[T]) post(ctx context.Context, changed, all records[T]) error {
+	if j.intact && (changed.count == 0 || j.records+changed.count <= 2*all.count) {
+		chunks, err := j.split(changed)
 		if err == nil {
 			err = j.board.Append(ctx, j.feed, j.chunks, chunks)
 		}
-		j.intact, j.chunks, j.records = err == nil, j.chunks+len(chunks), j.records+len(changed)
+		j.intact, j.chunks, j.records = err == nil, j.chunks+len(chunks), j.records+changed.count
 		if !errors.Is(err, ErrLost) {
 			return err
 		}
 	}
-	chunks, records, err := j.split(all)
+	chunks, err := j.split(all)
 	if err == nil {
 		err = j.board.Replace(ctx, j.feed, chunks)
 	}
-	j.intact, j.chunks, j.records = err == nil, len(chunks), records
+	j.intact, j.chunks, j.records = err == nil, len(chunks), all.count
 	return err
 }
 
 // postWhole is post for a set that changes as a whole.
 func (j *journal[T]) postWhole(ctx context.Context, changed bool, all ...T) error {
 	j.intact = j.intact && !changed
-	return j.post(ctx, nil, len(all), slices.Values(all))
+	return j.post(ctx, listed[T](nil), listed(all))
 }
 
-func (j *journal[T]) split(records iter.Seq[T]) (chunks [][]byte, count int, err error) {
+func (j *journal[T]) split(some records[T]) (chunks [][]byte, err error) {
 	flush := func() {
 		chunk, failed := encode(j.pending)
 		chunks, err = append(chunks, chunk), errors.Join(err, failed)
 		clear(j.pending)
 		j.pending = j.pending[:0]
 	}
-	for record := range records {
-		count++
+	for record := range some.each {
 		if j.pending = append(j.pending, record); len(j.pending) == chunkRecords {
 			flush()
 		}
@@ -77,7 +95,7 @@ func (j *journal[T]) split(records iter.Seq[T]) (chunks [][]byte, count int, err
 	if len(j.pending) > 0 {
 		flush()
 	}
-	return chunks, count, err
+	return chunks, err
 }
 
 // follow reads what a feed has gained since a cursor, and moves the cursor.

@@ -2,8 +2,6 @@ package statepub
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/report"
@@ -87,11 +85,11 @@ func (m *meter) advance(now time.Time, node report.Node) {
 
 func (m *meter) postAccounts(ctx context.Context) error {
 	defer clear(m.changed)
-	return m.accountLog.post(ctx, slices.Collect(maps.Values(m.changed)), len(m.accounts), maps.Values(m.accounts))
+	return m.accountLog.post(ctx, valuesOf(m.changed), valuesOf(m.accounts))
 }
 
 func (m *meter) postRates(ctx context.Context) error {
 	latest := m.points[len(m.points)-m.unposted:]
 	m.unposted = 0
-	return m.rateLog.post(ctx, latest, len(m.points), slices.Values(m.points))
+	return m.rateLog.post(ctx, listed(latest), listed(m.points))
 }

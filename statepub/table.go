@@ -83,7 +83,6 @@ type table struct {
 
 	topics  journal[topicRecord]
 	history journal[historyRecord]
-	changed []topicRecord
 }
 
 func newTable(tap *tap, board Board, node int) *table {
@@ -217,23 +216,20 @@ func (t *table) sweep(now time.Time) {
 }
 
 func (t *table) postTopics(ctx context.Context) error {
-	changed, size, taken := t.changed[:0], 0, 0
-	for ; taken < len(t.queue) && taken < maxPosted && size < maxPostedBytes; taken++ {
+	taken := 0
+	for size := 0; taken < len(t.queue) && taken < maxPosted && size < maxPostedBytes; taken++ {
 		size += min(len(t.queue[taken].Last.Value), previewValue) + len(t.queue[taken].Topic)
 	}
-	for _, entries := range [][]*topicEntry{t.fresh, t.queue[:taken]} {
-		for _, e := range entries {
-			changed, e.queued = append(changed, e.preview()), false
-		}
+	changed := append(t.fresh, t.queue[:taken]...)
+	t.fresh, t.queue = nil, slices.Delete(t.queue, 0, taken)
+	for _, e := range changed {
+		e.queued = false
 	}
-	if t.fresh, t.queue = nil, slices.Delete(t.queue, 0, taken); len(changed) <= 2*maxPosted {
-		t.changed = changed
-	}
-	return t.topics.post(ctx, changed, len(t.entries), func(yield func(topicRecord) bool) {
-		for _, e := range t.entries {
-			if !yield(e.preview()) {
-				return
-			}
-		}
-	})
+	return t.topics.post(ctx, previews(listed(changed)), previews(valuesOf(t.entries)))
+}
+
+func previews(entries records[*topicEntry]) records[topicRecord] {
+	return records[topicRecord]{entries.count, func(yield func(topicRecord) bool) {
+		entries.each(func(e *topicEntry) bool { return yield(e.preview()) })
+	}}
 }
