@@ -19,17 +19,15 @@ const (
 	crowdedTopics = 10_000
 )
 
-// A tap counts messages by topic on the message path. A caller takes any free
-// lane for one batch, so that counting needs no atomics and nobody waits.
+// A tap counts messages by topic on the message path. A caller takes the first free lane for one
+// batch, so that counting needs no atomics, nobody waits, and few lanes hold the same topics.
 type tap struct {
-	seed     maphash.Seed
-	lanes    []lane
-	favorite sync.Pool // of *lane; per processor, so a lane tends to stay in one core's cache
-	turn     atomic.Uint32
-	watched  atomic.Pointer[map[topicKey]bool]
-	missed   atomic.Uint64 // messages that found no room
-	crowded  atomic.Bool
-	spare    *round
+	seed    maphash.Seed
+	lanes   []lane
+	watched atomic.Pointer[map[topicKey]bool]
+	missed  atomic.Uint64 // messages that found no room
+	crowded atomic.Bool
+	spare   *round
 }
 
 // topicKey stands for a topic of one source. With 64 seeded bits, two of MaxTopics collide about once in a billion runs.
@@ -49,7 +47,7 @@ type lane struct {
 
 // A round is what a lane has seen since it was last collected.
 type round struct {
-	slots    []uint32 // open addressing: a position in tallies, plus one
+	places   map[topicKey]int32 // in tallies
 	tallies  []tally
 	captures []capture // beside tallies, and apart so that a flood touches little memory
 	arena    []byte
@@ -100,7 +98,6 @@ func newTap() *tap {
 	for i := range t.lanes {
 		t.lanes[i].round = &round{}
 	}
-	t.favorite.New = func() any { return &t.lanes[int(t.turn.Add(1))%runtime.GOMAXPROCS(0)%len(t.lanes)] }
 	return t
 }
 
@@ -110,16 +107,20 @@ func (t *tap) key(from source, name string) topicKey {
 	return t.salt(from) ^ topicKey(maphash.String(t.seed, name))
 }
 
-func (t *tap) observe(from source, batch *message.Batch) {
-	favorite := t.favorite.Get().(*lane)
-	defer t.favorite.Put(favorite)
-	free := favorite
-	for i := 0; !free.TryLock(); i++ {
-		if i == len(t.lanes) {
-			t.missed.Add(uint64(len(batch.Messages)))
-			return
+func (t *tap) takeLane() *lane {
+	for i := range t.lanes {
+		if t.lanes[i].TryLock() {
+			return &t.lanes[i]
 		}
-		free = &t.lanes[i]
+	}
+	return nil
+}
+
+func (t *tap) observe(from source, batch *message.Batch) {
+	free := t.takeLane()
+	if free == nil {
+		t.missed.Add(uint64(len(batch.Messages)))
+		return
 	}
 	defer free.Unlock()
 
@@ -134,8 +135,8 @@ func (t *tap) observe(from source, batch *message.Batch) {
 			continue
 		}
 		key := salt ^ topicKey(maphash.Bytes(t.seed, m.Topic))
-		at := r.find(key)
-		if at < 0 {
+		at, known := r.places[key]
+		if !known {
 			watched := (*t.watched.Load())[key]
 			if !watched && (len(r.tallies) >= room || r.named+len(m.Topic) > roundNames) {
 				missed++
@@ -159,38 +160,18 @@ func (t *tap) observe(from source, batch *message.Batch) {
 
 func (r *round) spent() bool { return r.copies >= roundCopies || r.copied >= roundBytes }
 
-func (r *round) find(key topicKey) int {
-	if len(r.slots) == 0 {
-		return -1
-	}
-	for slot := uint64(key); ; slot++ {
-		at := int(r.slots[slot&uint64(len(r.slots)-1)]) - 1
-		if at < 0 || r.tallies[at].key == key {
-			return at
-		}
-	}
-}
-
-func (r *round) add(key topicKey, from source, name []byte, watched bool) int {
+func (r *round) add(key topicKey, from source, name []byte, watched bool) int32 {
 	r.named += len(name)
 	r.tallies = append(r.tallies, tally{key: key, watched: watched})
 	r.captures = append(r.captures, capture{source: from, name: r.keep(name)})
-	first := len(r.tallies) - 1
-	if 4*len(r.tallies) > len(r.slots) { // sparse, since each extra probe is a mispredicted branch
-		r.slots, first = make([]uint32, max(64, 2*len(r.slots))), 0
+	if r.places == nil {
+		r.places = map[topicKey]int32{}
 	}
-	mask := uint64(len(r.slots) - 1)
-	for at := first; at < len(r.tallies); at++ {
-		slot := uint64(r.tallies[at].key)
-		for r.slots[slot&mask] != 0 {
-			slot++
-		}
-		r.slots[slot&mask] = uint32(at + 1)
-	}
-	return len(r.tallies) - 1
+	r.places[key] = int32(len(r.tallies) - 1)
+	return r.places[key]
 }
 
-func (r *round) capture(at int, m *message.Message) {
+func (r *round) capture(at int32, m *message.Message) {
 	c, tally := &r.captures[at], &r.tallies[at]
 	sample := tally.watched && len(r.samples) < roundSamples && len(r.arena) < 2*roundBytes
 	limit := maxValue
@@ -243,8 +224,8 @@ func (t *tap) collect(take func(*round)) {
 		if cap(r.tallies) > 4*max(len(r.tallies), crowdedTopics) {
 			*r = round{} // a burst's memory is given back
 		}
-		clear(r.slots)
-		*r = round{slots: r.slots, tallies: r.tallies[:0], captures: r.captures[:0], arena: r.arena[:0], samples: r.samples[:0]}
+		clear(r.places)
+		*r = round{places: r.places, tallies: r.tallies[:0], captures: r.captures[:0], arena: r.arena[:0], samples: r.samples[:0]}
 		t.spare, idle = r, false
 	}
 	if idle {
