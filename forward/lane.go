@@ -117,6 +117,7 @@ func (l *lane) step(ctx context.Context, now time.Time) (busy bool) {
 	if routes := l.forwarder.routes.Load(); routes != l.routes {
 		l.routes = routes
 		l.backlog.reconsider(routes)
+		l.limiter.reconsider(routes)
 	}
 	l.confirm(now)
 	if l.line.abandonIfInDoubt(l.flight.Items()[:l.sent], now) {

@@ -37,13 +37,36 @@ type limiter struct {
 type slot struct {
 	name     string
 	key      string // of its value in the spool; made when first needed
-	position int    // in the heap, while holding
 	turn     time.Time
 	interval time.Duration
 	held     []byte // a record; kept, though no longer holding, until it is confirmed
 	route    *Route
 	holding  bool
 	flying   int
+}
+
+// setCap moves the topic's turn to where a cap puts it. Zero is no cap.
+func (s *slot) setCap(hz float64) {
+	var interval time.Duration
+	if hz > 0 {
+		interval = time.Duration(float64(time.Second) / hz)
+	}
+	if interval != s.interval {
+		s.turn, s.interval = s.turn.Add(interval-s.interval), interval
+	}
+}
+
+// reconsider gives each held value the cap that its topic has now. One whose cap
+// is gone is then due, and so leaves before the newer values, which no longer come by here.
+func (r *limiter) reconsider(routes *Routes) {
+	var m message.Message
+	for _, s := range r.holding {
+		readRecord(s.held, &m)
+		if route, fate, _ := routes.rejudge(s.route.origin, &m); fate == message.Forwarded {
+			s.setCap(route.MaxHz)
+		}
+	}
+	heap.Init(&r.holding)
 }
 
 func (r *limiter) slotFor(origin message.Origin, topic []byte) *slot {
@@ -65,12 +88,7 @@ func (r *limiter) hold(accounts *accounts, route *Route, hz float64, record []by
 		accounts.warn(route.account, errCapsSpent.Error())
 		return false
 	}
-	if interval := time.Duration(float64(time.Second) / hz); interval != s.interval {
-		s.turn, s.interval = s.turn.Add(interval-s.interval), interval
-		if s.holding {
-			heap.Fix(&r.holding, s.position)
-		}
-	}
+	s.setCap(hz)
 	switch {
 	case s.holding:
 		// After a restart the spool can replay a value that is older than the held one.
@@ -187,16 +205,8 @@ type slotHeap []*slot
 
 func (h slotHeap) Len() int           { return len(h) }
 func (h slotHeap) Less(i, j int) bool { return h[i].turn.Before(h[j].turn) }
-
-func (h slotHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].position, h[j].position = i, j
-}
-
-func (h *slotHeap) Push(s any) {
-	s.(*slot).position = len(*h)
-	*h = append(*h, s.(*slot))
-}
+func (h slotHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *slotHeap) Push(s any)        { *h = append(*h, s.(*slot)) }
 
 func (h *slotHeap) Pop() any {
 	last := len(*h) - 1

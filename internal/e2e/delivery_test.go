@@ -253,6 +253,33 @@ func TestARateCapEndsOnTheNewestValueEvenAfterAKill(t *testing.T) {
 	rig.Until(t, "the held value arrives", func() bool { return slices.Contains(samples.Lines(0), "slow 49") })
 }
 
+func TestAHeldValueFollowsAnEditOfItsCap(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{}, `{"pattern": "lifted", "max_hz": 0.001}`, `{"pattern": "raised", "max_hz": 0.001}`)
+	samples, device := listen(s), s.Device()
+	for _, topic := range []string{"lifted", "raised"} {
+		device.Count(topic, 1, 0, 3)
+		s.AwaitRow(topic, "holds the last value", func(row rig.Row) bool { return row.Counters.Dropped["rate"] == 1 })
+	}
+	s.Edit("lifted", `{"pattern": "raised", "max_hz": 100}`)
+	device.Send("lifted", "3")
+	lines := samples.Lines(5)
+	equal(t, "the last value of raised has come", slices.Contains(lines, "raised 2"), true)
+	equal(t, "the values of lifted", slices.DeleteFunc(lines, func(line string) bool { return line[0] != 'l' }), []string{"lifted 0", "lifted 2", "lifted 3"})
+}
+
+func TestAShortenedSessionExpiryShowsOnTheRow(t *testing.T) {
+	t.Parallel()
+	sluice, _ := newNodeOn(t, startFront(t, rig.StartMosquitto(t).Address, tampering(func(p *mqttPacket) bool {
+		if p.kind == kindConnack {
+			p.body = append(p.body[:2], 5, 0x11, 0, 0, 0, 60)
+		}
+		return true
+	})), "", "a")
+	sluice.Start()
+	sluice.AwaitStatus("a", policy.Active, "away for only 1m0s, and not 24h0m0s")
+}
+
 func TestTheBrokerRestarts(t *testing.T) {
 	t.Parallel()
 	for _, persistence := range []string{"persistence true", "persistence false"} {
