@@ -77,7 +77,7 @@ func (w *world) checkRecord() {
 	}
 	for _, row := range w.Rows() {
 		for reason, count := range row.Counters.Dropped {
-			if reason != "rate" {
+			if reason != "rate" && (reason != "shed" || row.Pattern != fleetingTopic) {
 				w.t.Fatalf("%s dropped %d as %s during %q", row.Pattern, count, reason, w.fault.Load().name)
 			}
 		}

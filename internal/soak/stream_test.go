@@ -78,6 +78,9 @@ func (s *stream) arrive(sample zenoh.Received, repeatsAllowed bool, fault string
 func (s *stream) missing(mark int) (count int) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
+	if s.qos == 0 { // it may be lost, though never repeated
+		return 0
+	}
 	if s.newestOnly {
 		if mark > 0 && (s.distinct == 0 || s.last < mark-1) {
 			return 1
@@ -89,4 +92,10 @@ func (s *stream) missing(mark int) (count int) {
 		count += int(copies)
 	}
 	return count
+}
+
+func (s *stream) reached(number int64) bool {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return int64(s.highest) >= number
 }

@@ -15,12 +15,15 @@ import (
 	"github.com/sluice-bridge/sluice/policy"
 )
 
-const movingTopic = "soak/moving/x"
+const (
+	movingTopic   = "soak/moving/x"
+	fleetingTopic = "soak/fleeting" // at QoS 0
+)
 
 var (
 	brokerSettings = []string{rig.Roomy, "persistence true", "log_dest none"}
 	steadyRows     = []string{
-		"soak/plain", "ballast",
+		"soak/plain", "ballast", fleetingTopic,
 		`{"pattern": "soak/exact", "qos": "0/1/2"}`,
 		`{"pattern": "soak/urgent", "priority": "high"}`,
 		`{"pattern": "soak/wide", "ordered": false}`,
@@ -61,6 +64,7 @@ func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broke
 		{topic: "soak/wide", qos: 1},
 		{topic: "soak/capped", qos: 1, newestOnly: true},
 		{topic: movingTopic, qos: 1},
+		{topic: fleetingTopic},
 	} {
 		w.streams[s.topic] = s
 	}
@@ -93,6 +97,9 @@ func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broke
 		})
 	}
 	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the last fault was %q", w.fault.Load().name)
+		}
 		w.Broker.Kill()
 		publishers.Wait()
 	})
@@ -102,7 +109,7 @@ func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broke
 func (w *world) receive(sample zenoh.Received) {
 	s, f := w.streams[string(sample.Key)], w.fault.Load()
 	allowed := f.repeats == all || f.repeats == belowQoS2 && s.qos < 2 || f.repeats == handedOver && s.topic == movingTopic
-	s.arrive(sample, allowed, f.name)
+	s.arrive(sample, allowed && s.qos > 0, f.name)
 }
 
 // linger mostly waits a moment, and sometimes for longer than every timeout.
@@ -179,6 +186,9 @@ func (w *world) settle(patience time.Duration) map[string]int {
 	rig.Until(w.t, "every row is in force", func() bool { return w.Ready() && w.InForce() })
 	w.AwaitHealth(report.Broker, "")
 	w.AwaitHealth(report.Mesh, "")
+	fleeting := w.streams[fleetingTopic]
+	next := fleeting.sent.Load()
+	rig.Until(w.t, "QoS 0 flows again", func() bool { return fleeting.reached(next) })
 	for range 2 { // what is sent after the first has arrived comes behind every repeat
 		if lost := w.awaitArrivals(patience); len(lost) > 0 {
 			return lost
