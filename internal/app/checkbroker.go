@@ -90,7 +90,7 @@ func checkBroker(ctx context.Context, settings config.Bridge, workspace Workspac
 		warn("it has dropped %s messages since it started, because a subscriber's queue was full: raise max_queued_messages", dropped)
 	}
 	if strings.Contains(l.system[versionTopic], "mosquitto") {
-		warn("Mosquitto does not show its settings, and its defaults lose data: set max_queued_messages well above 1000, and persistence true")
+		warn("Mosquitto does not show its settings, and its defaults lose data: set max_queued_messages well above 1000, persistence true and, for QoS 2, max_inflight_messages 65534")
 	} else {
 		warn("a broker does not show its queue limit, and the defaults lose data: on EMQX raise mqtt.max_mqueue_len and mqtt.max_inflight")
 	}

@@ -21,7 +21,7 @@ const (
 )
 
 var (
-	brokerSettings = []string{rig.Roomy, "persistence true", "log_dest none"}
+	brokerSettings = []string{rig.Roomy, "persistence true", "max_inflight_messages 65534", "log_dest none"}
 	steadyRows     = []string{
 		"soak/plain", "ballast", fleetingTopic,
 		`{"pattern": "soak/exact", "qos": "0/1/2"}`,
