@@ -38,6 +38,7 @@ type line struct {
 	dialed  chan dialed
 	dialers sync.WaitGroup
 	doubts  int
+	slowed  int // how many links a slow put has ended since one was cut; each doubles the next one's patience
 
 	link      mesh.Link
 	jobs      chan job
@@ -76,17 +77,18 @@ func (n *line) connect(ctx context.Context, now time.Time) {
 		if n.link == nil && !n.dialing && ctx.Err() == nil {
 			n.dialing = true
 			pause := time.Duration(max(n.doubts-1, 0)) * 100 * time.Millisecond
-			n.dialers.Go(func() { n.dial(ctx, pause) })
+			patience := doubtAfter << n.slowed
+			n.dialers.Go(func() { n.dial(ctx, pause, patience) })
 		}
 	}
 }
 
-func (n *line) dial(ctx context.Context, pause time.Duration) {
+func (n *line) dial(ctx context.Context, pause, patience time.Duration) {
 	f, id := n.lane.forwarder, n.lane.id
 	retry := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, MaxInterval: time.Second, Multiplier: 2, RandomizationFactor: 0.2}
 	for failedAt := (time.Time{}); nudge.Sleep(ctx, pause); pause = retry.NextBackOff() {
 		began := time.Now()
-		link, err := f.Dialer.Dial(ctx, id.class(), n.lane.woken.Send)
+		link, err := f.Dialer.Dial(ctx, id.class(), patience, n.lane.woken.Send)
 		if err == nil {
 			d := dialed{link: link}
 			if id.class().Reliable {
@@ -190,6 +192,11 @@ func (n *line) abandonIfInDoubt(sent []*parcel, now time.Time) bool {
 		return false
 	}
 	cause := n.link.Doubt()
+	if errors.Is(cause, mesh.ErrSlowPut) {
+		n.slowed = min(n.slowed+1, maxDoubts)
+	} else if cause != nil {
+		n.slowed = 0
+	}
 	if waited := now.Sub(n.progress); cause == nil && n.outstanding() && waited > doubtAfter {
 		patience := doubtAfter
 		for _, p := range sent {

@@ -1,7 +1,11 @@
 // Package mesh is what the forwarder needs of Zenoh, stated without cgo.
 package mesh
 
-import "context"
+import (
+	"context"
+	"errors"
+	"time"
+)
 
 // Span is a part of a Samples' Data.
 type Span struct{ Offset, Length uint32 }
@@ -50,8 +54,14 @@ type Class struct {
 type Dialer interface {
 	// Dial's errors name the cause and the next step. The link calls wake, from
 	// any goroutine, when Echoed or Doubt has a new answer.
-	Dial(ctx context.Context, class Class, wake func()) (Link, error)
+	//
+	// Patience is how long one sample may take to be put. Keep it short: if the link dies under a put that
+	// waits, zenoh-c 1.7.2 sends nothing on any session of the process until that put has given up.
+	Dial(ctx context.Context, class Class, patience time.Duration, wake func()) (Link, error)
 }
+
+// ErrSlowPut is the doubt of a link on which a put ran out of patience, so that Zenoh may have dropped it.
+var ErrSlowPut = errors.New("the Zenoh router is slow to take messages: check it, the network, and for a subscriber that is frozen")
 
 // Link is a session with one router. Once in doubt it is of no more use.
 type Link interface {

@@ -43,10 +43,10 @@ static void fill(parts *p, const sluice_sample *sample, const uint8_t *data, con
   }
 }
 
-static int64_t seconds(void) {
+static int64_t milliseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec;
+  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, size_t count,
@@ -60,7 +60,7 @@ int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, 
   if (manner.lend) put.allowed_destination = delete.allowed_destination = Z_LOCALITY_REMOTE;
   put.is_express = delete.is_express = manner.express;
 
-  int64_t before = seconds();
+  int64_t before = milliseconds();
   for (const sluice_sample *sample = samples; sample < samples + count; sample++) {
     // A session reconnects by itself. Going on after a gap would put messages out of order.
     if (__atomic_load_n(stop, __ATOMIC_ACQUIRE)) return SLUICE_STOPPED;
@@ -77,8 +77,8 @@ int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, 
     }
     if (result != Z_OK) return result;
     // A put that times out is dropped and still returns Z_OK.
-    int64_t after = seconds();
-    if (after - before >= manner.slow_seconds) return SLUICE_SLOW;
+    int64_t after = milliseconds();
+    if (after - before >= manner.slow_ms) return SLUICE_SLOW;
     before = after;
   }
   return Z_OK;

@@ -10,7 +10,7 @@ enum { SLUICE_BORROWED = 1, SLUICE_DELETE = 2 };
 typedef struct { const uint8_t *data; size_t length; } sluice_view;
 typedef struct { sluice_view key, encoding, attachment, payload; bool deleted; } sluice_received;
 
-typedef struct { bool reliable, high, express, lend; int64_t slow_seconds; } sluice_manner;
+typedef struct { bool reliable, high, express, lend; int64_t slow_ms; } sluice_manner;
 enum { SLUICE_STOPPED = 1, SLUICE_SLOW = 2 };
 enum { SLUICE_SAMPLES, SLUICE_HISTORY, SLUICE_TOKENS };
 

@@ -24,6 +24,11 @@ const DefaultEndpoint = "tcp/127.0.0.1:7447"
 // handshakeTime bounds each step of opening a link.
 const handshakeTime = 3 * time.Second
 
+const (
+	queue      = "transport/link/tx/queue/"
+	congestion = queue + "congestion_control/"
+)
+
 // quiet turns off what would reach beyond the endpoints that were asked for, unless the file turns it on.
 var quiet = []Setting{
 	{Key: "scouting/multicast/enabled", Value: false, Default: true},
@@ -44,7 +49,7 @@ type Client struct {
 
 // Open returns a plain session with the first router that answers.
 func (c *Client) Open() (*Session, error) {
-	return firstAnswer(c.Endpoints, c.open)
+	return firstAnswer(c.Endpoints, func(endpoint string) (*Session, error) { return c.open(endpoint, time.Minute) })
 }
 
 func firstAnswer[T any](endpoints []string, try func(endpoint string) (T, error)) (result T, first error) {
@@ -61,8 +66,8 @@ func firstAnswer[T any](endpoints []string, try func(endpoint string) (T, error)
 	return result, first
 }
 
-func (c *Client) open(endpoint string) (*Session, error) {
-	const congestion = "transport/link/tx/queue/congestion_control/"
+// open returns a session that drops a sample which it could not queue within putTimeout.
+func (c *Client) open(endpoint string, putTimeout time.Duration) (*Session, error) {
 	settings := append([]Setting{
 		{Key: "mode", Value: "client"},
 		{Key: "id", Value: nil}, // several sessions are opened from one file
@@ -71,6 +76,9 @@ func (c *Client) open(endpoint string) (*Session, error) {
 		{Key: "connect/timeout_ms", Value: 0},
 		{Key: "connect/exit_on_failure", Value: true},
 		{Key: "transport/unicast/open_timeout", Value: handshakeTime.Milliseconds(), Default: true},
+		// Each flush takes a buffer, and with Zenoh's two a put would often wait for one.
+		{Key: queue + "size/data", Value: 16, Default: true},
+		{Key: queue + "size/interactive_high", Value: 16, Default: true},
 		{Key: congestion + "block/wait_before_close", Value: putTimeout.Microseconds()},
 		{Key: congestion + "drop/wait_before_drop", Value: putTimeout.Microseconds()},
 		{Key: congestion + "drop/max_wait_before_drop_fragments", Value: putTimeout.Microseconds()},
@@ -96,10 +104,11 @@ func withoutOptions(endpoint string) string {
 }
 
 // Dial implements mesh.Dialer.
-func (c *Client) Dial(ctx context.Context, class mesh.Class, wake func()) (mesh.Link, error) {
+func (c *Client) Dial(ctx context.Context, class mesh.Class, patience time.Duration, wake func()) (mesh.Link, error) {
 	return firstAnswer(c.Endpoints, func(endpoint string) (mesh.Link, error) {
-		l := &witnessed{link: newLink(class, wake), closing: &c.closing}
-		if err := c.establish(ctx, l, endpoint); err != nil {
+		// A put that Zenoh dropped returns like any other, so one that came near its timeout is not trusted.
+		l := &witnessed{link: newLink(class, patience*9/10, wake), closing: &c.closing}
+		if err := c.establish(ctx, l, endpoint, patience); err != nil {
 			l.Close()
 			return nil, err
 		}
@@ -107,11 +116,11 @@ func (c *Client) Dial(ctx context.Context, class mesh.Class, wake func()) (mesh.
 	})
 }
 
-func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string) (err error) {
-	if l.witness, err = c.open(endpoint); err != nil {
+func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string, patience time.Duration) (err error) {
+	if l.witness, err = c.open(endpoint, patience); err != nil {
 		return err
 	}
-	if l.session, err = c.open(endpoint); err != nil {
+	if l.session, err = c.open(endpoint, patience); err != nil {
 		return err
 	}
 	if l.router = l.session.Router(); l.router != l.witness.Router() {

@@ -9,10 +9,6 @@ import (
 	"github.com/sluice-bridge/sluice/forward/mesh"
 )
 
-// putTimeout is how long Zenoh lets a put of ours block before it drops it. It is
-// long so that a large message crosses a slow link; the forwarder gives up on a dead one much sooner.
-const putTimeout = time.Minute
-
 // link is what the two kinds of mesh.Link share.
 type link struct {
 	session *Session
@@ -25,8 +21,8 @@ type link struct {
 	echoed atomic.Uint64
 }
 
-func newLink(class mesh.Class, wake func()) *link {
-	return &link{manner: Manner{Class: class, Lend: true, Slow: putTimeout / 2}, wake: wake, stop: new(uint32)}
+func newLink(class mesh.Class, slow time.Duration, wake func()) *link {
+	return &link{manner: Manner{Class: class, Lend: true, Slow: slow}, wake: wake, stop: new(uint32)}
 }
 
 func (l *link) Router() string { return l.router }

@@ -55,8 +55,8 @@ func (r *Router) Enforce(accessControl json.RawMessage) {
 	}
 }
 
-// Dial implements mesh.Dialer.
-func (r *Router) Dial(ctx context.Context, class mesh.Class, wake func()) (mesh.Link, error) {
+// Dial implements mesh.Dialer. A put here waits only for subscribers, and the router has its own limits on that.
+func (r *Router) Dial(ctx context.Context, class mesh.Class, _ time.Duration, wake func()) (mesh.Link, error) {
 	r.mutex.Lock()
 	r.init()
 	r.mutex.Unlock()
@@ -71,7 +71,7 @@ func (r *Router) Dial(ctx context.Context, class mesh.Class, wake func()) (mesh.
 		r.mutex.Lock()
 		wanted := r.wanted
 		if r.session != nil && bytes.Equal(wanted, r.running) {
-			l := &local{link: newLink(class, wake), owner: r}
+			l := &local{link: newLink(class, time.Hour, wake), owner: r}
 			l.session, l.router, r.links[l] = r.session, r.session.ID(), true
 			r.mutex.Unlock()
 			return l, nil
@@ -91,7 +91,6 @@ func OpenRouter(file string, listen []string, settings ...Setting) (*Session, er
 
 func (r *Router) restart(accessControl json.RawMessage) (err error) {
 	r.stop()
-	const congestion = "transport/link/tx/queue/congestion_control/"
 	settings := []Setting{
 		// A frozen subscriber holds up reliable traffic for this long, and is then disconnected.
 		{Key: congestion + "block/wait_before_close", Value: (2 * time.Second).Microseconds(), Default: true},

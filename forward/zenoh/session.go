@@ -35,11 +35,8 @@ const Version = C.ZENOH_C
 // The two layouts must agree, or this does not compile.
 var _ [unsafe.Sizeof(mesh.Sample{})]byte = [C.sizeof_sluice_sample]byte{}
 
-// Errors of a Session.
-var (
-	ErrClosed  = errors.New("the Zenoh session is closed")
-	errSlowPut = errors.New("a put took so long that Zenoh may have dropped it")
-)
+// ErrClosed is returned by a session that is closed.
+var ErrClosed = errors.New("the Zenoh session is closed")
 
 // Setting is one key of Zenoh's configuration, such as "connect/endpoints".
 type Setting struct {
@@ -157,7 +154,7 @@ func (s *Session) call(operation func(*C.z_loaned_session_t) C.int) error {
 	case C.SLUICE_STOPPED:
 		return ErrClosed
 	case C.SLUICE_SLOW:
-		return errSlowPut
+		return mesh.ErrSlowPut
 	default:
 		return fmt.Errorf("zenoh answered with error %d", int(result))
 	}
@@ -181,7 +178,7 @@ func (s *Session) Put(samples *mesh.Samples, manner Manner, stop *uint32) error 
 			(*C.uint8_t)(unsafe.SliceData(samples.Data)), (*C.uint8_t)(unsafe.SliceData(samples.Borrowed)),
 			C.sluice_manner{
 				reliable: C.bool(manner.Reliable), high: C.bool(manner.High), express: C.bool(manner.Express), lend: C.bool(manner.Lend),
-				slow_seconds: C.int64_t(manner.Slow / time.Second),
+				slow_ms: C.int64_t(manner.Slow.Milliseconds()),
 			}, (*C.uint32_t)(stop))
 	})
 }

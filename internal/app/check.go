@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -120,7 +121,7 @@ func checkMesh(ctx context.Context, cfg *config.Config, side meshSide) Finding {
 	if len(cfg.Zenoh.Listen) > 0 {
 		return Finding{OK, "mesh", "Sluice is the router, so there is none to try"}
 	}
-	link, err := side.Dial(ctx, mesh.Class{Reliable: true}, func() {})
+	link, err := side.Dial(ctx, mesh.Class{Reliable: true}, time.Second, func() {})
 	if err == nil {
 		link.Close()
 	}

@@ -44,6 +44,30 @@ func TestNothingIsLostAcrossCutsAndAFreezeOfTheRouterLink(t *testing.T) {
 	equal(t, "forwarded", s.Settled("#", 10_000).Forwarded, 10_000)
 }
 
+// A put that waits on a dead link holds up Zenoh's threads, and with them every other session.
+func TestAPutThatIsStuckDoesNotHoldUpTheNextLink(t *testing.T) {
+	t.Parallel()
+	s := rig.NewStack(t, options{}, "a", `{"pattern": "b", "priority": "high"}`)
+	s.Configure("%s\nbridges = [{server = %q}]\nzenoh.connect = ['tcp/%s', 'tcp/%s']", quickReplay, s.Broker.Address, s.MeshLink.Address, s.Router.Address)
+	s.Start()
+	samples, device := listen(s), s.Device()
+	s.MeshLink.Silence()
+	for _, topic := range []string{"a", "b"} {
+		device.Send(topic, strings.Repeat("x", 15<<20)) // more than the sockets on the way hold
+	}
+	arrived := samples.Await(2)
+	equal(t, "what came by the second address", [2]int{countOn(arrived, "a"), countOn(arrived, "b")}, [2]int{1, 1})
+}
+
+func TestALargeMessageCrossesALinkTooSlowForTheFirstTry(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{Top: quickReplay}, "a")
+	samples := listen(s)
+	s.MeshLink.Delay(20 * time.Millisecond) // for each 64 KiB
+	s.Device().Send("a", strings.Repeat("x", 15<<20))
+	equal(t, "its size", len(samples.Await(1)[0].Payload), 15<<20)
+}
+
 func TestWhatWasAcknowledgedOnASilentLinkSurvivesAKill(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{Top: quickReplay}, "#")
