@@ -51,11 +51,14 @@ type Answer struct {
 	Subscription
 	Granted byte
 	Refusal *Refusal
+	// Lapsed says that the refusal is only a hang-up, on a filter that was granted before. The session
+	// may well hold it still, so its messages must not be dropped for that.
+	Lapsed bool
 	// Epoch differs after each gap in the subscription.
 	Epoch uint64
 
-	fatal bool // the broker hung up on it, so it is not tried again unasked
-	at    time.Time
+	convictions int // how many times in a row it was refused by a hang-up
+	at          time.Time
 }
 
 // State is how a bridge stands.
@@ -87,7 +90,8 @@ type Options struct {
 type Bridge struct {
 	Options
 
-	saving sync.Mutex // taken before mutex
+	saving  sync.Mutex // taken before mutex
+	failing bool       // under saving: the last write of the record failed
 
 	mutex    sync.Mutex
 	planned  bool               // Want has been called

@@ -80,8 +80,11 @@ func (b *Bridge) remember() {
 	b.unsaved = false
 	b.mutex.Unlock()
 
-	if err := b.Memory.Remember(b.Settings.Name, record); err != nil {
+	err := b.Memory.Remember(b.Settings.Name, record)
+	if err != nil && !b.failing {
 		b.Log.Warn("cannot record the subscriptions held", zap.Error(err))
+	}
+	if b.failing = err != nil; b.failing {
 		b.mutex.Lock()
 		b.unsaved = true
 		b.mutex.Unlock()

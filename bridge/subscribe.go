@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice-bridge/sluice/bridge/wire"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/policy/topic"
 )
@@ -20,7 +21,11 @@ const (
 	pipelined = 64
 	// refusalLife is how long a refusal stands before the broker is asked again.
 	refusalLife = 30 * time.Second
-	quietTime   = 100 * time.Millisecond
+	// A filter that the broker hung up on is asked for again too, since a bad link can look the same.
+	// Each try costs its connection, so the wait doubles, from hangUpLife to about an hour and a half.
+	hangUpLife    = 5 * time.Second
+	mostDoublings = 10
+	quietTime     = 100 * time.Millisecond
 )
 
 // keep makes the connection hold what is wanted, until it is lost, ctx ends or nothing is wanted.
@@ -81,12 +86,12 @@ func (m *member) work() (add []Subscription, remove []string, recheck <-chan tim
 		answer, answered := m.answers[text]
 		asked := answered && answer.Filter == s.Filter && answer.Fence == s.Fence
 		if asked && answer.Refusal != nil {
-			if asked = answer.Attempt == s.Attempt && (answer.fatal || time.Since(answer.at) < refusalLife || m.Pool == MonitorPool); asked && recheck == nil {
-				recheck = time.After(refusalLife)
+			if asked = answer.Attempt == s.Attempt && (answer.stands() || m.Pool == MonitorPool); asked && recheck == nil {
+				recheck = time.After(hangUpLife)
 			}
 		}
 		// A broker may claim our session and yet have lost its shared subscriptions, so each connection asks anew.
-		if asked && (answer.Epoch >= m.since || answer.fatal) || b.features.rulesOut(s) {
+		if asked && (answer.Epoch >= m.since || answer.convictions > 0) || b.features.rulesOut(s) {
 			continue
 		}
 		b.unsaved = b.unsaved || !m.held[text]
@@ -101,6 +106,14 @@ func (m *member) work() (add []Subscription, remove []string, recheck <-chan tim
 		remove = nil // a topic may be moving to a filter that is not there yet
 	}
 	return add, remove, recheck
+}
+
+// stands reports whether a refusal is too recent to ask again.
+func (a Answer) stands() bool {
+	if a.convictions > 0 {
+		return time.Since(a.at) < hangUpLife<<min(a.convictions-1, mostDoublings)
+	}
+	return time.Since(a.at) < refusalLife
 }
 
 // rulesOut is true of a policy's subscription that was planned before the broker's features were known.
@@ -142,7 +155,7 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 		})
 	}
 	if group.Wait() != nil {
-		m.careful = m.careful || conn.Err() != nil && !errors.Is(conn.Err(), ErrTakenOver)
+		m.careful = m.careful || conn.endedByBroker()
 		nudge.Sleep(ctx, quietTime)
 	}
 	b.update(func() {})
@@ -151,15 +164,27 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 // convict turns a second hang-up on one lone filter into its refusal, since some
 // brokers deny that way, and one bad row must not stop the others.
 func (m *member) convict(conn *Conn, answer *Answer) bool {
-	if err := conn.Err(); !m.careful || err == nil || errors.Is(err, ErrTakenOver) {
+	if !conn.endedByBroker() {
 		return false
 	}
-	if m.suspect != answer.Text {
-		m.suspect = answer.Text
+	m.bridge.mutex.Lock()
+	defer m.bridge.mutex.Unlock()
+	earlier, answered := m.answers[answer.Text]
+	if earlier.convictions == 0 && (!m.careful || m.suspect != answer.Text) {
+		if m.careful {
+			m.suspect = answer.Text
+		}
 		return false
 	}
-	answer.Refusal, answer.fatal = &Refusal{answer.Text, "it hangs up when asked for it, so allow it in the broker's ACL and save the row again"}, true
+	answer.Refusal, answer.convictions = &Refusal{answer.Text, "it hangs up when asked for it, so allow it in the broker's ACL and save the row again"}, earlier.convictions+1
+	answer.Lapsed = answered && (earlier.Refusal == nil || earlier.Lapsed)
 	return true
+}
+
+// endedByBroker is false of a takeover, of silence, and of a fault on this side, such as a full disk.
+func (c *Conn) endedByBroker() bool {
+	err := c.Err()
+	return errors.As(err, new(hungUp)) || errors.As(err, new(wire.Dismissed))
 }
 
 func (m *member) record(answer Answer) {

@@ -8,7 +8,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/internal/report"
@@ -135,6 +137,41 @@ func TestARefusedFilterStopsOnlyItsRow(t *testing.T) {
 			equal(t, "the samples", samples.Lines(1), []string{"open/1 x"})
 		})
 	}
+}
+
+func TestAFilterIsNotBlamedForOurOwnFullDisk(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{Bridge: `reconnect_interval = "50ms"`}, `{"pattern": "n", "qos": "0/1/2"}`)
+	samples := listen(s)
+	s.BrokerLink.Delay(20 * time.Millisecond) // so that each connection fails with its SUBSCRIBE under way
+	s.FillDisk()
+	s.Device().Count("n", 2, 0, 20)
+	rig.Until(t, "Sluice has tried many times", func() bool { return strings.Count(s.Broker.Output(), " as sluice-local:main:ingress:1:1000:") > 20 })
+	s.FreeDisk()
+	numbered(t, samples, "n", 20)
+	equal(t, "rows in error on the way", strings.Count(s.Output(), "not in force"), 0)
+}
+
+func TestAFilterThatTheBrokerHungUpOnIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	broker := rig.StartMosquitto(t)
+	link := rig.StartProxy(t, startFront(t, broker.Address, tampering(func(p *mqttPacket) bool {
+		return mended.Load() || p.kind != kindSubscribe || !bytes.Contains(p.body, []byte("unlucky"))
+	})))
+	sluice, peer := newNodeOn(t, link.Address, `reconnect_interval = "50ms"`, "unlucky")
+	sluice.Start()
+	sluice.AwaitStatus("unlucky", policy.Error, "it hangs up when asked for it")
+	mended.Store(true)
+	sluice.AwaitStatus("unlucky", policy.Active, "")
+
+	// Once granted, it is in the session, whose messages are not dropped on such a doubt.
+	samples := peer.Collect("**", zenoh.Live)
+	mended.Store(false)
+	link.Cut()
+	sluice.AwaitStatus("unlucky", policy.Pending, "it hangs up when asked for it")
+	rig.NewDevice(t, broker.Address).Count("unlucky", 1, 0, 10)
+	numbered(t, samples, "unlucky", 10)
 }
 
 func TestABrokerThatTakesEightFiltersAtATime(t *testing.T) {

@@ -79,6 +79,8 @@ func (b *bridgePlan) want(subscriptions ...bridge.Subscription) standing {
 		switch {
 		case !answered || answer.Filter != wanted.Filter || answer.Refusal != nil && answer.Attempt != wanted.Attempt:
 			s.unanswered = true
+		case answer.Lapsed:
+			s.awaited = answer.Refusal.Error()
 		case answer.Refusal != nil:
 			s.refusal = answer.Refusal
 		default:
