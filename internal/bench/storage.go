@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os/exec"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,18 @@ func spool(r *results) {
 		out := watch(t, delivered, sluice.Process)
 		rig.Until(t, "the spool is empty", func() bool { return delivered() >= source.sent.Load() })
 		r.add("out of the spool", "%s; %s MiB at most, in and out", out, round(memory(sluice.Process, "VmHWM")))
+	})
+	scoped(func(t rig.T) {
+		c := usual(1)
+		source, keys := c.openSource(t)
+		router, endpoint := openRouter(t)
+		delivered, sluice := count(t, router), c.startNode(t, 1, keys, connectTo(endpoint))
+		// A subscriber that dawdles over one topic's first message holds up the router.
+		stall := sync.OnceFunc(func() { time.Sleep(200 * time.Millisecond) })
+		rig.Must(t, router.Subscribe(c.topic(c.topics-1), zenoh.Live, func(zenoh.Received) { stall() }))
+		source.start()
+		through := watch(t, delivered, sluice.Process)
+		r.add("through the spool, at full load after a stall of 0.2 s", "%s; %s MiB spooled by then", through, round(float64(sluice.Status().Spool.Bytes>>20)))
 	})
 }
 
