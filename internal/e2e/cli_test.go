@@ -191,7 +191,6 @@ func TestSubShowsBothEndsAndNoControlCodes(t *testing.T) {
 	for _, flags := range []string{"", "--json", "--mesh", "--mesh --json"} {
 		watchers = append(watchers, startWatching(t, s.Sluice, argv("sub a/# -n 1 "+flags)...))
 	}
-	s.Peer().Sync()
 	exitsWith(t, s.Sluice, 0, append([]string{"pub", topic, payload}, argv("--content-type text/plain -p k=v=w --response-topic back")...))
 	var results []rig.Result
 	for _, watcher := range watchers {
