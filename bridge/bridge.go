@@ -159,11 +159,11 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 		}
 		members[s.Member].wanted[s.Text] = s
 		if s.Fence != "" && fences[s.Fence] == nil {
-			fences[s.Fence] = cmp.Or(b.fences[s.Fence], &fence{})
+			fences[s.Fence] = cmp.Or(b.fences[s.Fence], &fence{fenceAsked})
 		}
 	}
 	for name, old := range b.fences {
-		b.unsaved = b.unsaved || old.settled && fences[name] == nil
+		b.unsaved = b.unsaved || old.stage >= fencePassed && fences[name] == nil
 	}
 	for _, m := range b.members {
 		maps.DeleteFunc(m.answers, func(text string, _ Answer) bool { return !m.wants(text) })
@@ -190,7 +190,7 @@ func (b *Bridge) update(change func()) {
 func (b *Bridge) State() State {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	state := State{Features: b.features, Problem: b.problem(), Warnings: b.warnings(), Answers: map[Place]Answer{}, Settled: b.settled()}
+	state := State{Features: b.features, Problem: b.problem(), Warnings: b.warnings(), Answers: map[Place]Answer{}, Settled: b.fencesAt(fenceSettled)}
 	for _, m := range b.members {
 		for text, answer := range m.answers {
 			state.Answers[Place{m.Member, text}] = answer

@@ -10,16 +10,27 @@ import (
 // A fence follows one filter from its first grant until every message that the
 // broker took before that grant has been passed on. SUBACK does not show that:
 // older messages may wait behind a full window, or on another connection.
-type fence struct{ granted, settled bool }
+type fence struct{ stage stage }
 
-func (b *Bridge) settled() map[string]bool {
-	settled := make(map[string]bool, len(b.fences))
-	for text, f := range b.fences {
-		if f.settled {
-			settled[text] = true
+type stage uint8
+
+const (
+	fenceAsked stage = iota
+	fenceGranted
+	fencePassed
+	// fenceSettled is passed and recorded. Only that is shown, so that a crash cannot reopen a handover that was called done.
+	fenceSettled
+)
+
+// fencesAt returns the fences that have come at least so far.
+func (b *Bridge) fencesAt(least stage) map[string]bool {
+	found := make(map[string]bool, len(b.fences))
+	for name, f := range b.fences {
+		if f.stage >= least {
+			found[name] = true
 		}
 	}
-	return settled
+	return found
 }
 
 func (b *Bridge) passFences(ctx context.Context) {
@@ -28,7 +39,7 @@ func (b *Bridge) passFences(ctx context.Context) {
 		stirred := b.stirred
 		var waiting []*fence
 		for _, f := range b.fences {
-			if f.granted && !f.settled {
+			if f.stage == fenceGranted {
 				waiting = append(waiting, f)
 			}
 		}
@@ -54,9 +65,15 @@ func (b *Bridge) passFences(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
+		b.mutex.Lock()
+		for _, f := range waiting {
+			f.stage, b.unsaved = fencePassed, true
+		}
+		b.mutex.Unlock()
+		b.remember()
 		b.update(func() {
 			for _, f := range waiting {
-				f.settled, b.unsaved = true, true
+				f.stage = fenceSettled
 			}
 		})
 	}

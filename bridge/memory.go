@@ -42,7 +42,7 @@ func (b *Bridge) recall() error {
 		}
 	}
 	for _, text := range record.Settled {
-		b.fences[text] = &fence{granted: true, settled: true}
+		b.fences[text] = &fence{fenceSettled}
 	}
 	return err
 }
@@ -70,7 +70,7 @@ func (b *Bridge) remember() {
 	}
 	record := Record{
 		Features: b.features, Sessions: map[string]HeldSession{},
-		Settled: slices.Collect(maps.Keys(b.settled())), Dropped: b.monitor.dropped,
+		Settled: slices.Collect(maps.Keys(b.fencesAt(fencePassed))), Dropped: b.monitor.dropped,
 	}
 	for clientID, m := range b.members {
 		if m.lasting() {

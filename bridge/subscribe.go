@@ -198,9 +198,9 @@ func (m *member) record(answer Answer) {
 	switch f := b.fences[answer.Fence]; {
 	case f == nil:
 	case answer.Refusal == nil:
-		f.granted = true
+		f.stage = max(f.stage, fenceGranted)
 	default:
-		b.fences[answer.Fence], b.unsaved = &fence{}, b.unsaved || f.settled
+		b.fences[answer.Fence], b.unsaved = &fence{fenceAsked}, b.unsaved || f.stage >= fencePassed
 	}
 }
 

@@ -58,8 +58,10 @@ func (s *stream) arrive(sample zenoh.Received, repeatsAllowed bool, fault string
 	}
 	s.last = n
 	id := ""
-	if s.qos == 2 {
-		id = forward.ReadAttachment(sample.Attachment)[0][1]
+	if pairs := forward.ReadAttachment(sample.Attachment); len(pairs) > 0 {
+		id = pairs[0][1]
+	} else if s.qos == 2 {
+		s.strays = append(s.strays, fmt.Sprintf("%s %d came with no id during %q", s.topic, n, fault))
 	}
 	if s.copies[n] > 0 {
 		if s.repeats++; !repeatsAllowed || id != s.ids[n] {
