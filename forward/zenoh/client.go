@@ -76,9 +76,9 @@ func (c *Client) open(endpoint string, putTimeout time.Duration) (*Session, erro
 		{Key: "connect/timeout_ms", Value: 0},
 		{Key: "connect/exit_on_failure", Value: true},
 		{Key: "transport/unicast/open_timeout", Value: handshakeTime.Milliseconds(), Default: true},
-		// Each flush takes a buffer, and with Zenoh's two a put would often wait for one.
-		{Key: queue + "size/data", Value: 16, Default: true},
-		{Key: queue + "size/interactive_high", Value: 16, Default: true},
+		// Each flush takes a buffer, and with Zenoh's two a put would often wait for one. With sixteen, the top rate falls by a tenth.
+		{Key: queue + "size/data", Value: 4, Default: true},
+		{Key: queue + "size/interactive_high", Value: 4, Default: true},
 		{Key: congestion + "block/wait_before_close", Value: putTimeout.Microseconds()},
 		{Key: congestion + "drop/wait_before_drop", Value: putTimeout.Microseconds()},
 		{Key: congestion + "drop/max_wait_before_drop_fragments", Value: putTimeout.Microseconds()},
