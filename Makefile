@@ -1,9 +1,9 @@
 # Each target fetches what it needs into .deps/. See CONTRIBUTING.md.
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-LDFLAGS := -X github.com/sluice-bridge/sluice/internal/app.Version=$(VERSION)
-WEB     := internal/console/web
-BUNDLE  := internal/console/bundle/index.html
+LDFLAGS := -X github.com/sluice-bridge/sluice/node.Version=$(VERSION)
+WEB     := console/web
+BUNDLE  := console/bundle/index.html
 NPM     := PATH="$(CURDIR)/.deps/bin:$$PATH" npm --prefix $(WEB)
 
 .PHONY: build release install package test-image demo test lint soak bench fuzz deps clean
@@ -36,11 +36,11 @@ package: release ## a .tar.gz and a .deb in dist/
 test-image: ## the Dockerfile and the .deb, in containers; needs root, buildah and debootstrap
 	@scripts/deps.sh zenoh mosquitto
 	scripts/base-images.sh
-	go test -count=1 -timeout 30m -v -tags image ./internal/shipping -run '^TestContainer'
+	go test -count=1 -timeout 30m -v -tags image ./test/shipping -run '^TestContainer'
 
 demo: build ## a broker, Sluice and a simulated fleet, until Ctrl-C
 	@scripts/deps.sh mosquitto redis
-	@go build -o bin/demo ./internal/demo
+	@go build -o bin/demo ./test/demo
 	@exec bin/demo
 
 deps: ## all that the tests need
@@ -55,17 +55,17 @@ lint: $(WEB)/node_modules/.package-lock.json
 	@scripts/deps.sh zenoh golangci-lint
 	go vet ./...
 	.deps/bin/golangci-lint run --build-tags image
-	cd internal/shipping/manifests && ../../../.deps/bin/golangci-lint run
+	cd test/shipping/manifests && ../../../.deps/bin/golangci-lint run
 	$(NPM) run --silent lint
 	$(NPM) run --silent check
 
 FAULTS ?= 1000
 soak: ## the fault test at length; FAULTS and SEED may be set
 	@scripts/deps.sh zenoh mosquitto
-	go test -count=1 -timeout 0 -parallel 4 -v ./internal/soak -run '^TestFaults$$' -faults $(FAULTS) -seed $(or $(SEED),$$(date +%s))
+	go test -count=1 -timeout 0 -parallel 4 -v ./test/soak -run '^TestFaults$$' -faults $(FAULTS) -seed $(or $(SEED),$$(date +%s))
 
 bench: deps build ## every figure of docs/performance.md; ONLY picks sections
-	go run ./internal/bench $(if $(ONLY),-only $(ONLY))
+	go run ./test/bench $(if $(ONLY),-only $(ONLY))
 
 FUZZTIME ?= 20s
 fuzz: ## each fuzz target for FUZZTIME

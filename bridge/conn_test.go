@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/sluice-bridge/sluice/bridge"
-	"github.com/sluice-bridge/sluice/internal/rig"
+	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 // The packets that wire hands through are decoded by the client libraries, where a panic would end the process.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/message"
-	"github.com/sluice-bridge/sluice/internal/rig"
 	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 // watchedMemory shows each record just before it is written.
@@ -35,7 +35,7 @@ func TestAFenceIsOnDiskBeforeItShowsAsSettled(t *testing.T) {
 	b, err = bridge.New(bridge.Options{
 		Settings: rig.Settings(t, rig.StartMosquitto(t).Address), NodeID: 1, MaxPayload: 1 << 10,
 		Receive: func(*message.Batch) {}, Changed: func() {}, Log: zap.NewNop(),
-		Memory: watchedMemory{folder, func(record bridge.Record) {
+		Memory: watchedMemory{bridge.Folder{Folder: folder}, func(record bridge.Record) {
 			if len(record.Settled) > 0 {
 				look()
 			}

@@ -139,8 +139,8 @@ func (m *member) session() (Session, error) {
 	if session.Clean = b.Settings.Clean(); !b.Settings.MQTT5() {
 		session.Expiry = time.Hour // any length keeps a 3.1.1 session, for as long as the broker likes
 	}
-	var err error
-	session.Journal, err = b.Memory.Journal(b.Settings.Name, m.clientID)
+	journal, err := b.Memory.Journal(b.Settings.Name, m.clientID)
+	session.Journal = journal
 	return session, err
 }
 

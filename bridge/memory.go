@@ -6,7 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/sluice-bridge/sluice/bridge/wire"
+	"github.com/sluice-bridge/sluice/internal/state"
 )
 
 // Memory is where a bridge keeps what must outlast the process.
@@ -14,8 +14,26 @@ type Memory interface {
 	// Recall returns what was last remembered, or the zero Record.
 	Recall(bridge string) (Record, error)
 	Remember(bridge string, record Record) error
-	Journal(bridge, clientID string) (wire.Journal, error)
+	Journal(bridge, clientID string) (*state.Journal, error)
 }
+
+// Folder is the Memory in a state folder.
+type Folder struct{ *state.Folder }
+
+const recordPrefix = "bridge:"
+
+// Recall implements Memory.
+func (f Folder) Recall(bridge string) (Record, error) {
+	return state.Read[Record](f.Folder, recordPrefix+bridge)
+}
+
+// Remember implements Memory.
+func (f Folder) Remember(bridge string, record Record) error {
+	return state.Write(f.Folder, recordPrefix+bridge, record)
+}
+
+// Bridges returns the names of the bridges that have a record.
+func (f Folder) Bridges() ([]string, error) { return f.Names(recordPrefix) }
 
 // Record is what the broker holds for us. MQTT cannot list subscriptions, so without it
 // one that is no longer wanted would take a share for ever. Its JSON is a stored format.

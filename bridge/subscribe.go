@@ -12,7 +12,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge/wire"
 	"github.com/sluice-bridge/sluice/internal/nudge"
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice-bridge/sluice/forward/spool"
+	"github.com/sluice-bridge/sluice/delivery/spool"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 

@@ -12,9 +12,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/delivery/spool"
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/ros2"
-	"github.com/sluice-bridge/sluice/forward/spool"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/report"

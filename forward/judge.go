@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 // winner returns the most specific route for a topic. It is never nil.

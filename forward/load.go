@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 const (

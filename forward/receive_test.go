@@ -6,10 +6,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/sluice-bridge/sluice/forward/spool"
+	"github.com/sluice-bridge/sluice/delivery/spool"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
 func route(pattern string, id uint32, settled bool) Route {

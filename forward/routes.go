@@ -6,8 +6,8 @@ import (
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
 // Routes is all that the message path needs to know. Once applied, it never changes.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
 // mayRead is a router's verdict: any grant lets a message out, unless that grant excepts it.

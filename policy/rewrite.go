@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 // Values of a Rewrite's Action.

@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/sluice-bridge/sluice/internal/text"
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 // Values of the fields of a Row.

@@ -3,7 +3,7 @@ package policy
 import (
 	"slices"
 
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 // Scope is the rules that compete for one bridge's topics. Positions in Index are positions in Rules.

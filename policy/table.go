@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice-bridge/sluice/internal/text"
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 // Capabilities is what a node has and can do. A row that asks for more is in error.

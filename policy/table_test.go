@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/policy/topic"
 )
 
 // capable is a node that can enforce every list.

@@ -29,7 +29,7 @@ echo "$modules" | sort -u | while read -r module folder; do
 	gather "go/$module" "$folder" || unlicensed "$module"
 done
 
-web=internal/console/web
+web=console/web
 packages=$(PATH=$PWD/.deps/bin:$PATH npm --prefix $web ls --omit=dev --all --parseable)
 echo "$packages" | tail -n +2 | while read -r folder; do
 	package=${folder#*/web/node_modules/}

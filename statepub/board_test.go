@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice-bridge/sluice/internal/rig"
+	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 func check[T any](t *testing.T, what string, got, want T) {

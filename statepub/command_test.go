@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
-	"github.com/sluice-bridge/sluice/internal/rig"
+	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 func startBroker(t *testing.T) config.Bridge {

@@ -52,7 +52,7 @@ func dropped(account report.Account) (sum uint64) {
 	return sum
 }
 
-func (m *meter) advance(now time.Time, node report.Node) {
+func (m *meter) advance(now time.Time, node Report) {
 	seconds := max(now.Sub(m.at), postEvery/2).Seconds()
 	perSecond := func(now, before uint64) float64 { return float64(now-min(now, before)) / seconds }
 	point := Point{At: now, Spooled: node.Spool.Messages}

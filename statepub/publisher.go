@@ -26,7 +26,7 @@ const (
 type Options struct {
 	Board   Board
 	NodeID  int
-	Report  func() report.Node
+	Report  func() Report
 	Bridges []config.Bridge
 	// Own reports whether a client id is one of Sluice's.
 	Own func(clientID string) bool
@@ -56,7 +56,7 @@ type peers struct{ alive, absent []int }
 
 // heartbeat is what a node posts in every round. Its report lacks the lists that have feeds of their own.
 type heartbeat struct {
-	Node    report.Node
+	Node    Report
 	Full    bool
 	LeftOut uint64
 	Scans   []Scan
@@ -187,7 +187,7 @@ func (p *Publisher) leased(name string) bool {
 	return leases != nil && slices.Contains(*leases, name)
 }
 
-func (p *Publisher) postRows(ctx context.Context, node report.Node) error {
+func (p *Publisher) postRows(ctx context.Context, node Report) error {
 	changed := node.Revision != p.revision
 	p.revision = node.Revision
 	return p.rows.postWhole(ctx, changed, rowsRecord{node.Statuses, node.Configured, node.Crossings})
@@ -205,7 +205,7 @@ func (p *Publisher) postClients(ctx context.Context) error {
 	return p.clients.postWhole(ctx, changed, lists...)
 }
 
-func (p *Publisher) postHeartbeat(ctx context.Context, node report.Node) error {
+func (p *Publisher) postHeartbeat(ctx context.Context, node Report) error {
 	node.NodeID, node.Statuses, node.Configured, node.Crossings, node.Accounts = p.options.NodeID, nil, nil, nil, nil
 	beat := heartbeat{Node: node, Full: p.table.full(), LeftOut: p.table.leftOut}
 	for _, b := range p.brokers {

@@ -9,8 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice-bridge/sluice/internal/message"
-	"github.com/sluice-bridge/sluice/internal/report"
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 // HighRate is the messages a second from which a topic counts as busy.
@@ -214,7 +213,7 @@ func (v *View) Detail(ctx context.Context, name TopicName, judge Judge) (detail 
 		return nil, err
 	}
 	var samples []sampleRecord
-	err = v.eachNode(ctx, func(ctx context.Context, node report.Node, copied *nodeCopy) error {
+	err = v.eachNode(ctx, func(ctx context.Context, node Report, copied *nodeCopy) error {
 		records, err := copied.history.read(ctx, v.board, Feed{node.NodeID, historyFeed})
 		for _, record := range slices.Backward(records) {
 			if (TopicName{record.Bridge, record.Topic}) == name && record.Scanned == detail.Scanned {

@@ -16,20 +16,20 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
-	"github.com/sluice-bridge/sluice/internal/rig"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 // A node is a publisher whose rounds the test makes, unless it runs it.
 type node struct {
 	*Publisher
-	report report.Node
+	report Report
 }
 
 func newNode(board Board, id int, bridges ...config.Bridge) *node {
 	n := &node{}
 	n.Publisher = NewPublisher(Options{
-		Board: board, NodeID: id, Report: func() report.Node { return n.report }, Bridges: bridges,
+		Board: board, NodeID: id, Report: func() Report { return n.report }, Bridges: bridges,
 		Own: func(id string) bool { return strings.HasPrefix(id, "sluice-") }, Log: zap.NewNop(),
 	})
 	return n
@@ -122,7 +122,7 @@ func TestAFollowerKeepsUpThroughCompactions(t *testing.T) {
 				continue
 			}
 			index.until = time.Time{}
-			rig.Must(t, index.refresh(t.Context(), board, []heartbeat{{Node: report.Node{NodeID: 1}}}))
+			rig.Must(t, index.refresh(t.Context(), board, []heartbeat{{Node: Report{NodeID: 1}}}))
 			got := map[string]string{}
 			for i, topic := range index.sorted {
 				got[topic.Topic] = string(topic.Last.Value)
@@ -294,7 +294,7 @@ func TestReportsAndRates(t *testing.T) {
 	onBothBoards(t, func(t *testing.T, board Board) {
 		for id := 1; id <= 2; id++ {
 			n := newNode(board, id)
-			n.report = report.Node{Revision: 1, Statuses: []policy.Status{{ID: "p", State: policy.Pending}}}
+			n.report = Report{Revision: 1, Statuses: []policy.Status{{ID: "p", State: policy.Pending}}}
 			n.post(t)
 			n.report.Statuses = []policy.Status{{ID: "p", State: policy.Active}}
 			n.report.Revision = uint64(id) // node 1's is unchanged

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/sluice-bridge/sluice/internal/report"
 )
 
 const (
@@ -80,7 +78,7 @@ func (v *View) readHeartbeats(ctx context.Context) (beats []heartbeat, absent []
 }
 
 // eachNode calls read for each live node in order, with its copy locked.
-func (v *View) eachNode(ctx context.Context, read func(context.Context, report.Node, *nodeCopy) error) error {
+func (v *View) eachNode(ctx context.Context, read func(context.Context, Report, *nodeCopy) error) error {
 	beats, _, err := v.heartbeats(ctx)
 	ctx, cancel := context.WithTimeout(ctx, postTimeout)
 	defer cancel()
@@ -98,7 +96,7 @@ func (v *View) eachNode(ctx context.Context, read func(context.Context, report.N
 }
 
 // Nodes returns the reports of the live nodes without their per-row lists, and the ids of the absent ones.
-func (v *View) Nodes(ctx context.Context) (alive []report.Node, absent []int, err error) {
+func (v *View) Nodes(ctx context.Context) (alive []Report, absent []int, err error) {
 	beats, absent, err := v.heartbeats(ctx)
 	for _, beat := range beats {
 		alive = append(alive, beat.Node)
@@ -107,9 +105,9 @@ func (v *View) Nodes(ctx context.Context) (alive []report.Node, absent []int, er
 }
 
 // Reports returns the whole reports of the live nodes, and each policy's messages a second over all of them.
-func (v *View) Reports(ctx context.Context) (nodes []report.Node, rates map[string]float64, err error) {
+func (v *View) Reports(ctx context.Context) (nodes []Report, rates map[string]float64, err error) {
 	rates = map[string]float64{}
-	err = v.eachNode(ctx, func(ctx context.Context, node report.Node, copied *nodeCopy) error {
+	err = v.eachNode(ctx, func(ctx context.Context, node Report, copied *nodeCopy) error {
 		rows, err := copied.rows.read(ctx, v.board, Feed{node.NodeID, rowsFeed})
 		if err != nil {
 			return err
@@ -136,7 +134,7 @@ func (v *View) Reports(ctx context.Context) (nodes []report.Node, rates map[stri
 // Rates returns the last minutes' rates over all live nodes, oldest first.
 func (v *View) Rates(ctx context.Context) ([]Point, error) {
 	var series [][]Point
-	err := v.eachNode(ctx, func(ctx context.Context, node report.Node, copied *nodeCopy) error {
+	err := v.eachNode(ctx, func(ctx context.Context, node Report, copied *nodeCopy) error {
 		points, err := copied.rates.read(ctx, v.board, Feed{node.NodeID, ratesFeed})
 		series = append(series, points[max(0, len(points)-ratePoints):])
 		return err
@@ -159,7 +157,7 @@ func (v *View) Rates(ctx context.Context) ([]Point, error) {
 // Clients returns a broker's clients from the node that knows most, and has the
 // nodes keep the list fresh for a while. It is nil if no node has listed them.
 func (v *View) Clients(ctx context.Context, bridge string) (best *ClientList, err error) {
-	err = v.eachNode(ctx, func(ctx context.Context, node report.Node, copied *nodeCopy) error {
+	err = v.eachNode(ctx, func(ctx context.Context, node Report, copied *nodeCopy) error {
 		lists, err := copied.clients.read(ctx, v.board, Feed{node.NodeID, clientsFeed})
 		for _, list := range lists {
 			if list.Bridge == bridge && (best == nil || best.Problem != "" || len(list.Clients) > len(best.Clients)) {

@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sluice-bridge/sluice/internal/config"
-	"github.com/sluice-bridge/sluice/internal/rig"
+	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 // These servers are stand-ins, written from each broker's API reference.

@@ -7,7 +7,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/sluice-bridge/sluice/internal/cli"
+	"github.com/sluice-bridge/sluice/cmd/cli"
 )
 
 func main() {

@@ -18,7 +18,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sluice-bridge/sluice/internal/text"
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
 // Limits on a bridge. MaxEntries also keeps the entries' pools apart from those of the policies.

@@ -1,32 +1,7 @@
 // Package report holds what a node says about itself, as the API, the metrics and Redis carry it.
 package report
 
-import (
-	"time"
-
-	"github.com/sluice-bridge/sluice/policy"
-)
-
-// Node is the state of one process at one moment.
-type Node struct {
-	NodeID  int       `json:"node_id"`
-	Version string    `json:"version"`
-	Started time.Time `json:"started"`
-	At      time.Time `json:"at"`
-	Ready   bool      `json:"ready"`
-	Health  []Health  `json:"health"`
-	Spool   Spool     `json:"spool"`
-	Cached  int       `json:"cached"` // retained values
-	Drops   []Drop    `json:"drops"`  // the last 100, newest first
-
-	// Revision changes whenever Statuses, Configured or Crossings do.
-	Revision   uint64            `json:"revision"`
-	Statuses   []policy.Status   `json:"statuses"`
-	Configured []policy.Row      `json:"configured"` // read-only rows, from [[bridges.entries]]
-	Crossings  []policy.Crossing `json:"crossings"`
-	// Accounts holds only those that have received a message.
-	Accounts []Account `json:"accounts"`
-}
+import "time"
 
 // The kinds of dependency.
 const (

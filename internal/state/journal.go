@@ -10,15 +10,14 @@ import (
 	"github.com/zeebo/xxh3"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/sluice-bridge/sluice/bridge/wire"
 	"github.com/sluice-bridge/sluice/internal/durable"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
-// journal is one session's QoS 2 messages, from their arrival until the broker releases them.
+// Journal is one session's QoS 2 messages, from their arrival until the broker releases them.
 //
 // On disk the key is the prefix and a packet id, and the value the message id, the digest and the done byte.
-type journal struct {
+type Journal struct {
 	file   *durable.File
 	prefix string
 
@@ -35,15 +34,15 @@ type entry struct {
 	done   bool
 }
 
-// Journal implements bridge.Memory.
-func (f *Folder) Journal(bridge, clientID string) (wire.Journal, error) {
+// Journal returns the journal of a session.
+func (f *Folder) Journal(bridge, clientID string) (*Journal, error) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	prefix := bridge + "\x00" + clientID + "\x00"
 	if f.journals[prefix] != nil {
 		return f.journals[prefix], nil
 	}
-	j := &journal{file: f.file, prefix: prefix, entries: map[uint16]entry{}, unsaved: map[uint16]struct{}{}}
+	j := &Journal{file: f.file, prefix: prefix, entries: map[uint16]entry{}, unsaved: map[uint16]struct{}{}}
 	if err := f.file.View(func(tx *bolt.Tx) error {
 		return eachWithPrefix(tx.Bucket([]byte(journalBucket)), prefix, func(packet, sealed []byte) error {
 			value, err := f.file.Unseal(sealed)
@@ -59,7 +58,8 @@ func (f *Folder) Journal(bridge, clientID string) (wire.Journal, error) {
 	return j, nil
 }
 
-func (j *journal) Begin(messages []message.Message) error {
+// Begin gives each QoS 2 message its ID, and marks as message.Surplus those that are done already.
+func (j *Journal) Begin(messages []message.Message) error {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	for i := range messages {
@@ -80,7 +80,8 @@ func (j *journal) Begin(messages []message.Message) error {
 	return j.save()
 }
 
-func (j *journal) Advance(done, released []uint16) error {
+// Advance marks some packet ids as done, and forgets those that the broker has released.
+func (j *Journal) Advance(done, released []uint16) error {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	for _, packet := range done {
@@ -95,7 +96,8 @@ func (j *journal) Advance(done, released []uint16) error {
 	return j.save()
 }
 
-func (j *journal) Clear() error {
+// Clear forgets everything, because the broker has lost the session.
+func (j *Journal) Clear() error {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	for packet := range j.entries {
@@ -104,13 +106,13 @@ func (j *journal) Clear() error {
 	return j.save()
 }
 
-func (j *journal) forget(packet uint16) {
+func (j *Journal) forget(packet uint16) {
 	delete(j.entries, packet)
 	j.unsaved[packet] = struct{}{}
 }
 
 // save writes what has changed, including what an earlier failure left unwritten.
-func (j *journal) save() error {
+func (j *Journal) save() error {
 	if len(j.unsaved) == 0 {
 		return nil
 	}

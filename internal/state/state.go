@@ -10,9 +10,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/durable"
-	"github.com/sluice-bridge/sluice/policy"
 )
 
 const (
@@ -25,7 +23,7 @@ type Folder struct {
 	file *durable.File
 
 	mutex    sync.Mutex
-	journals map[string]*journal
+	journals map[string]*Journal
 }
 
 // Open opens or makes the folder of a node.
@@ -37,7 +35,7 @@ func Open(path string, node int) (*Folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Folder{file: file, journals: map[string]*journal{}}
+	f := &Folder{file: file, journals: map[string]*Journal{}}
 	if err := f.claim(path, node); err != nil {
 		f.Close()
 		return nil, err
@@ -56,12 +54,12 @@ func (f *Folder) claim(path string, node int) error {
 	}); err != nil {
 		return err
 	}
-	owner, err := read[*int](f, "node")
+	owner, err := Read[*int](f, "node")
 	switch {
 	case err != nil:
 		return err
 	case owner == nil:
-		return write(f, "node", node)
+		return Write(f, "node", node)
 	case *owner != node:
 		return fmt.Errorf("%s belongs to node %d, whose sessions it records: set node_id back, or give node %d its own state_dir", path, *owner, node)
 	}
@@ -74,8 +72,8 @@ func (f *Folder) Close() { f.file.Close() }
 // Err says why the last write failed, if it did.
 func (f *Folder) Err() error { return f.file.Err() }
 
-// read returns the zero value for a name that was never written.
-func read[T any](f *Folder, name string) (value T, err error) {
+// Read returns the value stored under a name, or the zero value if there is none.
+func Read[T any](f *Folder, name string) (value T, err error) {
 	err = f.file.View(func(tx *bolt.Tx) error {
 		sealed := tx.Bucket([]byte(valuesBucket)).Get([]byte(name))
 		if sealed == nil {
@@ -90,7 +88,8 @@ func read[T any](f *Folder, name string) (value T, err error) {
 	return value, err
 }
 
-func write[T any](f *Folder, name string, value T) error {
+// Write stores a value as JSON, and returns once it is on disk.
+func Write[T any](f *Folder, name string, value T) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
@@ -100,48 +99,10 @@ func write[T any](f *Folder, name string, value T) error {
 	})
 }
 
-// Policies is the last good set, which stands in while its store cannot be read.
-type Policies struct {
-	Source   string          `json:"source"` // which store it came from
-	Snapshot policy.Snapshot `json:"snapshot"`
-	// Access is the last workspace lists that could be enforced.
-	Access *policy.Access `json:"access"`
-}
-
-// Policies returns the last good set of a store, or nil.
-func (f *Folder) Policies(source string) (*Policies, error) {
-	last, err := read[*Policies](f, "policies")
-	if last == nil || last.Source != source {
-		return nil, err
-	}
-	return last, err
-}
-
-// SavePolicies replaces the last good set.
-func (f *Folder) SavePolicies(policies Policies) error { return write(f, "policies", policies) }
-
-// Router returns the id of the Zenoh router that was last reached.
-func (f *Folder) Router() (string, error) { return read[string](f, "router") }
-
-// SaveRouter records it. If that fails, the cost is one needless wait after the next start.
-func (f *Folder) SaveRouter(id string) { _ = write(f, "router", id) }
-
-// Recall implements bridge.Memory.
-func (f *Folder) Recall(name string) (bridge.Record, error) {
-	return read[bridge.Record](f, bridgePrefix+name)
-}
-
-// Remember implements bridge.Memory.
-func (f *Folder) Remember(name string, record bridge.Record) error {
-	return write(f, bridgePrefix+name, record)
-}
-
-const bridgePrefix = "bridge:"
-
-// Bridges returns the names of the bridges that have a record.
-func (f *Folder) Bridges() (names []string, err error) {
+// Names returns the rest of each stored name that starts with a prefix.
+func (f *Folder) Names(prefix string) (names []string, err error) {
 	err = f.file.View(func(tx *bolt.Tx) error {
-		return eachWithPrefix(tx.Bucket([]byte(valuesBucket)), bridgePrefix, func(name, _ []byte) error {
+		return eachWithPrefix(tx.Bucket([]byte(valuesBucket)), prefix, func(name, _ []byte) error {
 			names = append(names, string(name))
 			return nil
 		})

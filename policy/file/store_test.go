@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/sluice-bridge/sluice/internal/rig"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/file"
-	"github.com/sluice-bridge/sluice/policy/storetest"
+	"github.com/sluice-bridge/sluice/test/rig"
+	"github.com/sluice-bridge/sluice/test/storetest"
 )
 
 func open(t *testing.T, path string) storetest.Store {

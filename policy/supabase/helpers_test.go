@@ -8,9 +8,9 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/sluice-bridge/sluice/internal/rig"
-	"github.com/sluice-bridge/sluice/policy/storetest"
 	"github.com/sluice-bridge/sluice/policy/supabase"
+	"github.com/sluice-bridge/sluice/test/rig"
+	"github.com/sluice-bridge/sluice/test/storetest"
 )
 
 // A client is a store under test, with its log.

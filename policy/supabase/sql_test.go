@@ -15,9 +15,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/sluice-bridge/sluice/internal/rig"
+	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/policy/topic"
+	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 // hostedProject is what the migrations find in an older project, which grants everything by

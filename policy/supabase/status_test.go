@@ -8,10 +8,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/sluice-bridge/sluice/internal/rig"
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/policy/storetest"
 	"github.com/sluice-bridge/sluice/policy/supabase"
+	"github.com/sluice-bridge/sluice/test/rig"
+	"github.com/sluice-bridge/sluice/test/storetest"
 )
 
 const nobodyAlive = "pending no node is alive: start Sluice with this org_id, or see its log for why it cannot report"

@@ -9,10 +9,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/uuid"
 
-	"github.com/sluice-bridge/sluice/internal/rig"
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/policy/storetest"
 	"github.com/sluice-bridge/sluice/policy/supabase"
+	"github.com/sluice-bridge/sluice/test/rig"
+	"github.com/sluice-bridge/sluice/test/storetest"
 )
 
 func TestOnLite(t *testing.T) {

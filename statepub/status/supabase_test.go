@@ -6,9 +6,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/sluice-bridge/sluice/internal/rig"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/supabase"
+	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 // A fleet is an org with rows, and its bridge's store.

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-bridge/sluice/forward/zenoh"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/node"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+func aclCommand() *cobra.Command {
+	export := &cobra.Command{
+		Use: "export", Short: "Print the access_control block for your own Zenoh router", Args: cobra.NoArgs,
+		Long:    "Prints a Zenoh configuration that holds only access_control. Merge it into the router's, restart the router, and do so again whenever a subscribers list changes.",
+		Example: "  sluice acl export --config sluice.toml > access.json5",
+	}
+	s := settingsOf(export, policiesFlag)
+	jsonFlag(export) // it always is
+	export.RunE = does(func(ctx context.Context, _ []string) error {
+		cfg, store, err := s.openStore()
+		if err != nil {
+			return err
+		}
+		cfg.Zenoh.SubscriberACL = config.ExternalACL // the export comes first, and the declaration after it
+		workspace, err := node.LoadWorkspace(ctx, cfg, store)
+		if err != nil {
+			return err
+		}
+		for _, status := range workspace.Plan().Statuses {
+			if status.State == policy.Error && status.Kind != policy.KindRewrite {
+				say(os.Stderr, "left out, since it is in error: %s: %s", workspace.Names()[status.ID], status.Detail)
+			}
+		}
+		fmt.Printf("{\"access_control\": %s}\n", zenoh.AccessControl(cfg.Zenoh.Scope, workspace.Audiences))
+		return nil
+	})
+	return group("acl", "Work with access lists", export)
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/node"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+var errNoNode = errors.New("no node is running on this state folder")
+
+// rowsWithStatus returns the rows with what the nodes say of them. The file holds
+// no status, so there it asks the running node, and gives errNoNode with the rows if there is none.
+func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) ([]policy.Row, error) {
+	if store.Supabase != nil {
+		snapshot, err := store.Supabase.LoadWithStatus(ctx)
+		return snapshot.Rows, err
+	}
+	snapshot, err := store.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	type standing struct {
+		ID     string       `json:"id"`
+		Rev    int64        `json:"rev"`
+		Status policy.State `json:"status"`
+		Detail string       `json:"status_detail"`
+	}
+	var live []standing
+	door, err := state.ReadDoor(cfg.StateDir)
+	if err == nil {
+		var answer []byte
+		if answer, err = fetch(ctx, door.URL+"/api/v1/policies", door.Token); err == nil {
+			err = json.Unmarshal(answer, &live)
+		}
+	}
+	byID := make(map[string]standing, len(live))
+	for _, s := range live {
+		byID[s.ID] = s
+	}
+	for i := range snapshot.Rows {
+		row := &snapshot.Rows[i]
+		if s := byID[row.ID]; s.Rev == row.Rev {
+			row.Status, row.StatusDetail = s.Status, s.Detail
+		} else if fault := row.Check(); fault != nil {
+			row.Status, row.StatusDetail = policy.Error, fault.Error()
+		}
+	}
+	if err != nil {
+		return snapshot.Rows, errNoNode
+	}
+	return snapshot.Rows, nil
+}
+
+func shownStatus(row policy.Row) string {
+	if !row.Enabled {
+		return "disabled"
+	}
+	return string(row.Status)
+}
+
+func healthcheckCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "healthcheck", Short: "Ask the running process whether it is alive", Args: cobra.NoArgs,
+		Example: "  sluice healthcheck\n  sluice healthcheck --ready",
+	}
+	s := settingsOf(command, httpFlag)
+	ready := command.Flags().Bool("ready", false, "ask /readyz, not /healthz")
+	command.RunE = does(func(ctx context.Context, _ []string) error {
+		cfg, err := s.load()
+		if err != nil {
+			return errors.New(err.Error()) // Docker reserves exit code 2
+		}
+		probe := "/healthz"
+		if *ready {
+			probe = "/readyz"
+		}
+		answer, err := fetch(ctx, node.LocalURL(cfg.HTTP.Listen)+probe, "")
+		fmt.Print(string(answer))
+		return err
+	})
+	return command
+}
+
+// fetch asks the node on this machine, never through a proxy.
+func fetch(ctx context.Context, url, token string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	client := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("no Sluice answers: %w", err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s answers %s", url, response.Status)
+	}
+	return io.ReadAll(response.Body)
+}

@@ -1,0 +1,158 @@
+// Package console serves the HTTP API, and the web pages that are built on it.
+package console
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/supabase"
+	"github.com/sluice-bridge/sluice/statepub"
+)
+
+// Options describes a console.
+type Options struct {
+	// Store is the process's own. Those who sign in with a token act through it.
+	Store policy.Store
+	// Supabase is nil without Supabase.
+	Supabase *supabase.Store
+	Board    statepub.Board
+	// Local is this process's own report, which outranks the board's copy. It is nil where no node runs.
+	Local func() statepub.Report
+	// InForce is the last good snapshot. It must be cheap.
+	InForce func() policy.Snapshot
+	// Explain gives a *policy.Refusal for a bad question.
+	Explain        func(context.Context, report.Question) (report.Explanation, error)
+	ROS2Types      func() []string
+	Bridges        config.Bridges
+	OrgID, Version string
+	// Tokens are the admins' logins.
+	Tokens func() []string
+	Log    *zap.Logger
+}
+
+type console struct {
+	Options
+	view     *statepub.View
+	gate     *gate
+	catalog  *catalog
+	coverage atomic.Pointer[coverage]
+
+	settledMutex sync.Mutex
+	settled      map[string]policy.Status // each row's last status but pending, for when it is disabled
+}
+
+// A call is a request from somebody who is signed in.
+type call struct {
+	*http.Request
+	who    identity
+	header http.Header // of the answer
+}
+
+// An endpoint returns what to encode as JSON, or nil for an empty answer.
+type endpoint func(call) (any, error)
+
+// Who may use an endpoint, and how much they may send.
+type terms struct {
+	admin   bool
+	maxBody int64
+}
+
+var (
+	reading     = terms{maxBody: 2 << 20}
+	writing     = terms{admin: true, maxBody: 8 << 20}
+	writingMany = terms{admin: true, maxBody: 64 << 20}
+)
+
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+
+// New returns the handler of everything but the probes and the metrics. docs/api.md describes each route.
+func New(options Options) http.Handler {
+	c := &console{Options: options, view: statepub.NewView(options.Board), gate: newGate(options), catalog: &catalog{options: options}}
+	api := http.NewServeMux()
+	api.HandleFunc("GET /api/v1/login", c.loginMethods)
+	api.HandleFunc("POST /api/v1/session", c.signIn)
+	for _, route := range c.routes() {
+		method, path, _ := strings.Cut(route.pattern, " ")
+		api.Handle(method+" /api/v1"+path, c.serve(route.terms, route.endpoint))
+	}
+	site := http.NewServeMux()
+	site.Handle("/api/", refuseInJSON(api))
+	site.Handle("/", pages())
+
+	crossSite := http.NewCrossOriginProtection()
+	crossSite.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		answer(w, nil, failf(http.StatusForbidden, "requests from other sites are refused: use the console at its own address"))
+	}))
+	guarded := crossSite.Handler(site)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", contentPolicy)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Referrer-Policy", "no-referrer")
+		guarded.ServeHTTP(w, r)
+	})
+}
+
+type route struct {
+	pattern  string
+	terms    terms
+	endpoint endpoint
+}
+
+func (c *console) routes() []route {
+	return []route{
+		{"GET /session", reading, c.session},
+		{"DELETE /session", reading, c.signOut},
+		{"GET /status", reading, c.status},
+		{"GET /rates", reading, c.rates},
+
+		{"GET /policies", reading, c.listPolicies},
+		{"GET /policies/summary", reading, c.summarizePolicies},
+		{"GET /policies/{id}", reading, c.getPolicy},
+		{"POST /policies", writingMany, c.savePolicies},
+		{"PUT /policies/{id}", writing, c.replacePolicy},
+		{"DELETE /policies/{id}", writing, c.deletePolicy},
+		{"GET /rewrites", reading, c.listRewrites},
+		{"POST /rewrites", writing, c.saveRewrite},
+		{"PUT /rewrites/{id}", writing, c.saveRewrite},
+		{"DELETE /rewrites/{id}", writing, c.deleteRewrite},
+		{"GET /access", reading, c.getAccess},
+		{"PUT /access", writing, c.saveAccess},
+		{"GET /explain", reading, c.explain},
+		{"POST /explain", reading, c.explain},
+		{"GET /ros2/types", reading, c.ros2Types},
+
+		{"GET /topics", reading, c.listTopics},
+		{"GET /topics/tree", reading, c.topicTree},
+		{"GET /topics/detail", reading, c.topicDetail},
+		{"POST /publish", writing, c.publish},
+		{"POST /scan", writing, c.startScan},
+		{"DELETE /scan", writing, c.stopScan},
+		{"GET /clients", reading, c.listClients},
+		{"POST /clients/kick", writing, c.kick},
+	}
+}
+
+func (c *console) serve(terms terms, endpoint endpoint) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		who, err := c.gate.admit(r, terms.admin)
+		if err != nil {
+			answer(w, nil, err)
+			return
+		}
+		r.Body = http.MaxBytesReader(w, r.Body, terms.maxBody)
+		result, err := endpoint(call{r, who, w.Header()})
+		if terms.admin && err == nil {
+			c.Log.Info("done through the API", zap.String("request", r.Method+" "+r.URL.EscapedPath()), zap.String("by", who.name))
+		}
+		answer(w, result, err)
+	}
+}

@@ -1,0 +1,73 @@
+package console
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/statepub"
+)
+
+// coverage tells what the rows would make of a topic that no bridge has judged lately. It goes by the
+// patterns and by what the nodes say of them, since a console on its own may not have their settings.
+type coverage struct {
+	stored []policy.Row
+	nodes  []statepub.Report
+	scopes map[string]func() *policy.Scope // by bridge, made when first needed
+}
+
+func (c *console) judge(ctx context.Context) statepub.Judge {
+	stored := c.catalog.snapshot(ctx).Rows
+	nodes, _, _ := c.reports(ctx)
+	current := c.coverage.Load()
+	if current == nil || !sameSlice(current.stored, stored) || !slices.EqualFunc(current.nodes, nodes, func(a, b statepub.Report) bool {
+		return sameSlice(a.Statuses, b.Statuses) && sameSlice(a.Configured, b.Configured)
+	}) {
+		current = &coverage{stored, nodes, map[string]func() *policy.Scope{}}
+		for _, bridge := range c.Bridges {
+			current.scopes[bridge.Name] = sync.OnceValue(func() *policy.Scope { return current.scopeOf(bridge.Name) })
+		}
+		c.coverage.Store(current)
+	}
+	return current.fate
+}
+
+func (c *coverage) scopeOf(bridge string) *policy.Scope {
+	rows, problems := slices.Clip(c.stored), map[string]error{}
+	for _, node := range c.nodes {
+		rows = append(rows, node.Configured...)
+		for _, status := range node.Statuses {
+			if status.State == policy.Error && status.Bridge == bridge {
+				problems[status.ID] = errors.New(status.Detail)
+			}
+		}
+	}
+	var rules []*policy.Rule
+	for _, row := range rows {
+		if row.Enabled && topic.CheckFilter(row.Pattern) == nil {
+			rules = append(rules, &policy.Rule{Row: row, Problem: problems[row.ID]})
+		}
+	}
+	return policy.ScopeOn(bridge, rules)
+}
+
+func (c *coverage) fate(name statepub.TopicName) message.Fate {
+	known := c.scopes[name.Bridge]
+	if known == nil { // another node's bridge: leave its word standing
+		return message.Forwarded
+	}
+	scope := known()
+	switch winner := scope.Index.Best([]byte(name.Topic)); {
+	case winner == topic.None:
+		return message.NoPolicy
+	case scope.Rules[winner].Problem != nil:
+		return message.PolicyError
+	case !scope.Rules[winner].Forwards():
+		return message.Denied
+	}
+	return message.Forwarded
+}

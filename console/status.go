@@ -1,0 +1,119 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/statepub"
+)
+
+const maxDrops = 100
+
+type statusAnswer struct {
+	Ready   bool            `json:"ready"`
+	Version string          `json:"version"`
+	OrgID   string          `json:"org_id"`
+	Health  []report.Health `json:"health"`
+	Spool   report.Spool    `json:"spool"`
+	Drops   []report.Drop   `json:"drops"`
+	Nodes   []nodeStatus    `json:"nodes"`
+	Absent  []int           `json:"absent"`
+}
+
+type nodeStatus struct {
+	NodeID  int             `json:"node_id"`
+	Version string          `json:"version"`
+	Started time.Time       `json:"started"`
+	At      time.Time       `json:"at"`
+	Ready   bool            `json:"ready"`
+	Health  []report.Health `json:"health"`
+	Spool   report.Spool    `json:"spool"`
+	Cached  int             `json:"cached"`
+}
+
+// withLocal puts this process's own report in place of the board's copy, and returns it too.
+func (c *console) withLocal(nodes []statepub.Report) ([]statepub.Report, *statepub.Report) {
+	if c.Local == nil {
+		return nodes, nil
+	}
+	local := c.Local()
+	nodes = append(slices.DeleteFunc(nodes, func(node statepub.Report) bool { return node.NodeID == local.NodeID }), local)
+	slices.SortFunc(nodes, func(a, b statepub.Report) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	return nodes, &local
+}
+
+func (c *console) status(call call) (any, error) {
+	nodes, absent, boardProblem := c.view.Nodes(call.Context())
+	nodes, local := c.withLocal(nodes)
+	status := statusAnswer{
+		Ready: len(nodes) > 0, Version: c.Version, OrgID: c.OrgID,
+		Health: []report.Health{}, Drops: []report.Drop{}, Nodes: []nodeStatus{}, Absent: append([]int{}, absent...),
+	}
+	for _, node := range nodes {
+		status.Ready, status.Drops = status.Ready && node.Ready, append(status.Drops, node.Drops...)
+		status.Spool = report.Spool{Messages: status.Spool.Messages + node.Spool.Messages, Bytes: status.Spool.Bytes + node.Spool.Bytes, Limit: status.Spool.Limit + node.Spool.Limit}
+		status.Nodes = append(status.Nodes, nodeStatus{node.NodeID, node.Version, node.Started, node.At, node.Ready, append([]report.Health{}, node.Health...), node.Spool, node.Cached})
+		status.Absent = slices.DeleteFunc(status.Absent, func(id int) bool { return id == node.NodeID })
+	}
+	slices.SortStableFunc(status.Drops, func(a, b report.Drop) int { return b.At.Compare(a.At) })
+	status.Drops = status.Drops[:min(len(status.Drops), maxDrops)]
+	if local != nil {
+		status.Ready, status.Health = local.Ready, append(status.Health, local.Health...)
+	} else {
+		status.Health = c.healthOfAll(nodes, boardProblem)
+	}
+	return status, nil
+}
+
+// healthOfAll lists each dependency once, as the worst of what this process and the nodes see.
+func (c *console) healthOfAll(nodes []statepub.Report, boardProblem error) []report.Health {
+	all := []report.Health{}
+	add := func(health report.Health) {
+		at := slices.IndexFunc(all, func(other report.Health) bool {
+			return other.Kind == health.Kind && (other.Name == health.Name || health.Kind != report.Broker)
+		})
+		if at < 0 {
+			all = append(all, health)
+		} else if all[at].OK && !health.OK {
+			all[at] = health
+		}
+	}
+	own := func(kind string, problem error) {
+		health := report.Health{Kind: kind, Name: kind, OK: problem == nil}
+		if problem != nil {
+			health.Detail = problem.Error()
+		}
+		add(health)
+	}
+	for _, node := range nodes {
+		for _, health := range node.Health {
+			if health.Detail != "" {
+				health.Detail = fmt.Sprintf("node %d: %s", node.NodeID, health.Detail)
+			}
+			add(health)
+		}
+	}
+	if probed := c.catalog.probe(); probed.problem != nil || !probed.at.IsZero() {
+		own(report.Store, probed.problem)
+	}
+	if c.Board.Shared() {
+		own(report.Redis, boardProblem)
+	}
+	return all
+}
+
+func (c *console) rates(call call) (any, error) { return c.view.Rates(call.Context()) }
+
+// reports returns the whole reports of the live nodes. While the board is away, that is this process's alone.
+func (c *console) reports(ctx context.Context) (nodes []statepub.Report, local *statepub.Report, rates map[string]float64) {
+	nodes, rates, _ = c.view.Reports(ctx) // the status says why
+	if len(nodes) == 0 {
+		rates = nil
+	}
+	nodes, local = c.withLocal(nodes)
+	return nodes, local, rates
+}

@@ -1,0 +1,150 @@
+package console
+
+import (
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/sluice-bridge/sluice/internal/text"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/statepub"
+)
+
+const maxPublished = 1 << 20
+
+func (c *console) topicQuery(call call, more ...string) (statepub.Query, url.Values, error) {
+	values, page, err := call.paged(append(more, "bridge", "q", "filter", "only")...)
+	if err != nil {
+		return statepub.Query{}, nil, err
+	}
+	q := statepub.Query{Bridge: values.Get("bridge"), Search: values.Get("q"), Filter: values.Get("filter"), Offset: page.offset, Limit: page.limit, Judge: c.judge(call.Context())}
+	if _, err := c.bridge(q.Bridge); err != nil {
+		return q, nil, err
+	}
+	if err := topic.CheckFilter(q.Filter); err != nil && q.Filter != "" {
+		return q, nil, badRequest("filter %v", err)
+	}
+	only := map[string]*bool{"retained": &q.Retained, "qos2": &q.QoS2, "high_rate": &q.HighRate, "not_forwarded": &q.NotForwarded}
+	for _, word := range strings.FieldsFunc(strings.Join(values["only"], ","), func(r rune) bool { return r == ',' }) {
+		if only[word] == nil {
+			return q, nil, badRequest("only cannot be %q: %s", word, text.Choices([]string{"retained", "qos2", "high_rate", "not_forwarded"}))
+		}
+		*only[word] = true
+	}
+	return q, values, nil
+}
+
+func (c *console) listTopics(call call) (any, error) {
+	q, _, err := c.topicQuery(call)
+	if err != nil {
+		return nil, err
+	}
+	topics, total, err := c.view.Topics(call.Context(), q)
+	call.tellTotal(total)
+	return topics, err
+}
+
+func (c *console) topicTree(call call) (any, error) {
+	q, values, err := c.topicQuery(call, "open", "closed")
+	if err != nil {
+		return nil, err
+	}
+	bridge, _ := c.bridge(q.Bridge) // topicQuery has checked it
+	q.Bridge = bridge.Name
+	branches := map[string]bool{}
+	for _, state := range []string{"open", "closed"} {
+		for _, path := range values[state] {
+			branches[path] = state == "open"
+		}
+	}
+	return c.view.Tree(call.Context(), q, branches)
+}
+
+func (c *console) topicDetail(call call) (any, error) {
+	values, err := call.parameters("bridge", "topic")
+	if err != nil {
+		return nil, err
+	}
+	bridge, err := c.bridge(values.Get("bridge"))
+	if err != nil {
+		return nil, err
+	}
+	detail, err := c.view.Detail(call.Context(), statepub.TopicName{Bridge: bridge.Name, Topic: values.Get("topic")}, c.judge(call.Context()))
+	if err == nil && detail == nil {
+		return nil, failf(http.StatusNotFound, "no message has been seen on this topic")
+	}
+	return detail, err
+}
+
+func (c *console) publish(call call) (any, error) {
+	var given struct {
+		statepub.TopicName
+		Payload  string `json:"payload"`
+		Encoding string `json:"encoding"`
+		QoS      int    `json:"qos"`
+		Retain   bool   `json:"retain"`
+	}
+	if err := readJSON(call.Request, &given); err != nil {
+		return nil, err
+	}
+	bridge, err := c.bridge(given.Bridge)
+	if err != nil {
+		return nil, err
+	}
+	if err := topic.CheckName(given.Topic); err != nil {
+		return nil, badRequest("topic %v", err)
+	}
+	payload := []byte(given.Payload)
+	switch given.Encoding {
+	case "", "text":
+	case "base64":
+		if payload, err = base64.StdEncoding.DecodeString(strings.TrimSpace(given.Payload)); err != nil {
+			return nil, badRequest("payload is not base64: %v", err)
+		}
+	default:
+		return nil, badRequest("encoding cannot be %q: use text or base64", given.Encoding)
+	}
+	switch {
+	case given.QoS < 0 || given.QoS > 2:
+		return nil, badRequest("qos must be 0, 1 or 2")
+	case len(payload) > maxPublished:
+		return nil, failf(http.StatusRequestEntityTooLarge, "the payload is larger than the limit of %s: send it with sluice pub", humanize.IBytes(maxPublished))
+	}
+	return nil, c.view.Publish(call.Context(), bridge.Name, statepub.Publication{Topic: given.Topic, Payload: payload, QoS: byte(given.QoS), Retain: given.Retain})
+}
+
+func (c *console) startScan(call call) (any, error) {
+	given := struct {
+		Bridge string `json:"bridge"`
+		Filter string `json:"filter"`
+	}{Filter: "#"}
+	if call.ContentLength != 0 {
+		if err := readJSON(call.Request, &given); err != nil {
+			return nil, err
+		}
+	}
+	bridge, err := c.bridge(given.Bridge)
+	if err != nil {
+		return nil, err
+	}
+	filter := strings.TrimSpace(given.Filter)
+	if err := topic.CheckFilter(filter); err != nil {
+		return nil, badRequest("filter %v", err)
+	}
+	return c.view.StartScan(call.Context(), bridge.Name, filter)
+}
+
+func (c *console) stopScan(call call) (any, error) {
+	values, err := call.parameters("bridge")
+	if err != nil {
+		return nil, err
+	}
+	bridge, err := c.bridge(values.Get("bridge"))
+	if err != nil {
+		return nil, err
+	}
+	return nil, c.view.StopScan(call.Context(), bridge.Name)
+}

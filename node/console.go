@@ -1,0 +1,56 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/node/reconcile"
+)
+
+// RunConsole is "sluice console": the pages and the API, from the policy store and Redis alone.
+func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer) (err error) {
+	if !cfg.Redis.URL.Set() {
+		return errors.New(`a console on its own sees the nodes through Redis: set url under [redis], or use the console that "sluice run" serves`)
+	}
+	var explainer atomic.Pointer[forward.Explainer]
+	f := &follower{log: log}
+	f.apply = func(compiled *reconcile.Compiled) {
+		explainer.Store(new(Workspace{compiled, f.compiler.Catalog}.explainer()))
+	}
+	if f.compiler, err = reconcile.NewCompiler(cfg); err != nil {
+		return err
+	}
+	if f.store, err = OpenStore(cfg, log); err != nil {
+		return err
+	}
+	board, err := openBoard(cfg)
+	if err != nil {
+		return err
+	}
+	defer board.Close()
+	web, err := listen(cfg, log, out)
+	if err != nil {
+		return err
+	}
+	web.ready = func() bool { return ctx.Err() == nil } // it is of most use when the rest is down
+	web.mount(f, board, nil, func(_ context.Context, question report.Question) (report.Explanation, error) {
+		if current := explainer.Load(); current != nil {
+			return ask(cfg, *current, question)
+		}
+		return report.Explanation{}, errNoPolicies
+	})
+	log.Info("starting", zap.String("version", Version), zap.String("console", web.url))
+	var workers sync.WaitGroup
+	workers.Go(func() { f.run(ctx) })
+	web.serve(ctx)
+	workers.Wait()
+	return nil
+}

@@ -1,0 +1,140 @@
+package node
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/delivery/spool"
+	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/node/reconcile"
+)
+
+// The steps of a stop. Together they stay under ten seconds.
+const (
+	settleTime = 4 * time.Second // for what is in flight to be confirmed or spooled, and acknowledged
+	closeTime  = 3 * time.Second // for Zenoh, whose close can block
+)
+
+// engine is the message path and what it rests on: brokers in, mesh out, and the state folder.
+type engine struct {
+	config    *config.Config
+	log       *zap.Logger
+	folder    *state.Folder
+	spool     *spool.Spool
+	mesh      meshSide
+	follower  *follower
+	forwarder *forward.Forwarder
+	bridges   map[string]*bridge.Bridge
+}
+
+// newEngine opens the state folder and connects to nothing. Observe sees each batch once it is judged.
+func newEngine(cfg *config.Config, log *zap.Logger, changed func(), observe func(*message.Batch)) (_ *engine, err error) {
+	e := &engine{config: cfg, log: log, follower: &follower{log: log}, bridges: map[string]*bridge.Bridge{}}
+	if e.follower.compiler, err = reconcile.NewCompiler(cfg); err != nil {
+		return nil, err
+	}
+	if e.follower.store, err = OpenStore(cfg, log); err != nil {
+		return nil, err
+	}
+	if e.mesh, err = openMesh(cfg); err != nil {
+		return nil, err
+	}
+	if e.folder, err = state.Open(cfg.StateDir, cfg.NodeID); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			e.close()
+		}
+	}()
+	e.follower.folder = e.folder
+	if err := e.follower.recall(); err != nil {
+		return nil, err
+	}
+	if e.spool, err = spool.Open(cfg.StateDir, int64(cfg.Spool.MaxSize)); err != nil {
+		return nil, err
+	}
+	lastRouter, err := state.Read[string](e.folder, "router")
+	if err != nil {
+		return nil, err
+	}
+	e.forwarder = forward.New(forward.Options{
+		Dialer: e.mesh, Spool: e.spool, CacheBytes: int64(cfg.Cache.MaxSize), Changed: changed, Log: log,
+		Graph:       ros2.NewGraph(e.follower.compiler.Catalog, "sluice_"+strconv.Itoa(cfg.NodeID)),
+		ReplayDelay: cfg.ReplayDelay.Std(), LastRouter: lastRouter,
+		// If the write fails, the cost is one needless wait after the next start.
+		SaveRouter: func(id string) { _ = state.Write(e.folder, "router", id) },
+		Replay: func(ctx context.Context, name string, filters []string, receive func(*message.Batch)) error {
+			return e.bridges[name].Replay(ctx, filters, receive)
+		},
+	})
+	receive := func(batch *message.Batch) {
+		if batch.Origin.Pool == bridge.FeedPool {
+			e.forwarder.Feed(batch)
+			return
+		}
+		e.forwarder.Receive(batch)
+		observe(batch)
+	}
+	for _, settings := range cfg.Bridges {
+		if e.bridges[settings.Name], err = bridge.New(bridge.Options{
+			Settings: settings, NodeID: cfg.NodeID, MaxPayload: int(cfg.MaxMessageSize), Memory: bridge.Folder{Folder: e.folder}, Receive: receive, Changed: changed, Log: log,
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return e, e.warnOfOrphans()
+}
+
+// warnOfOrphans names the bridges that have left the configuration with sessions still on their broker.
+func (e *engine) warnOfOrphans() error {
+	memory := bridge.Folder{Folder: e.folder}
+	names, err := memory.Bridges()
+	for _, name := range names {
+		if record, _ := memory.Recall(name); e.bridges[name] == nil && len(record.Sessions) > 0 {
+			e.log.Warn(`a bridge that is no longer configured still has sessions, which take a share until they expire: put it back and run "sluice retire"`,
+				zap.String("bridge", name))
+		}
+	}
+	return err
+}
+
+// run forwards until ctx ends. Then intake stops first, and the mesh last.
+func (e *engine) run(ctx context.Context) {
+	grace, endGrace := context.WithCancel(context.WithoutCancel(ctx))
+	defer endGrace()
+	context.AfterFunc(ctx, func() { time.AfterFunc(settleTime, endGrace) })
+
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		e.forwarder.Run(grace)
+		e.mesh.close()
+	}()
+	var bridges sync.WaitGroup
+	for _, b := range e.bridges {
+		bridges.Go(func() { b.Run(ctx, grace) })
+	}
+	bridges.Wait()
+	endGrace()
+	select {
+	case <-closed:
+	case <-time.After(closeTime):
+	}
+}
+
+func (e *engine) close() {
+	if e.spool != nil {
+		e.spool.Close()
+	}
+	e.folder.Close()
+}

@@ -1,0 +1,65 @@
+package node
+
+import (
+	"context"
+
+	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/node/reconcile"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+var errNoPolicies = &policy.Refusal{Reason: "no policies have been read yet: see the store's health"}
+
+// Workspace is the store's policies as a node would compile them, for commands that forward nothing.
+type Workspace struct {
+	*reconcile.Compiled
+	Catalog *ros2.Catalog
+}
+
+// Compile compiles a snapshot under a configuration.
+func Compile(cfg *config.Config, snapshot policy.Snapshot) (Workspace, error) {
+	compiler, err := reconcile.NewCompiler(cfg)
+	if err != nil {
+		return Workspace{}, err
+	}
+	return Workspace{compiler.Compile(snapshot), compiler.Catalog}, nil
+}
+
+// LoadWorkspace reads the store once.
+func LoadWorkspace(ctx context.Context, cfg *config.Config, store Store) (Workspace, error) {
+	snapshot, err := store.Load(ctx)
+	if err != nil {
+		return Workspace{}, err
+	}
+	return Compile(cfg, snapshot)
+}
+
+// Plan is the plan for a broker that has not been reached yet.
+func (w Workspace) Plan() reconcile.Result {
+	return reconcile.Plan(reconcile.Inputs{Compiled: w.Compiled})
+}
+
+func (w Workspace) explainer() forward.Explainer {
+	return forward.NewExplainer(w.Plan().Routes, w.Catalog)
+}
+
+// Explain says what would become of a message.
+func (w Workspace) Explain(question report.Question) (report.Explanation, error) {
+	return ask(w.Config, w.explainer(), question)
+}
+
+func ask(cfg *config.Config, explainer forward.Explainer, question report.Question) (report.Explanation, error) {
+	settings, err := cfg.Bridges.Find(question.Bridge)
+	if err != nil {
+		return report.Explanation{}, &policy.Refusal{Reason: err.Error()}
+	}
+	if err := topic.CheckName(question.Topic); err != nil {
+		return report.Explanation{}, &policy.Refusal{Reason: "the topic " + err.Error()}
+	}
+	question.Bridge = settings.Name
+	return explainer.Explain(question), nil
+}

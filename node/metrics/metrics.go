@@ -1,0 +1,123 @@
+// Package metrics shows a node's report to Prometheus. docs/operations.md lists the series.
+package metrics
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/statepub"
+)
+
+type series struct {
+	description *prometheus.Desc
+	kind        prometheus.ValueType
+}
+
+// Names lists Sluice's own series.
+var Names []string
+
+func define(kind prometheus.ValueType, name, help string, labels ...string) series {
+	Names = append(Names, "sluice_"+name)
+	return series{prometheus.NewDesc("sluice_"+name, help, labels, nil), kind}
+}
+
+const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
+
+var (
+	received    = define(counter, "messages_received_total", "Messages received: forwarded + dropped + queued.", "policy_id", "pattern")
+	forwarded   = define(counter, "messages_forwarded_total", "Messages that a router confirmed.", "policy_id", "pattern")
+	dropped     = define(counter, "messages_dropped_total", "Messages not forwarded, by reason.", "policy_id", "pattern", "reason")
+	queued      = define(gauge, "messages_queued", "Messages in flight, spooled or held by max_hz.", "policy_id", "pattern")
+	surplus     = define(counter, "messages_surplus_total", "Further copies of messages, which are not counted as received.", "policy_id", "pattern")
+	payload     = define(counter, "payload_bytes_total", "Bytes of payload received.", "policy_id", "pattern")
+	lastMessage = define(gauge, "last_message_timestamp_seconds", "When the row's last message arrived.", "policy_id", "pattern")
+	published   = define(counter, "ros2_published_total", "Samples that a ROS 2 output gave.", "policy_id", "pattern", "output", "type")
+	refused     = define(counter, "ros2_dropped_total", "Messages that a ROS 2 output gave no sample for.", "policy_id", "pattern", "output", "type", "reason")
+	policies    = define(gauge, "policies", "Enabled rows, by their worst status on this node.", "status")
+	dependency  = define(gauge, "dependency_up", "1 if the broker, mesh, store, disk or Redis is well.", "kind", "name")
+	ready       = define(gauge, "ready", "1 once the node is ready.")
+	spooled     = define(gauge, "spool_messages", "Messages in the spool.")
+	spoolBytes  = define(gauge, "spool_bytes", "Bytes in the spool.")
+	spoolLimit  = define(gauge, "spool_limit_bytes", "The spool's limit.")
+	cached      = define(gauge, "cache_values", "Retained values in the cache.")
+	build       = define(gauge, "build_info", "Always 1.", "version", "node_id")
+)
+
+// Handler serves /metrics. Each scrape reads one report, so its figures add up.
+func Handler(read func() statepub.Report) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector(read), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
+}
+
+type collector func() statepub.Report
+
+// Describe says nothing, which leaves the series unchecked: which exist depends on the rows.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (read collector) Collect(out chan<- prometheus.Metric) {
+	emit := func(s series, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(s.description, s.kind, value, labels...)
+	}
+	node := read()
+	emit(build, 1, node.Version, strconv.Itoa(node.NodeID))
+	emit(ready, oneIf(node.Ready))
+	emit(spooled, float64(node.Spool.Messages))
+	emit(spoolBytes, float64(node.Spool.Bytes))
+	emit(spoolLimit, float64(node.Spool.Limit))
+	emit(cached, float64(node.Cached))
+	for _, health := range node.Health {
+		emit(dependency, oneIf(health.OK), health.Kind, health.Name)
+	}
+	for state, count := range countPolicies(node.Statuses) {
+		emit(policies, float64(count), string(state))
+	}
+	for _, a := range node.Accounts {
+		row := []string{a.PolicyID, a.Pattern}
+		emit(received, float64(a.Received), row...)
+		emit(forwarded, float64(a.Forwarded), row...)
+		emit(queued, float64(a.Queued), row...)
+		emit(surplus, float64(a.Surplus), row...)
+		emit(payload, float64(a.Bytes), row...)
+		if !a.LastMessage.IsZero() {
+			emit(lastMessage, float64(a.LastMessage.UnixMilli())/1000, row...)
+		}
+		for reason, count := range a.Dropped {
+			emit(dropped, float64(count), a.PolicyID, a.Pattern, reason)
+		}
+		for position, output := range a.Outputs {
+			labels := slices.Concat(row, []string{strconv.Itoa(position), output.Type})
+			emit(published, float64(output.Published), labels...)
+			for reason, count := range output.Dropped {
+				emit(refused, float64(count), append(slices.Clip(labels), reason)...)
+			}
+		}
+	}
+}
+
+func countPolicies(statuses []policy.Status) map[policy.State]int {
+	worst := map[string]policy.Status{}
+	for _, status := range statuses {
+		if status.Kind == policy.KindPolicy {
+			worst[status.ID] = policy.Worse(worst[status.ID], status)
+		}
+	}
+	counts := map[policy.State]int{policy.Active: 0, policy.Pending: 0, policy.Error: 0}
+	for _, status := range worst {
+		counts[status.State]++
+	}
+	return counts
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,176 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/node/metrics"
+	"github.com/sluice-bridge/sluice/node/reconcile"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/supabase"
+	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/status"
+)
+
+// peersEvery paces the question to Supabase about the other nodes.
+const peersEvery = 10 * time.Second
+
+// node is a running bridge: the engine, and all that plans for it and reports on it.
+type node struct {
+	*engine
+	loop       *reconcile.Loop
+	publisher  *statepub.Publisher
+	reporter   *status.Reporter // nil without Supabase
+	knownNodes atomic.Pointer[[]supabase.Node]
+	started    time.Time
+}
+
+// Run is "sluice run". It returns an error only for what stops the start. A generated token is shown on out.
+func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer) error {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // the message path makes no garbage, so a tighter heap costs it nothing
+	}
+	board, err := openBoard(cfg)
+	if err != nil {
+		return err
+	}
+	defer board.Close()
+	n := &node{loop: reconcile.NewLoop(), started: time.Now().UTC()}
+	n.publisher = statepub.NewPublisher(statepub.Options{
+		Board: board, NodeID: cfg.NodeID, Report: n.report, Bridges: cfg.Bridges, Log: log,
+		Own: func(id string) bool {
+			return slices.ContainsFunc(cfg.Bridges, func(settings config.Bridge) bool { return bridge.Owns(settings, id) })
+		},
+	})
+	if n.engine, err = newEngine(cfg, log, n.loop.Stir, func(batch *message.Batch) { n.publisher.Observe(batch) }); err != nil {
+		return err
+	}
+	defer n.close()
+	n.wireLoop()
+
+	web, err := listen(cfg, log, out)
+	if err != nil {
+		return err
+	}
+	// Without the door, "sluice policy list" only lacks the statuses, so a full disk does not stop the start.
+	removeDoor, _ := state.WriteDoor(cfg.StateDir, web.door())
+	defer removeDoor()
+	web.mount(n.follower, board, n.report, n.explain)
+	web.routes.Handle("GET /metrics", metrics.Handler(n.report))
+	web.ready = func() bool { return ctx.Err() == nil && n.loop.Outcome().Ready }
+	log.Info("starting", zap.String("version", Version), zap.Int("node_id", cfg.NodeID), zap.String("console", web.url))
+
+	// The probes and the metrics answer until the last message is settled.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	var workers sync.WaitGroup
+	workers.Go(func() { web.serve(serving) })
+	workers.Go(func() { n.follower.run(ctx) })
+	workers.Go(func() { n.loop.Run(ctx) })
+	workers.Go(func() { n.publisher.Run(ctx) })
+	if n.reporter != nil {
+		workers.Go(func() { n.reporter.Run(ctx) })
+		workers.Go(func() { n.watchPeers(ctx) })
+	}
+	n.run(ctx)
+	stopServing()
+	workers.Wait()
+	log.Info("stopped")
+	return nil
+}
+
+func (n *node) wireLoop() {
+	n.follower.apply = n.loop.Set
+	n.loop.Bridges, n.loop.Forwarder, n.loop.Enforce, n.loop.Peers, n.loop.Log = n.bridges, n.forwarder, n.mesh.enforce, n.peers, n.log
+	n.loop.Report = func([]policy.Status) {}
+	if store := n.follower.store.Supabase; store != nil {
+		n.reporter = status.NewReporter(store, n.config.NodeID, n.log)
+		n.loop.Report = n.reporter.Set
+	}
+}
+
+func (n *node) watchPeers(ctx context.Context) {
+	for ctx.Err() == nil {
+		if nodes, err := n.follower.store.Supabase.Nodes(ctx); err == nil {
+			n.knownNodes.Store(&nodes)
+		}
+		nudge.Sleep(ctx, peersEvery)
+	}
+}
+
+// peers merges what Redis and Supabase know. A node is alive if either says so.
+func (n *node) peers() reconcile.Peers {
+	alive, absent := n.publisher.Peers()
+	peers := reconcile.Peers{Alive: slices.Clone(alive), Absent: slices.Clone(absent)}
+	for _, other := range *cmp.Or(n.knownNodes.Load(), new([]supabase.Node)) {
+		switch {
+		case other.ID == n.config.NodeID:
+		case other.Alive:
+			peers.Alive = append(peers.Alive, other.ID)
+		default:
+			peers.Absent = append(peers.Absent, other.ID)
+		}
+	}
+	peers.Absent = slices.DeleteFunc(peers.Absent, func(id int) bool { return slices.Contains(peers.Alive, id) })
+	slices.Sort(peers.Alive)
+	slices.Sort(peers.Absent)
+	return reconcile.Peers{Alive: slices.Compact(peers.Alive), Absent: slices.Compact(peers.Absent)}
+}
+
+func (n *node) report() statepub.Report {
+	outcome := n.loop.Outcome()
+	return statepub.Report{
+		NodeID: n.config.NodeID, Version: Version, Started: n.started, At: time.Now().UTC(), Ready: outcome.Ready,
+		Health: n.health(), Spool: n.spool.Depth(), Cached: n.forwarder.Cached(), Drops: n.forwarder.Drops(), Accounts: n.forwarder.Accounts(),
+		Revision: outcome.Revision, Statuses: outcome.Statuses, Configured: outcome.Configured, Crossings: outcome.Crossings,
+	}
+}
+
+func (n *node) health() (all []report.Health) {
+	add := func(kind, name, problem string, warnings ...string) {
+		all = append(all, report.Health{Kind: kind, Name: name, OK: problem == "", Detail: cmp.Or(problem, strings.Join(warnings, "; "))})
+	}
+	for _, settings := range n.config.Bridges {
+		b := n.bridges[settings.Name]
+		add(report.Broker, settings.Name, b.Problem(), b.Warnings()...)
+	}
+	forwarding := n.forwarder.State()
+	add(report.Mesh, n.mesh.name, forwarding.MeshProblem)
+	storeProblem := n.follower.trouble()
+	if n.reporter != nil && storeProblem == "" {
+		storeProblem = describe(n.reporter.Err())
+	}
+	add(report.Store, n.follower.store.Name, storeProblem)
+	add(report.Disk, n.config.StateDir, cmp.Or(forwarding.DiskProblem, describe(n.folder.Err())))
+	return append(all, n.publisher.Health()...)
+}
+
+func describe(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+func (n *node) explain(_ context.Context, question report.Question) (report.Explanation, error) {
+	explainer, ready := n.forwarder.Explainer(n.follower.compiler.Catalog)
+	if !ready {
+		return report.Explanation{}, errNoPolicies
+	}
+	return ask(n.config, explainer, question)
+}

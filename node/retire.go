@@ -1,0 +1,109 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/node/reconcile"
+	"github.com/sluice-bridge/sluice/statepub"
+)
+
+// Retire is "sluice retire". It connects as the node, unsubscribes, forwards what
+// the broker and the spool still hold for it, and ends its sessions. It can be run again if it is cut short.
+func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded uint64, err error) {
+	board, err := openBoard(cfg)
+	if err != nil {
+		return 0, err
+	}
+	defer board.Close()
+	e, err := newEngine(cfg, log, func() {}, func(*message.Batch) {})
+	if err != nil {
+		return 0, err
+	}
+	defer e.close()
+	if err := e.refuseIfAlive(ctx, board); err != nil {
+		return 0, err
+	}
+	e.follower.apply = func(*reconcile.Compiled) {}
+	e.follower.load(ctx)
+	compiled := e.follower.compiled.Load()
+	if compiled == nil {
+		return 0, fmt.Errorf("the policies are needed to forward what is left: %s", e.follower.trouble())
+	}
+
+	// One plan serves throughout: the routes stay as they were while the subscriptions go.
+	in := reconcile.Inputs{Compiled: compiled, Bridges: map[string]bridge.State{}}
+	for name, b := range e.bridges {
+		in.Bridges[name] = b.State()
+	}
+	plan := reconcile.Plan(in)
+	e.mesh.enforce(compiled.Audiences)
+	e.forwarder.Apply(plan.Routes)
+	for name, b := range e.bridges {
+		b.Assume(plan.Subscriptions[name]) // the node's own record may be lost with its disk
+		b.Want(nil)
+	}
+	if forwarded, err = e.drain(ctx); err != nil {
+		return forwarded, err
+	}
+	err = statepub.Retire(ctx, board, cfg.NodeID)
+	if store := e.follower.store.Supabase; store != nil {
+		err = errors.Join(err, store.Retire(ctx, cfg.NodeID))
+	}
+	return forwarded, err
+}
+
+func (e *engine) refuseIfAlive(ctx context.Context, board statepub.Board) error {
+	running, _, err := board.Nodes(ctx)
+	alive := slices.Contains(running, e.config.NodeID)
+	if store := e.follower.store.Supabase; store != nil && err == nil {
+		nodes, failure := store.Nodes(ctx)
+		err = failure
+		for _, node := range nodes {
+			alive = alive || node.ID == e.config.NodeID && node.Alive
+		}
+	}
+	if alive {
+		return fmt.Errorf("node %d is running, or was a moment ago: stop it first", e.config.NodeID)
+	}
+	return err
+}
+
+func (e *engine) drain(ctx context.Context) (forwarded uint64, err error) {
+	running, stop := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		e.run(running)
+	}()
+	defer func() {
+		stop()
+		<-stopped
+	}()
+	for {
+		var sessions int
+		var queued uint64
+		for _, b := range e.bridges {
+			sessions += b.Sessions()
+		}
+		forwarded = 0
+		for _, account := range e.forwarder.Accounts() {
+			forwarded, queued = forwarded+account.Forwarded, queued+account.Queued
+		}
+		if sessions == 0 && queued == 0 {
+			return forwarded, nil
+		}
+		if !nudge.Sleep(ctx, 50*time.Millisecond) {
+			return forwarded, fmt.Errorf("%d sessions and %d messages are left, and nothing is lost: mend what the log names, or any row in error, and run it again", sessions, queued)
+		}
+	}
+}

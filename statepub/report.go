@@ -1,0 +1,29 @@
+package statepub
+
+import (
+	"time"
+
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+// Report is the state of one process at one moment.
+type Report struct {
+	NodeID  int             `json:"node_id"`
+	Version string          `json:"version"`
+	Started time.Time       `json:"started"`
+	At      time.Time       `json:"at"`
+	Ready   bool            `json:"ready"`
+	Health  []report.Health `json:"health"`
+	Spool   report.Spool    `json:"spool"`
+	Cached  int             `json:"cached"` // retained values
+	Drops   []report.Drop   `json:"drops"`  // the last 100, newest first
+
+	// Revision changes whenever Statuses, Configured or Crossings do.
+	Revision   uint64            `json:"revision"`
+	Statuses   []policy.Status   `json:"statuses"`
+	Configured []policy.Row      `json:"configured"` // read-only rows, from [[bridges.entries]]
+	Crossings  []policy.Crossing `json:"crossings"`
+	// Accounts holds only those that have received a message.
+	Accounts []report.Account `json:"accounts"`
+}

@@ -1,0 +1,123 @@
+// Command demo runs Mosquitto, Redis, Sluice with its embedded router, and a simulated fleet, until Ctrl-C.
+package main
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sluice-bridge/sluice/test/rig"
+)
+
+//go:embed policies.json
+var policies string
+
+const configuration = `[[bridges]]
+server = %q
+admin = {kind = "mosquitto-log", kick = "takeover"}
+
+[zenoh]
+listen = ["tcp/%s"]
+
+[redis]
+url = %q
+
+[http]
+listen = %q
+token = %q
+`
+
+var program = flag.String("sluice", "bin/sluice", "the binary to run")
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	if err := rig.Run(func(t rig.T) { run(ctx, t) }); err != nil && ctx.Err() == nil {
+		log.Fatal(err)
+	}
+	fmt.Println("\nThe demo has stopped, and nothing is left running.")
+}
+
+// run takes free ports only, so that it works beside whatever else is on the machine.
+func run(ctx context.Context, t rig.T) {
+	broker, redis := rig.StartMosquitto(t, rig.Roomy, rig.LogTopics), rig.StartRedis(t)
+	folder, address, token := t.TempDir(), rig.FreeAddress(t), rand.Text()
+	rig.Write(t, folder, "policies.json", policies)
+	file := rig.Write(t, folder, "sluice.toml", fmt.Sprintf(configuration, broker.Address, rig.FreeAddress(t), redis.URL, address, token))
+	sluice := func(args ...string) *exec.Cmd {
+		return exec.Command(*program, append(args, "--config", file)...)
+	}
+	node := rig.Start(t, sluice("run"))
+	node.AwaitListening(t, address)
+	rig.Until(t, "Sluice is ready", func() bool { return sluice("healthcheck", "--ready").Run() == nil })
+
+	next := fmt.Sprintf(`
+Console:  http://%s/#token=%s
+
+In another terminal, try:
+  export SLUICE_CONFIG=%s
+  bin/sluice pub robots/r1/hello 'it works'     # shows up here
+  bin/sluice pub robots/r1/debug 'not for you'  # a row denies it
+  bin/sluice explain robots/r1/debug
+  bin/sluice sub --mesh 'fleet/+/battery'       # ROS 2 messages, decoded
+  bin/sluice policy list
+Edits of %s take effect at once. Ctrl-C stops everything.
+`, address, token, file, filepath.Join(folder, "policies.json"))
+	fmt.Printf("Mosquitto (%s), Redis and Sluice are running, with %d simulated robots.\n%s\nArriving in Zenoh:\n", broker.Address, len(robots), next)
+
+	arrivals, output := io.Pipe()
+	watcher := sluice("sub", "--mesh", "#")
+	watcher.Stdout = output
+	watching := rig.Start(t, watcher)
+	t.Cleanup(func() { _ = arrivals.Close() })
+	go show(arrivals, next)
+	rig.Until(t, "the mesh is being watched", func() bool { return watching.Output() != "" })
+	go drive(ctx, rig.Settings(t, broker.Address))
+	select {
+	case <-ctx.Done():
+	case <-node.Exited():
+		t.Fatalf("Sluice has ended")
+	}
+}
+
+// show prints what arrives. Each of the fleet's topics is shown only now and then, so that the advice stays on the screen.
+func show(arrivals io.Reader, next string) {
+	const width, every = 130, 30 * time.Second
+	lines := bufio.NewReader(arrivals)
+	shown, advised := map[string]time.Time{}, time.Now()
+	for {
+		line, err := lines.ReadString('\n')
+		if err != nil {
+			return
+		}
+		name, _, _ := strings.Cut(line, " ")
+		if simulated := strings.HasPrefix(name, "uagv/") || strings.HasPrefix(name, "/fleet/"); simulated {
+			if time.Since(shown[name]) < every {
+				continue
+			}
+			shown[name] = time.Now()
+		}
+		if text := []rune(strings.TrimSpace(line)); len(text) > width {
+			line = string(text[:width]) + "…\n"
+		}
+		fmt.Print("  ", line)
+		if time.Since(advised) > 4*every {
+			advised = time.Now()
+			fmt.Println(next)
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package soak
+
+import (
+	"time"
+
+	"github.com/sluice-bridge/sluice/test/rig"
+)
+
+// A fault strikes while the streams flow, and heals.
+type fault struct {
+	name    string
+	repeats repeats
+	strike  func(w *world)
+}
+
+// repeats says which streams may see a message twice under a fault.
+type repeats int
+
+const (
+	none       repeats = iota
+	handedOver         // those whose row changes
+	belowQoS2          // an ack is lost, so the broker sends again
+	all                // a confirmation is lost, so Sluice sends again
+)
+
+var faults = []fault{
+	{"kill Sluice", all, func(w *world) { w.Kill(); w.linger(); w.Launch() }},
+	{"stop Sluice", none, func(w *world) { w.stopSluice(); w.linger(); w.Launch() }},
+	{"freeze Sluice", all, func(w *world) { w.Freeze(); w.linger(); w.Thaw() }},
+
+	{"cut the mesh link", all, func(w *world) {
+		for range 1 + w.random.IntN(5) {
+			w.MeshLink.Cut()
+			time.Sleep(time.Duration(w.random.IntN(30)) * time.Millisecond)
+		}
+	}},
+	{"silence the mesh link", all, func(w *world) { w.MeshLink.Silence(); w.linger(); w.MeshLink.Restore() }},
+	{"silence and cut the mesh link", all, func(w *world) { w.MeshLink.Silence(); w.linger(); w.healMesh() }},
+	{"freeze the router", all, func(w *world) { w.router.freeze(); w.linger(); w.router.thaw() }},
+	{"kill the router", all, func(w *world) { w.router.kill(); w.linger(); w.router.start() }},
+	{"freeze a subscriber", all, func(w *world) {
+		subscriber := rig.StartSubscriber(w.t, w.router.address, "**")
+		subscriber.Freeze()
+		w.flood()
+		w.linger()
+		subscriber.Kill()
+	}},
+
+	{"cut the broker link", belowQoS2, func(w *world) { w.BrokerLink.Cut() }},
+	{"silence the broker link", belowQoS2, func(w *world) { w.BrokerLink.Silence(); w.linger(); w.BrokerLink.Restore() }},
+	{"lose the acks", belowQoS2, func(w *world) { w.BrokerLink.Deafen(); w.linger(); w.BrokerLink.Cut(); w.BrokerLink.Restore() }},
+	{"freeze the broker", belowQoS2, func(w *world) { w.Broker.Freeze(); w.linger(); w.Broker.Thaw() }},
+	{"restart the broker", belowQoS2, func(w *world) { w.restartBroker(false) }},
+	{"kill the broker", belowQoS2, func(w *world) { w.restartBroker(true) }},
+
+	{"fill the disk", all, func(w *world) {
+		w.FillDisk()
+		w.MeshLink.Silence()
+		w.linger()
+		w.healMesh()
+		w.FreeDisk()
+	}},
+	{"kill Sluice on a silent mesh link", all, killOnSilentLink},
+	{"kill Sluice with a full disk", all, func(w *world) { w.FillDisk(); killOnSilentLink(w) }},
+	{"kill Sluice in a replay", all, func(w *world) {
+		w.MeshLink.Silence()
+		w.linger()
+		w.MeshLink.Restore()
+		time.Sleep(time.Duration(w.random.IntN(5000)) * time.Microsecond)
+		w.Kill()
+		w.Launch()
+	}},
+
+	{"edit the policies", handedOver, func(w *world) { w.editPolicies() }},
+	{"edit the policies while Sluice is down", handedOver, func(w *world) { w.stopSluice(); w.editPolicies(); w.linger(); w.Launch() }},
+}
+
+func killOnSilentLink(w *world) {
+	w.MeshLink.Silence()
+	w.linger()
+	w.Kill()
+	w.healMesh()
+	w.Launch()
+}

@@ -1,0 +1,204 @@
+package soak
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sluice-bridge/sluice/forward/zenoh"
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/test/rig"
+)
+
+const (
+	movingTopic   = "soak/moving/x"
+	fleetingTopic = "soak/fleeting" // at QoS 0
+)
+
+var (
+	brokerSettings = []string{rig.Roomy, "persistence true", "max_inflight_messages 65534", "log_dest none"}
+	steadyRows     = []string{
+		"soak/plain", "ballast", fleetingTopic,
+		`{"pattern": "soak/exact", "qos": "0/1/2"}`,
+		`{"pattern": "soak/urgent", "priority": "high"}`,
+		`{"pattern": "soak/wide", "ordered": false}`,
+		`{"pattern": "soak/capped", "max_hz": 20}`,
+	}
+	// Each of these covers movingTopic.
+	movingRows = [][]string{
+		{"soak/#"},
+		{"soak/#", "soak/moving/#"},
+		{"soak/#", `{"pattern": "soak/moving/#", "priority": "high"}`, movingTopic},
+		{`{"pattern": "soak/+/x", "ordered": false}`},
+		{"soak/moving/+", "+/+/+"},
+	}
+)
+
+// world is the real servers, with streams flowing through them.
+type world struct {
+	*rig.Stack
+	t       *testing.T
+	random  *rand.Rand
+	router  *router
+	streams map[string]*stream
+	fault   atomic.Pointer[fault]
+	longest time.Duration
+
+	publishing sync.RWMutex // held for writing while the streams pause
+	device     *rig.Device
+}
+
+// newWorld starts the streams. A route, if given, stands between Sluice and the broker.
+func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broker string) string) *world {
+	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), streams: map[string]*stream{}, longest: longest}
+	w.fault.Store(&fault{name: "the start"})
+	for _, s := range []*stream{
+		{topic: "soak/plain", qos: 1, ordered: true},
+		{topic: "soak/exact", qos: 2, ordered: true},
+		{topic: "soak/urgent", qos: 1, ordered: true},
+		{topic: "soak/wide", qos: 1},
+		{topic: "soak/capped", qos: 1, newestOnly: true},
+		{topic: movingTopic, qos: 1},
+		{topic: fleetingTopic},
+	} {
+		w.streams[s.topic] = s
+	}
+	w.router = &router{t: t, address: rig.FreeAddress(t), receive: w.receive}
+	w.router.start()
+	w.Stack = &rig.Stack{Broker: rig.StartMosquitto(t, brokerSettings...), MeshLink: rig.StartProxy(t, w.router.address)}
+	w.BrokerLink = rig.StartProxy(t, route(w.Broker.Address))
+	w.Sluice = rig.NewSluice(t, "%s", w.Configuration(rig.StackOptions{
+		// connect_timeout outlasts every freeze: after a CONNECT that was given up, Mosquitto
+		// can send again a QoS 2 message that it has released, which is outside the promise.
+		Top: `replay_delay = "200ms"`, Bridge: "keepalive = \"2s\"\nreconnect_interval = \"200ms\"",
+	}))
+	w.editPolicies()
+	w.Start()
+	w.device = w.Device("keepalive", "0")
+
+	ctx := t.Context()
+	var publishers sync.WaitGroup
+	for _, s := range w.streams {
+		publishers.Go(func() {
+			for ctx.Err() == nil {
+				w.publishing.RLock()
+				err := s.publish(w.device.Conn, 1)
+				w.publishing.RUnlock()
+				if err != nil && ctx.Err() == nil {
+					t.Errorf("publishing on %s: %v", s.topic, err)
+					return
+				}
+			}
+		})
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the last fault was %q", w.fault.Load().name)
+		}
+		w.Broker.Kill()
+		publishers.Wait()
+	})
+	return w
+}
+
+func (w *world) receive(sample zenoh.Received) {
+	s, f := w.streams[string(sample.Key)], w.fault.Load()
+	allowed := f.repeats == all || f.repeats == belowQoS2 && s.qos < 2 || f.repeats == handedOver && s.topic == movingTopic
+	s.arrive(sample, allowed && s.qos > 0, f.name)
+}
+
+// linger mostly waits a moment, and sometimes for longer than every timeout.
+func (w *world) linger() {
+	limit := 400 * time.Millisecond
+	if w.random.IntN(20) == 0 {
+		limit = w.longest
+	}
+	time.Sleep(time.Duration(w.random.Int64N(int64(limit))))
+}
+
+func (w *world) healMesh() {
+	w.MeshLink.Cut()
+	w.MeshLink.Restore()
+}
+
+func (w *world) stopSluice() {
+	if code := w.Stop(); code != 0 {
+		w.t.Fatalf("Sluice ended with code %d", code)
+	}
+}
+
+// flood sends more than the socket buffers on the way to a frozen subscriber hold.
+func (w *world) flood() {
+	for range 12 {
+		w.device.Send("ballast", strings.Repeat("x", 1<<20))
+	}
+}
+
+func (w *world) editPolicies() {
+	w.SetPolicies(slices.Concat(steadyRows, movingRows[w.random.IntN(len(movingRows))])...)
+}
+
+// restartBroker pauses the streams, since what Mosquitto takes before Sluice has subscribed
+// again is outside the promise. So is what it holds when it is killed, so that is drained first.
+func (w *world) restartBroker(kill bool) {
+	w.publishing.Lock()
+	defer w.publishing.Unlock()
+	if kill {
+		w.awaitArrivals(rig.Patience)
+		w.Broker.Kill()
+		rig.Write(w.t, w.Broker.Folder, "mosquitto.db", "") // an older copy would bring back old messages
+	} else {
+		w.Broker.Stop()
+	}
+	w.AwaitStatus("soak/plain", policy.Active, "the broker is away")
+	w.linger()
+	w.Broker.Start(brokerSettings...)
+	w.AwaitHealth(report.Broker, "")
+	w.device = w.Device("keepalive", "0")
+}
+
+// awaitArrivals waits for all that has been sent so far, and returns how much of it does not come.
+func (w *world) awaitArrivals(patience time.Duration) (lost map[string]int) {
+	marks := map[string]int{}
+	for topic, s := range w.streams {
+		marks[topic] = int(s.sent.Load())
+	}
+	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
+		lost = map[string]int{}
+		for topic, s := range w.streams {
+			if missing := s.missing(marks[topic]); missing > 0 {
+				lost[topic] = missing
+			}
+		}
+		if len(lost) == 0 || time.Now().After(deadline) {
+			return lost
+		}
+	}
+}
+
+// settle waits until a fault is over, and returns what it lost. The last wait is with the streams paused, so that nothing is in flight.
+func (w *world) settle(patience time.Duration) map[string]int {
+	rig.Until(w.t, "every row is in force", func() bool { return w.Ready() && w.InForce() })
+	w.AwaitHealth(report.Broker, "")
+	w.AwaitHealth(report.Mesh, "")
+	fleeting := w.streams[fleetingTopic]
+	next := fleeting.sent.Load()
+	rig.Until(w.t, "QoS 0 flows again", func() bool { return fleeting.reached(next) })
+	for range 2 { // what is sent after the first has arrived comes behind every repeat
+		if lost := w.awaitArrivals(patience); len(lost) > 0 {
+			return lost
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	w.publishing.Lock()
+	defer w.publishing.Unlock()
+	rig.Until(w.t, "nothing is queued", func() bool {
+		return w.Status().Spool.Messages == 0 && !slices.ContainsFunc(w.Rows(), func(row rig.Row) bool { return row.Counters.Queued > 0 })
+	})
+	return w.awaitArrivals(patience)
+}
