@@ -21,6 +21,7 @@ const (
 	QoSUpTo2    = "0/1/2"
 	RetainPass  = "pass"
 	RetainCache = "cache"
+	RetainLast  = "last"
 	RetainDrop  = "drop"
 	ACLInherit  = "inherit"
 	ACLOverride = "override"
@@ -124,7 +125,7 @@ func (r Row) Check() error {
 	}
 	return cmp.Or(
 		oneOf("qos", r.QoS, QoSUpTo1, QoS0, QoS1, QoSUpTo2),
-		oneOf("retained", r.Retained, RetainPass, RetainCache, RetainDrop),
+		oneOf("retained", r.Retained, RetainPass, RetainCache, RetainLast, RetainDrop),
 		oneOf("acl", r.ACL, ACLInherit, ACLOverride),
 		oneOf("action", r.Action, Forward, Deny),
 		oneOf("priority", r.Priority, Normal, High),

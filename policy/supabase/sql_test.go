@@ -209,7 +209,7 @@ func (db database) testValues(t *testing.T) {
 		}
 	}
 	for _, fields := range []string{
-		`"qos": "2"`, `"qos": " 0/1/2"`, `"qos": null`, `"qos": ""`, `"retained": "keep"`, `"retained": "CACHE"`, `"acl": "own"`, `"action": "allow"`,
+		`"qos": "2"`, `"qos": " 0/1/2"`, `"qos": null`, `"qos": ""`, `"retained": "keep"`, `"retained": "CACHE"`, `"retained": "last"`, `"acl": "own"`, `"action": "allow"`,
 		`"priority": "low"`, `"max_hz": 0.000001`, `"max_hz": 1000000`, `"max_hz": 1000001`, `"max_age_ms": 31536000001`, `"max_age_ms": 1`,
 		`"publishers": []`, `"subscribers": ["a"]`, `"acl": "override", "publishers": ["a*"]`, `"acl": "override", "subscribers": [" "]`,
 		`"acl": "override", "subscribers": [null]`, `"acl": "override", "publishers": [" * "]`, `"raw": false`, `"raw": false, "ros2": []`,

@@ -26,6 +26,7 @@ const options = {
   retained: [
     ["pass", "Pass", "Forwarded with the retain flag. Nothing is stored."],
     ["cache", "Cache", "The last value is kept for a Zenoh get and late subscribers."],
+    ["last", "Last", "Like cache, for every message, retained or not."],
     ["drop", "Drop", "The flag is dropped. The message is still forwarded."],
   ],
   priority: [
