@@ -6,7 +6,7 @@ WEB     := console/web
 BUNDLE  := console/bundle/index.html
 NPM     := PATH="$(CURDIR)/.deps/bin:$$PATH" npm --prefix $(WEB)
 
-.PHONY: build release install package test-image demo test lint soak bench fuzz deps clean
+.PHONY: build types release install package test-image demo test lint soak bench fuzz deps clean
 
 build: $(BUNDLE) ## bin/sluice
 	@scripts/deps.sh zenoh
@@ -19,6 +19,10 @@ $(WEB)/node_modules/.package-lock.json: $(WEB)/package-lock.json
 $(BUNDLE): $(WEB)/node_modules/.package-lock.json $(shell find $(WEB)/src -type f)
 	@scripts/deps.sh node
 	$(NPM) run --silent build
+
+types: ## the console's TypeScript types, from the Go ones
+	@scripts/deps.sh zenoh
+	go test -count=1 ./console -run '^TestTypeScriptTypes$$' -update
 
 PREFIX  ?= /usr/local
 RELEASE := bin/release

@@ -1,24 +1,60 @@
-// What the API sends. docs/api.md describes each field.
+// Code generated from the Go types by `make types`. DO NOT EDIT.
+// What the API sends. console/types_test.go lists the types, and docs/api.md describes each field.
 
-export interface Session {
-  user: string;
-  role: string;
-  org_id: string;
-  version: string;
-  supabase: boolean;
-  bridges: string[];
+export interface Access {
+  id?: string;
+  org_id?: string;
+  rev?: number;
+  status?: State;
+  status_detail?: string;
+  unreadable?: string;
+  publishers: Users;
+  subscribers: Users;
 }
-export interface Health {
-  kind: string;
-  name: string;
-  ok: boolean;
-  detail?: string;
+
+export interface Client {
+  id: string;
+  username?: string;
+  address?: string;
+  protocol?: string;
+  connected_at?: string;
+  subscriptions: Count;
+  in_flight: Count;
+  own: boolean;
 }
-export interface Spool {
-  messages: number;
+
+export interface Clients {
+  bridge: string;
+  known: number;
+  connected: Count;
+  total: number;
+  offset: number;
+  clients: Client[];
+  note?: string;
+  problem?: string;
+  kick_problem?: string;
+}
+
+export type Count = number | null;
+
+export interface Counters {
+  policy_id: string;
+  pattern: string;
+  received: number;
   bytes: number;
-  limit: number;
+  forwarded: number;
+  dropped: Record<string, number>;
+  queued: number;
+  surplus: number;
+  last_message?: string;
+  outputs?: Output[];
 }
+
+export interface Crossing {
+  winner: string;
+  loser: string;
+}
+
 export interface Drop {
   at: string;
   policy_id: string;
@@ -26,23 +62,58 @@ export interface Drop {
   reason: string;
   detail?: string;
 }
+
+export interface Explanation {
+  bridge: string;
+  topic: string;
+  matches: Match[] | null;
+  forwarded: boolean;
+  reason?: string;
+  why: string;
+  acl?: string;
+  rewrite?: string;
+  renamed?: string;
+  key?: string;
+  ros2?: ROS2[];
+  entries?: Explanation[];
+}
+
+export interface Health {
+  kind: string;
+  name: string;
+  ok: boolean;
+  detail?: string;
+}
+
+export interface Kicked {
+  id: string;
+  error?: string;
+}
+
+export interface Match {
+  policy_id: string;
+  pattern: string;
+  wins: boolean;
+  why: string;
+}
+
 export interface NodeStatus {
   node_id: number;
   version: string;
   started: string;
+  at: string;
   ready: boolean;
   health: Health[];
   spool: Spool;
   cached: number;
 }
-export interface Status {
-  ready: boolean;
-  health: Health[];
-  spool: Spool;
-  drops: Drop[];
-  nodes: NodeStatus[];
-  absent: number[];
+
+export interface Output {
+  type: string;
+  published: number;
+  dropped: Record<string, number>;
 }
+
 export interface Point {
   at: string;
   received: number;
@@ -52,22 +123,19 @@ export interface Point {
   spooled: number;
 }
 
-export type State = "active" | "pending" | "error";
-export interface Stored {
-  id?: string;
+export interface Policy {
+  id: string;
+  org_id?: string;
+  rev?: number;
   status?: State;
   status_detail?: string;
-}
-export interface Lists {
-  publishers: string[] | null;
-  subscribers: string[] | null;
-}
-
-export interface PolicyFields extends Lists {
+  unreadable?: string;
   pattern: string;
   qos: string;
   retained: string;
   acl: string;
+  publishers: Users;
+  subscribers: Users;
   enabled: boolean;
   action: string;
   bridge?: string;
@@ -75,31 +143,36 @@ export interface PolicyFields extends Lists {
   priority: string;
   max_hz?: number;
   max_age_ms?: number;
-  ros2?: unknown[];
+  ros2?: unknown;
   raw: boolean;
-}
-export interface Counters {
-  received: number;
-  forwarded: number;
-  queued: number;
-  dropped: Record<string, number>;
-  last_message?: string;
-  outputs?: { type: string; published: number; dropped: Record<string, number> }[];
-}
-export interface Policy extends PolicyFields, Stored {
-  id: string;
   read_only: boolean;
   counters: Counters | null;
   rate: number | null;
 }
+
 export interface PolicySummary {
   total: number;
   counts: Record<State | "disabled", number>;
   warnings: number;
-  crossings: { winner: string; loser: string }[];
+  crossings: Crossing[];
   store_problem?: string;
 }
-export interface Rewrite extends Stored {
+
+export interface ROS2 {
+  topic?: string;
+  type: string;
+  key?: string;
+  message?: unknown;
+  error?: string;
+}
+
+export interface Rewrite {
+  id?: string;
+  org_id?: string;
+  rev?: number;
+  status?: State;
+  status_detail?: string;
+  unreadable?: string;
   position: number;
   action: string;
   source_topic: string;
@@ -107,15 +180,29 @@ export interface Rewrite extends Stored {
   re?: string;
   enabled: boolean;
 }
-export interface Explanation {
-  matches: { policy_id: string; pattern: string; wins: boolean; why: string }[] | null;
-  forwarded: boolean;
-  why: string;
-  acl?: string;
-  rewrite?: string;
-  key?: string;
-  ros2?: { topic?: string; type: string; error?: string }[];
-  entries?: Explanation[];
+
+export interface Row {
+  id?: string;
+  org_id?: string;
+  rev?: number;
+  status?: State;
+  status_detail?: string;
+  unreadable?: string;
+  pattern: string;
+  qos: string;
+  retained: string;
+  acl: string;
+  publishers: Users;
+  subscribers: Users;
+  enabled: boolean;
+  action: string;
+  bridge?: string;
+  ordered: boolean;
+  priority: string;
+  max_hz?: number;
+  max_age_ms?: number;
+  ros2?: unknown;
+  raw: boolean;
 }
 
 export interface Sample {
@@ -127,6 +214,56 @@ export interface Sample {
   qos: number;
   retain: boolean;
 }
+
+export interface Scan {
+  bridge: string;
+  filter: string;
+  granted_qos: number;
+  started: string;
+  running: boolean;
+  messages: number;
+  left_out: number;
+  ended?: string;
+}
+
+export interface Session {
+  session?: string;
+  user: string;
+  role: string;
+  org_id: string;
+  version: string;
+  supabase: boolean;
+  bridges: string[];
+}
+
+export interface Spool {
+  messages: number;
+  bytes: number;
+  limit: number;
+}
+
+export type State = "active" | "pending" | "error";
+
+export interface Status {
+  ready: boolean;
+  version: string;
+  org_id: string;
+  health: Health[];
+  spool: Spool;
+  drops: Drop[];
+  nodes: NodeStatus[];
+  absent: number[];
+}
+
+export interface Stored {
+  id?: string;
+  org_id?: string;
+  rev?: number;
+  status?: State;
+  status_detail?: string;
+  unreadable?: string;
+}
+
 export interface Topic {
   bridge: string;
   topic: string;
@@ -135,21 +272,27 @@ export interface Topic {
   count: number;
   bytes: number;
   rate: number;
+  byte_rate: number;
   retained: boolean;
   scanned: boolean;
   fate: string;
 }
-export interface TopicDetail extends Topic {
+
+export interface TopicDetail {
+  bridge: string;
+  topic: string;
+  last: Sample;
+  sampled: boolean;
+  count: number;
+  bytes: number;
+  rate: number;
+  byte_rate: number;
+  retained: boolean;
+  scanned: boolean;
+  fate: string;
   history: Sample[];
 }
-export interface Scan {
-  filter: string;
-  granted_qos: number;
-  running: boolean;
-  messages: number;
-  left_out: number;
-  ended?: string;
-}
+
 export interface TopicSummary {
   topics: number;
   rate: number;
@@ -161,6 +304,15 @@ export interface TopicSummary {
   left_out: number;
   scan: Scan | null;
 }
+
+export interface Tree {
+  summary: TopicSummary;
+  matched: number;
+  total: number;
+  offset: number;
+  rows: TreeRow[];
+}
+
 export interface TreeRow {
   path: string;
   name: string;
@@ -170,35 +322,5 @@ export interface TreeRow {
   rate: number;
   topic: Topic | null;
 }
-export interface Tree {
-  summary: TopicSummary;
-  matched: number;
-  total: number;
-  offset: number;
-  rows: TreeRow[];
-}
 
-export interface Client {
-  id: string;
-  username?: string;
-  address?: string;
-  protocol?: string;
-  connected_at?: string;
-  subscriptions: number | null;
-  in_flight: number | null;
-  own: boolean;
-}
-export interface Clients {
-  known: number;
-  connected: number | null;
-  total: number;
-  offset: number;
-  clients: Client[];
-  note?: string;
-  problem?: string;
-  kick_problem?: string;
-}
-export interface Kicked {
-  id: string;
-  error?: string;
-}
+export type Users = string[] | null;

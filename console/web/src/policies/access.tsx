@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { useAction, useLast, usePoll, useSession, write } from "../lib/api";
-import type { Lists, Stored } from "../lib/types";
+import type { Access } from "../lib/types";
 import { binder, Choice, type Options, submitting, TextField } from "../ui/inputs";
 import { Notice, Refusal, StatusChip, toast, toneOf } from "../ui/parts";
 import { draftOfList, type ListDraft, listOf } from "./draft";
@@ -37,7 +37,7 @@ export function ListField(props: {
 }
 
 export function AccessTab() {
-  const polled = usePoll<Lists & Stored>("/access");
+  const polled = usePoll<Access>("/access");
   const lists = useLast(polled.data);
   return (
     <>
@@ -47,9 +47,9 @@ export function AccessTab() {
   );
 }
 
-function AccessForm({ lists }: { lists: Lists & Stored }) {
+function AccessForm({ lists }: { lists: Access }) {
   const { admin, supabase } = useSession();
-  const [edited, setEdited] = useState<Record<keyof Lists, ListDraft>>();
+  const [edited, setEdited] = useState<Record<"publishers" | "subscribers", ListDraft>>();
   const draft = edited ?? { publishers: draftOfList(lists.publishers, "anyone"), subscribers: draftOfList(lists.subscribers, "anyone") };
   const bind = binder(draft, setEdited);
   const { run, busy, error } = useAction();

@@ -1,4 +1,4 @@
-import type { PolicyFields } from "../lib/types";
+import type { Row } from "../lib/types";
 
 /** A list while it is edited: where it comes from, and its names, one a line. */
 export interface ListDraft {
@@ -19,7 +19,7 @@ export function listOf({ mode, names }: ListDraft): string[] | null {
     .filter(Boolean);
 }
 
-export const defaults: PolicyFields = {
+export const defaults: Row = {
   pattern: "",
   qos: "0/1",
   retained: "pass",
@@ -35,7 +35,7 @@ export const defaults: PolicyFields = {
 
 export type Draft = ReturnType<typeof draftOf>;
 
-export function draftOf(policy: PolicyFields) {
+export function draftOf(policy: Row) {
   const { pattern, qos, retained, enabled, action, priority, raw } = policy;
   return {
     pattern,
