@@ -1,15 +1,14 @@
 package policy
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/template"
 )
 
 // Values of a Rewrite's Action.
@@ -56,24 +55,16 @@ type Renaming struct {
 	Problem error // a rule in error still stops the search, and renames nothing
 
 	expression *regexp.Regexp
-	template   []piece
+	template   *template.Template
 	usesSender bool
 }
 
-// A piece of a template is literal text, then at most one substitution.
-type piece struct {
-	literal string
-	group   int // from 1, or one of the constants below
-}
-
+// The values of a rule's template. After the wildcards of source_topic come the groups of re.
 const (
-	noGroup = -iota
-	usernameGroup
-	clientIDGroup
-	restGroup
+	usernameValue = iota
+	clientIDValue
+	firstWildcardValue
 )
-
-var placeholder = regexp.MustCompile(`\$\d+|\$\{[^}]*\}?|#`)
 
 func (r Rewrite) compile(identity Identity) (*Renaming, error) {
 	rule := &Renaming{Rewrite: r}
@@ -92,45 +83,50 @@ func (r Rewrite) compile(identity Identity) (*Renaming, error) {
 	if err := topic.CheckName(strings.ReplaceAll(r.DestTopic, "#", "x")); err != nil {
 		return rule, fmt.Errorf("dest_topic %w", err)
 	}
-	groups, origin := topic.Wildcards(r.SourceTopic), "source_topic has %d wildcards"
+	var err error
 	if r.Re != "" {
-		var err error
-		if rule.expression, err = regexp.Compile(r.Re); err != nil {
+		rule.expression, err = regexp.Compile(r.Re)
+		if err != nil {
 			return rule, fmt.Errorf("re is not a regular expression in RE2 syntax: %w", err)
 		}
-		groups, origin = rule.expression.NumSubexp(), "re has %d groups"
 	}
-	from := 0
-	for _, span := range placeholder.FindAllStringIndex(r.DestTopic, -1) {
-		next := piece{literal: r.DestTopic[from:span[0]]}
-		switch name := r.DestTopic[span[0]:span[1]]; name {
-		case "#":
-			if !strings.HasSuffix(r.SourceTopic, "#") {
-				return rule, errors.New("dest_topic has a # but source_topic does not: end source_topic with #, or remove it")
-			}
-			next.group = restGroup
-		case "${username}", "${clientid}":
-			source := identity.Username
-			if next.group = usernameGroup; name == "${clientid}" {
-				source, next.group = identity.ClientID, clientIDGroup
-			}
-			if word := strings.Trim(name, "${}"); !source.Known() && r.Action != OnSubscribe {
-				return rule, fmt.Errorf("%s has no source: set %s_level or %[2]s_property under [identity]", name, word)
-			}
-			rule.usesSender = true
-		default:
-			var err error
-			if next.group, err = strconv.Atoi(strings.Trim(name, "${}")); err != nil || name[1] == '{' && !strings.HasSuffix(name, "}") {
-				return rule, fmt.Errorf("dest_topic has the unknown variable %s: use $1, ${username} or ${clientid}", name)
-			}
-			if next.group < 1 || next.group > groups {
-				return rule, fmt.Errorf("dest_topic uses %s, but "+origin, name, groups)
-			}
+	rule.template, err = template.Compile(r.DestTopic, func(ref template.Reference) (template.Binding, error) { return rule.bind(ref, identity) })
+	rule.usesSender = err == nil && (rule.template.Uses(usernameValue) || rule.template.Uses(clientIDValue))
+	return rule, err
+}
+
+// bind says what a reference in dest_topic stands for.
+func (r *Renaming) bind(ref template.Reference, identity Identity) (template.Binding, error) {
+	wildcards := topic.Wildcards(r.SourceTopic)
+	wildcard := func(n int) template.Binding {
+		return template.Binding{Value: firstWildcardValue + n - 1, Absent: template.DropAdjacentSlash}
+	}
+	sender := func(value int, source Source) (template.Binding, error) {
+		if !source.Known() && r.Action != OnSubscribe {
+			return template.Binding{}, fmt.Errorf("%s has no source: set %s_level or %[2]s_property under [identity]", ref.Text, ref.Name)
 		}
-		rule.template, from = append(rule.template, next), span[1]
+		return template.Binding{Value: value, OneLevel: true}, nil
 	}
-	rule.template = append(rule.template, piece{literal: r.DestTopic[from:]})
-	return rule, nil
+	switch n, numbered := ref.Number(); {
+	case ref.Text == "#" && strings.HasSuffix(r.SourceTopic, "#"):
+		return wildcard(wildcards), nil
+	case ref.Text == "#":
+		return template.Binding{}, errors.New("dest_topic has a # but source_topic does not: end source_topic with #, or remove it")
+	case ref.Name == "username":
+		return sender(usernameValue, identity.Username)
+	case ref.Name == "clientid":
+		return sender(clientIDValue, identity.ClientID)
+	case !numbered:
+		return template.Binding{}, fmt.Errorf("dest_topic has the unknown variable %s: use $1, ${username} or ${clientid}", ref.Text)
+	case r.expression != nil && (n < 1 || n > r.expression.NumSubexp()):
+		return template.Binding{}, fmt.Errorf("dest_topic uses %s, but re has %d groups", ref.Text, r.expression.NumSubexp())
+	case r.expression != nil:
+		return template.Binding{Value: firstWildcardValue + wildcards + n - 1}, nil
+	case n < 1 || n > wildcards:
+		return template.Binding{}, fmt.Errorf("dest_topic uses %s, but source_topic has %d wildcards", ref.Text, wildcards)
+	default:
+		return wildcard(n), nil
+	}
 }
 
 // UsesSender reports whether Apply reads its sender.
@@ -158,61 +154,21 @@ func (r *Renaming) Apply(dst, name []byte, sender Sender) ([]byte, error) {
 		return append(dst, name...), nil
 	}
 	prefix, rest := topic.SplitPrefix(name)
-	var space [8][]byte
-	wildcards := topic.Captures(space[:0], r.SourceTopic, rest)
-	var spans []int
+	var space [16][]byte
+	values := topic.Captures(append(space[:0], sender.Username, sender.ClientID), r.SourceTopic, rest)
 	if r.expression != nil {
-		if spans = r.expression.FindSubmatchIndex(rest); spans == nil {
+		spans := r.expression.FindSubmatchIndex(rest)
+		if spans == nil {
 			return append(dst, name...), nil
 		}
-	}
-	dst = append(dst, prefix...)
-	slashOwed := false
-	for _, p := range r.template {
-		if slashOwed {
-			p.literal, slashOwed = strings.TrimPrefix(p.literal, "/"), false
-		}
-		dst = append(dst, p.literal...)
-		switch {
-		case p.group == noGroup:
-		case p.group == usernameGroup || p.group == clientIDGroup:
-			value := sender.Username
-			if p.group == clientIDGroup {
-				value = sender.ClientID
-			}
-			if len(value) == 0 {
-				return dst, ErrNoIdentity
-			}
-			dst = appendAsLevel(dst, value)
-		case p.group > 0 && spans != nil:
-			if start := spans[2*p.group]; start >= 0 {
-				dst = append(dst, rest[start:spans[2*p.group+1]]...)
-			}
-		default:
-			position := p.group
-			if position == restGroup {
-				position = len(wildcards)
-			}
-			// A # that matched no level takes its slash with it.
-			if wildcards[position-1] == nil && strings.HasSuffix(p.literal, "/") {
-				dst = bytes.TrimSuffix(dst, []byte("/"))
-			} else if wildcards[position-1] == nil {
-				slashOwed = p == r.template[0] && p.literal == ""
-			}
-			dst = append(dst, wildcards[position-1]...)
+		for span := range slices.Chunk(spans[2:], 2) { // a group that took no part is at -1
+			values = append(values, rest[max(span[0], 0):max(span[1], 0)])
 		}
 	}
-	return dst, nil
-}
-
-// appendAsLevel escapes an identity, so that it can add neither a level nor a wildcard.
-func appendAsLevel(dst, identity []byte) []byte {
-	for _, b := range identity {
-		if b == '/' || b == '+' || b == '#' || b == '%' {
-			dst = fmt.Appendf(dst, "%%%02X", b)
-		} else {
-			dst = append(dst, b)
+	for value := range firstWildcardValue {
+		if r.usesSender && len(values[value]) == 0 && r.template.Uses(value) {
+			return dst, ErrNoIdentity
 		}
 	}
-	return dst
+	return r.template.Expand(append(dst, prefix...), values...), nil
 }

@@ -1,14 +1,13 @@
 package ros2
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/template"
 )
 
 // MaxNameBytes is the limit that ROS sets on a full topic name.
@@ -24,7 +23,8 @@ func cleanName(wanted string) (string, error) {
 	}
 	var name []byte
 	for level := range strings.SplitSeq(wanted, "/") {
-		if name = appendClean(append(name, '/'), level); len(name) > MaxNameBytes {
+		name = appendClean(append(name, '/'), level)
+		if len(name) > MaxNameBytes {
 			return "", fmt.Errorf("%w: %.40q... is longer than %d bytes; set a shorter `topic`", ErrInvalidName, name, MaxNameBytes)
 		}
 	}
@@ -51,73 +51,29 @@ func appendClean(dst []byte, level string) []byte {
 
 func isDigit(r rune) bool { return r >= '0' && r <= '9' }
 
-// template is an output's `topic`.
-type template []piece
-
-// piece is literal text, followed by what a wildcard matched unless wildcard is 0.
-type piece struct {
-	literal  string
-	wildcard int
-}
-
-func parseTemplate(source, pattern string) (template, error) {
+// compileName compiles an output's `topic`, in which $N is what a wildcard of the row's pattern matched.
+func compileName(source, pattern string) (*template.Template, error) {
 	if slices.Contains(strings.Split(source, "/"), "") {
 		return nil, errors.New("it has an empty level")
 	}
 	if strings.ContainsAny(source, "+#") {
 		return nil, errors.New("it cannot hold a wildcard; $1 stands for what the pattern's first one matched")
 	}
-	var parsed template
-	var literal, shortest string
-	for rest := source; ; {
-		before, after, found := strings.Cut(rest, "$")
-		literal += before
-		if !found {
-			break
+	wildcards := topic.Wildcards(pattern)
+	name, err := template.Compile(source, func(ref template.Reference) (template.Binding, error) {
+		n, numbered := ref.Number()
+		if !numbered {
+			return template.Literal, nil
 		}
-		var digits string
-		if digits, rest = cutReference(after); digits == "" {
-			literal += "$"
-			continue
+		if n < 1 || n > wildcards {
+			return template.Binding{}, fmt.Errorf("$%.10s names no wildcard: they count from $1, and the pattern has %d", ref.Name, wildcards)
 		}
-		wildcard, err := strconv.Atoi(digits)
-		if count := topic.Wildcards(pattern); err != nil || wildcard < 1 || wildcard > count {
-			return nil, fmt.Errorf("$%.10s names no wildcard: they count from $1, and the pattern has %d", digits, count)
-		}
-		parsed = append(parsed, piece{literal, wildcard})
-		literal, shortest = "", shortest+literal+"x"
+		return template.Binding{Value: n - 1, Absent: template.DropTrailingSlash}, nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	_, err := cleanName(shortest + literal)
-	return append(parsed, piece{literal: literal}), err
-}
-
-// cutReference takes the N of $N or ${N} from the text after a dollar sign.
-func cutReference(s string) (digits, rest string) {
-	inner, braced := strings.CutPrefix(s, "{")
-	rest = strings.TrimLeftFunc(inner, isDigit)
-	digits = inner[:len(inner)-len(rest)]
-	if digits == "" || braced && !strings.HasPrefix(rest, "}") {
-		return "", s
-	}
-	if braced {
-		rest = rest[1:]
-	}
-	return digits, rest
-}
-
-func (t template) expand(dst []byte, pattern string, name []byte) []byte {
-	var space [16][]byte
-	captures := topic.Captures(space[:0], pattern, name)
-	for _, p := range t {
-		dst = append(dst, p.literal...)
-		if p.wildcard == 0 {
-			continue
-		}
-		captured := captures[p.wildcard-1]
-		if captured == nil { // a # that matched no level leaves no level behind
-			dst = bytes.TrimSuffix(dst, []byte("/"))
-		}
-		dst = append(dst, captured...)
-	}
-	return dst
+	shortest := name.Expand(nil, slices.Repeat([][]byte{[]byte("x")}, wildcards)...)
+	_, err = cleanName(string(shortest))
+	return name, err
 }

@@ -9,6 +9,8 @@ import (
 	"unique"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/cdr"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/template"
 )
 
 // MaxOutputs limits the `ros2` list of one row.
@@ -27,7 +29,7 @@ type Source struct {
 type Output struct {
 	typeName string
 	encoder  *cdr.Encoder
-	template template
+	template *template.Template // nil for the default name
 	route
 	identity unique.Handle[route]
 }
@@ -86,7 +88,7 @@ func (c *Catalog) compile(raw []byte, source Source) (*Output, error) {
 	output := &Output{typeName: t.Name, route: route{source: source, domain: c.domain, wireType: wireType(t, c.library)}}
 	if name = strings.TrimSpace(name); name != "" {
 		output.topic = strings.TrimPrefix(name, "/")
-		if output.template, err = parseTemplate(output.topic, source.Pattern); err != nil {
+		if output.template, err = compileName(output.topic, source.Pattern); err != nil {
 			return nil, fmt.Errorf("topic %.100q: %w", name, err)
 		}
 	}
@@ -118,11 +120,12 @@ func (o *Output) Target(topic, rewritten []byte) (name, key string, err error) {
 func (o *Output) key(name string) string { return o.domain + name + "/" + o.wireType }
 
 // wanted returns the name before cleaning, using space if it has to build one.
-func (o *Output) wanted(space, topic, rewritten []byte) []byte {
+func (o *Output) wanted(space, original, rewritten []byte) []byte {
 	if o.template == nil {
 		return rewritten
 	}
-	return o.template.expand(space, o.source.Pattern, topic)
+	var captures [16][]byte
+	return o.template.Expand(space, topic.Captures(captures[:0], o.source.Pattern, original)...)
 }
 
 func (o *Output) clean(wanted []byte) (string, error) {
