@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
@@ -80,6 +81,8 @@ type Options struct {
 	Settings   config.Bridge
 	NodeID     int
 	MaxPayload int
+	BatchDelay time.Duration
+	Budget     *budget.Budget
 	Memory     Memory
 	Receive    func(*message.Batch)
 	Changed    func() // State has a new answer; must not block

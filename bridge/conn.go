@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge/wire"
+	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
@@ -29,6 +30,8 @@ type Session struct {
 	Pool       int // for the batches' origin
 	MaxPayload int // zero is all that MQTT allows
 	Journal    wire.Journal
+	Budget     *budget.Budget // nil reads one large packet at a time
+	BatchDelay time.Duration
 }
 
 // Filter is a request to subscribe.
@@ -96,7 +99,7 @@ func Connect(ctx context.Context, settings config.Bridge, session Session, recei
 	if err := cmp.Or(usernameErr, passwordErr); err != nil {
 		return nil, fmt.Errorf("cannot read the bridge's login: %w", err)
 	}
-	socket, err := dial(ctx, settings)
+	stream, socket, err := dial(ctx, settings)
 	if err != nil {
 		return nil, dialCause(settings, err)
 	}
@@ -104,15 +107,17 @@ func Connect(ctx context.Context, settings config.Bridge, session Session, recei
 		receive = func(*message.Batch) {}
 	}
 	c := &Conn{clientID: session.ClientID, opened: time.Now(), window: settings.V5.ReceiveMaximum}
-	c.wire = wire.Open(socket, wire.Options{
+	options := wire.Options{
 		MQTT5: settings.MQTT5(), MaxPayload: cmp.Or(session.MaxPayload, 256<<20), MaxAlias: settings.V5.TopicAliasMaximum,
 		Origin: message.Origin{Bridge: settings.Name, Pool: session.Pool}, Receive: receive, Journal: session.Journal,
-	})
-	keep := context.AfterFunc(ctx, c.wire.Abort)
+		Budget: session.Budget, Gather: socket.Gather, BatchDelay: session.BatchDelay,
+	}
 	connect := connect3
 	if settings.MQTT5() {
-		connect = connect5
+		connect, options.ReceiveMaximum = connect5, settings.V5.ReceiveMaximum
 	}
+	c.wire = wire.Open(stream, options)
+	keep := context.AfterFunc(ctx, c.wire.Abort)
 	c.client, c.Terms, err = connect(ctx, c.wire, settings, session, login{username, password})
 	if keep() && err == nil {
 		c.wire.KeepAlive(c.Keepalive)

@@ -11,31 +11,55 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/sluice-bridge/sluice/bridge/wire"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/text"
 )
 
 const maxPEMBytes = 8 << 20
 
-// dial opens the byte stream to a broker. It reads the certificate files each time, so that they can be replaced.
-func dial(ctx context.Context, settings config.Bridge) (net.Conn, error) {
+// dial opens the byte stream to a broker, and returns the socket under it too.
+// It reads the certificate files each time, so that they can be replaced.
+func dial(ctx context.Context, settings config.Bridge) (stream net.Conn, socket *wire.Socket, err error) {
 	server := settings.Server
 	security, err := readCertificates(settings)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", server.Address)
+	if err == nil {
+		socket, err = wire.NewSocket(conn.(*net.TCPConn))
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 	switch server.Transport {
 	case config.TCP:
-		return new(net.Dialer).DialContext(ctx, "tcp", server.Address)
+		stream = socket
 	case config.TLS:
-		return (&tls.Dialer{Config: security}).DialContext(ctx, "tcp", server.Address)
+		security.ServerName, _, _ = net.SplitHostPort(server.Address)
+		secured := tls.Client(socket, security)
+		stream, err = secured, secured.HandshakeContext(ctx)
+	default:
+		stream, err = upgrade(ctx, socket, server.String()+server.Path, security)
 	}
+	if err != nil {
+		_ = socket.Close()
+	}
+	return stream, socket, err
+}
+
+// upgrade opens a WebSocket on a connection.
+func upgrade(ctx context.Context, conn net.Conn, url string, security *tls.Config) (net.Conn, error) {
 	client := &http.Client{
-		Transport:     &http.Transport{TLSClientConfig: security, ReadBufferSize: 64 << 10, DisableKeepAlives: true},
+		Transport: &http.Transport{
+			DialContext:     func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+			TLSClientConfig: security, ReadBufferSize: 64 << 10, DisableKeepAlives: true,
+		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	//nolint:bodyclose // the library owns the body
-	socket, _, err := websocket.Dial(ctx, server.String()+server.Path, &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
+	socket, _, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
 	if err != nil {
 		return nil, webSocketError{err}
 	}
@@ -57,7 +81,8 @@ func readCertificates(settings config.Bridge) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("root_cert: %w", err)
 		}
-		if security.RootCAs = x509.NewCertPool(); !security.RootCAs.AppendCertsFromPEM(pem) {
+		security.RootCAs = x509.NewCertPool()
+		if !security.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("root_cert: %s holds no certificate: give the CA's certificate in PEM form", settings.RootCert)
 		}
 	}

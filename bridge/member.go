@@ -131,7 +131,7 @@ func (m *member) setProblem(err error) {
 
 func (m *member) session() (Session, error) {
 	b := m.bridge
-	session := Session{ClientID: m.clientID, Clean: true, Pool: m.Pool, MaxPayload: b.MaxPayload}
+	session := Session{ClientID: m.clientID, Clean: true, Pool: m.Pool, MaxPayload: b.MaxPayload, Budget: b.Budget, BatchDelay: b.BatchDelay}
 	if !m.lasting() {
 		return session, nil
 	}

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
@@ -27,6 +28,12 @@ type Options struct {
 	Receive func(*message.Batch)
 	// Journal makes QoS 2 exact. Without one, a redelivery is passed on again.
 	Journal Journal
+	// Budget is charged for packets that do not fit the reader's own buffer.
+	Budget *budget.Budget
+	// Gather, if set, is the Gather of the socket under the connection. BatchDelay is the most that it is given.
+	Gather         func(time.Duration)
+	BatchDelay     time.Duration
+	ReceiveMaximum int // as announced, or zero
 }
 
 // Errors that end a connection.
@@ -81,6 +88,9 @@ type Conn struct {
 // Open starts reading from socket. The connection must be closed.
 func Open(socket net.Conn, options Options) *Conn {
 	c := &Conn{Conn: socket, options: options, control: make(chan []byte, 64), read: make(chan struct{}), ping: time.NewTicker(time.Hour)}
+	if options.Budget == nil {
+		c.options.Budget = budget.New(0)
+	}
 	c.ping.Stop()
 	c.ledger.wake = nudge.New()
 	c.alive, c.end = context.WithCancelCause(context.Background())

@@ -47,20 +47,21 @@ type ledger struct {
 
 type receipt struct{ holds, size int }
 
-// open returns a receipt with one hold on it, or false once intake is paused. That is one
-// step, so that a Drain after Pause waits for every batch that is passed on.
-func (l *ledger) open(acks []byte, hasQoS2 bool) (message.Receipt, bool) {
+// open returns a receipt with one hold on it, and how many messages the broker now awaits an
+// answer to. It accepts nothing once intake is paused. That is one step, so that
+// a Drain after Pause waits for every batch that is passed on.
+func (l *ledger) open(acks []byte, hasQoS2 bool) (_ message.Receipt, unanswered int, accepted bool) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if l.paused || len(acks) == 0 {
-		return message.Receipt{}, !l.paused
+		return message.Receipt{}, 0, !l.paused
 	}
 	l.withheld.Write(acks)
 	l.receipts.Push(receipt{holds: 1, size: len(acks)})
 	l.hasQoS2 = l.hasQoS2 || hasQoS2
 	l.received += len(acks) / ackSize
 	l.mostOpen = max(l.mostOpen, l.received-l.settled)
-	return message.Receipt{Ledger: l, Number: l.first + uint64(l.receipts.Len()-1)}, true
+	return message.Receipt{Ledger: l, Number: l.first + uint64(l.receipts.Len()-1)}, l.received - l.written + l.unreleased, true
 }
 
 func (l *ledger) Hold(number uint64) {

@@ -60,7 +60,8 @@ func (p *parser) parse(into *message.Message, flags byte, body []byte, length in
 	}
 	into.Topic = topic
 	if into.QoS > 0 {
-		if into.PacketID, rest = binary.BigEndian.Uint16(rest), rest[2:]; into.PacketID == 0 || into.QoS == 3 {
+		into.PacketID, rest = binary.BigEndian.Uint16(rest), rest[2:]
+		if into.PacketID == 0 || into.QoS == 3 {
 			return fmt.Errorf("%w: a PUBLISH has QoS 3 or packet id 0", ErrMalformed)
 		}
 	}

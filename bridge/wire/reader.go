@@ -24,6 +24,8 @@ var largeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 type reader struct {
 	conn      *Conn
 	parser    parser
+	pacer     pacer
+	gather    time.Duration // how long the next read may wait for more
 	batch     message.Batch
 	acks      []byte
 	hasQoS2   bool
@@ -35,6 +37,7 @@ func newReader(c *Conn) *reader {
 	return &reader{
 		conn:   c,
 		parser: parser{mqtt5: c.options.MQTT5, aliases: make([][]byte, c.options.MaxAlias+1)},
+		pacer:  pacer{delay: c.options.BatchDelay, receiveMaximum: c.options.ReceiveMaximum},
 		batch:  message.Batch{Origin: c.options.Origin},
 	}
 }
@@ -58,7 +61,8 @@ func (r *reader) run() error {
 	buffer, filled := make([]byte, bufferSize), 0
 	for {
 		n, readErr := r.Read(buffer[filled:])
-		if filled += n; filled == len(buffer) {
+		filled += n
+		if filled == len(buffer) {
 			r.conn.overrun.Store(true)
 		}
 		used, err := r.consume(buffer[:filled])
@@ -66,13 +70,17 @@ func (r *reader) run() error {
 			used, err = filled, r.consumeLarge(buffer)
 		}
 		// What came before a fault is still good.
-		if err = errors.Join(r.deliver(), err); err != nil {
+		if err := errors.Join(r.deliver(), err); err != nil {
 			return err
 		}
 		if readErr != nil {
 			return readErr
 		}
 		filled = copy(buffer, buffer[used:filled])
+		if gather := r.conn.options.Gather; gather != nil && filled == 0 { // the rest of a packet is never waited for
+			gather(r.gather)
+		}
+		r.gather = 0
 	}
 }
 
@@ -115,6 +123,11 @@ func (r *reader) consumeLarge(start []byte) error {
 		}
 		return r.skip(start[0], start[header:], size-header)
 	}
+	memory := r.conn.options.Budget
+	if !memory.Reserve(r.conn.alive, size) {
+		return r.conn.Err()
+	}
+	defer memory.Release(size)
 	large := largeBuffers.Get().(*[]byte)
 	defer largeBuffers.Put(large)
 	packet := append(slices.Grow((*large)[:0], size), start...)[:size]
@@ -190,7 +203,8 @@ func (r *reader) control(packet, body []byte) error {
 		if body[1] != 0 {
 			return Refused{body[1]}
 		}
-		if r.connected = true; body[0]&1 == 0 && c.options.Journal != nil {
+		r.connected = true
+		if body[0]&1 == 0 && c.options.Journal != nil {
 			if err := c.options.Journal.Clear(); err != nil {
 				return err
 			}
@@ -214,10 +228,16 @@ func (r *reader) deliver() error {
 			return err
 		}
 	}
-	var open bool
-	if r.batch.Receipt, open = c.ledger.open(r.acks, r.hasQoS2); open {
-		c.options.Receive(&r.batch)
-		r.batch.Receipt.Settle()
+	receipt, unanswered, accepted := c.ledger.open(r.acks, r.hasQoS2)
+	if !accepted {
+		return nil
 	}
+	r.batch.Receipt, r.batch.Window, r.batch.Prompt = receipt, message.WindowOpen, false
+	if len(r.acks) > 0 {
+		r.batch.Window = r.pacer.window(unanswered, r.batch.Arrived)
+	}
+	c.options.Receive(&r.batch)
+	receipt.Settle()
+	r.gather = r.pacer.next(&r.batch)
 	return nil
 }

@@ -171,8 +171,9 @@ func (q *Queue) Commit(change *Change) error {
 			delete(q.Counts, account)
 		}
 	}
-	if q.touch(int(max(grown, -grown))); empty && grown < 0 && q.file.Unload() > renewAbove {
-		_ = q.file.Renew() // the old file serves on if this fails
+	q.touch(int(max(grown, -grown)))
+	if empty && grown < 0 && q.file.Usage().Free > renewAbove {
+		return q.file.Clear()
 	}
 	return nil
 }

@@ -3,8 +3,6 @@ package config
 
 import (
 	"time"
-
-	"github.com/sluice-bridge/sluice/policy"
 )
 
 // Config is every setting. docs/configuration.md describes each, and a test keeps it complete.
@@ -15,6 +13,7 @@ type Config struct {
 	StateDir       string    `toml:"state_dir" path:""`
 	MaxMessageSize Size      `toml:"max_message_size"`
 	ReplayDelay    Duration  `toml:"replay_delay"`
+	BatchDelay     Duration  `toml:"batch_delay"`
 	Bridges        Bridges   `toml:"bridges"`
 	Policies       Policies  `toml:"policies"`
 	Supabase       Supabase  `toml:"supabase"`
@@ -92,7 +91,7 @@ type Rewrite struct {
 	Enabled     bool   `toml:"enabled"`
 }
 
-func (r *Rewrite) setDefaults() { r.Action, r.Enabled = policy.OnPublish, true }
+func (r *Rewrite) setDefaults() { r.Action, r.Enabled = "publish", true }
 
 // ROS2 is the ROS 2 system that outputs are published into.
 type ROS2 struct {
@@ -120,7 +119,7 @@ type Log struct {
 
 func (c *Config) setDefaults() {
 	*c = Config{
-		OrgID: "local", NodeID: 1, MaxMessageSize: 16 << 20, ReplayDelay: Duration(5 * time.Second),
+		OrgID: "local", NodeID: 1, MaxMessageSize: 16 << 20, ReplayDelay: Duration(5 * time.Second), BatchDelay: Duration(4 * time.Millisecond),
 		Spool: Spool{MaxSize: 1 << 30}, Cache: Cache{MaxSize: 256 << 20},
 		HTTP: HTTP{Listen: "127.0.0.1:8080"}, Log: Log{Level: "info", Format: "text"},
 	}

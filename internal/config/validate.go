@@ -63,6 +63,7 @@ func (c *Config) finish(file string) *fault {
 		name("org_id", c.OrgID),
 		between("node_id", c.NodeID, 0, 1_000_000),
 		between("max_message_size", c.MaxMessageSize, 1, 256<<20),
+		require("batch_delay", c.BatchDelay.Std() <= time.Second, "it must be at most 1s"),
 		require("spool.max_size", c.Spool.MaxSize >= 1<<20, "it must be at least 1M"),
 		require("http.listen", badPort == nil, `write it as HOST:PORT, such as "127.0.0.1:8080"`),
 		between("identity.username_level", id.UsernameLevel, 0, topic.MaxFilterLevels),

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -35,10 +37,12 @@ var (
 // File is one database.
 type File struct {
 	Path     string
-	db       *bolt.DB
 	pageSize int
 	buckets  []string
 	failure  atomic.Pointer[error]
+
+	swapping sync.RWMutex // held for writing while db is replaced
+	db       *bolt.DB
 }
 
 // Open opens a file, or makes it with the given buckets.
@@ -47,7 +51,7 @@ func Open(path string, pageSize int, buckets ...string) (*File, error) {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		err = f.create(os.Link) // which, unlike a rename, cannot replace a file that a rival has just made
+		err = f.create(f.initialize, os.Link) // which, unlike a rename, cannot replace a file that a rival has just made
 		if err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, f.unwritable(err)
 		}
@@ -68,7 +72,11 @@ func Open(path string, pageSize int, buckets ...string) (*File, error) {
 }
 
 func (f *File) open(path string) (*bolt.DB, error) {
-	return bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, PageSize: f.pageSize, FreelistType: bolt.FreelistMapType})
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, PageSize: f.pageSize, FreelistType: bolt.FreelistMapType})
+	if err == nil {
+		db.AllocSize = 1 << 20 // so that the file is not much larger than what it holds
+	}
+	return db, err
 }
 
 func (f *File) explain(err error) error {
@@ -83,16 +91,9 @@ func (f *File) explain(err error) error {
 	return f.Damaged(err.Error())
 }
 
-// create makes a whole file under another name first, so that a crash cannot leave half of one.
-func (f *File) create(place func(from, to string) error) error {
-	draft := f.Path + ".new"
-	db, err := f.open(draft)
-	if err != nil {
-		_ = os.Remove(draft)
-		return err
-	}
-	defer os.Remove(draft)
-	err = db.Update(func(tx *bolt.Tx) error {
+// initialize gives a new database its format and its buckets.
+func (f *File) initialize(db *bolt.DB) error {
+	return db.Update(func(tx *bolt.Tx) error {
 		for _, name := range append([]string{string(formatBucket)}, f.buckets...) {
 			if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
 				return err
@@ -100,14 +101,25 @@ func (f *File) create(place func(from, to string) error) error {
 		}
 		return tx.Bucket(formatBucket).Put(formatKey, []byte(strconv.Itoa(Format)))
 	})
+}
+
+// create fills a whole file under another name first, so that a crash cannot leave half of one.
+func (f *File) create(fill func(*bolt.DB) error, place func(from, to string) error) error {
+	draft := f.Path + ".new"
+	_ = os.Remove(draft) // a crash may have left one
+	defer os.Remove(draft)
+	db, err := f.open(draft)
+	if err != nil {
+		return err
+	}
+	err = fill(db)
 	if err == nil {
 		err = place(draft, f.Path)
 	}
 	if err != nil {
 		return errors.Join(err, db.Close())
 	}
-	f.Close()
-	f.db = db
+	f.replace(db)
 	folder, err := os.Open(filepath.Dir(f.Path))
 	if err != nil {
 		return err
@@ -130,8 +142,33 @@ func (f *File) checkFormat(tx *bolt.Tx) error {
 	return nil
 }
 
-// Renew replaces the file with an empty one. That is the only way in which bbolt gives disk space back.
-func (f *File) Renew() error { return f.create(os.Rename) }
+// replace closes the database, and puts another or none in its place.
+func (f *File) replace(db *bolt.DB) {
+	f.swapping.Lock()
+	old := f.db
+	f.db = db
+	f.swapping.Unlock()
+	if old != nil {
+		_ = old.Close()
+	}
+}
+
+// Compact replaces the file with a copy that has no free pages. That is the only way in which
+// bbolt gives disk space back. Like Clear, it must not run beside an Update.
+func (f *File) Compact() error {
+	return f.record(f.create(func(draft *bolt.DB) error {
+		return f.guard(func() error { return bolt.Compact(draft, f.db, 0) })
+	}, os.Rename))
+}
+
+// Clear replaces the file with an empty one. It frees the old one first, so it works on a full disk.
+func (f *File) Clear() error {
+	f.replace(nil)
+	if err := os.Remove(f.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return f.record(err)
+	}
+	return f.record(f.create(f.initialize, os.Rename))
+}
 
 // Damaged words a fault in the file.
 func (f *File) Damaged(how string) error {
@@ -158,14 +195,26 @@ func (f *File) guard(use func() error) (err error) {
 	return use()
 }
 
-// View reads.
-func (f *File) View(read func(*bolt.Tx) error) error {
-	return f.guard(func() error { return f.db.View(read) })
+// use runs a transaction on the database, which is missing once closed, or after a Clear that failed.
+func (f *File) use(transact func(*bolt.DB, func(*bolt.Tx) error) error, body func(*bolt.Tx) error) error {
+	f.swapping.RLock()
+	defer f.swapping.RUnlock()
+	if f.db == nil {
+		return bolterrors.ErrDatabaseNotOpen
+	}
+	return f.guard(func() error { return transact(f.db, body) })
 }
+
+// View reads.
+func (f *File) View(read func(*bolt.Tx) error) error { return f.use((*bolt.DB).View, read) }
 
 // Update returns once the change is on disk.
 func (f *File) Update(change func(*bolt.Tx) error) error {
-	err := f.guard(func() error { return f.db.Update(change) })
+	return f.record(f.use((*bolt.DB).Update, change))
+}
+
+// record words the outcome of a write, and keeps it for Err.
+func (f *File) record(err error) error {
 	if err != nil && !errors.Is(err, ErrDamaged) {
 		err = f.unwritable(err)
 	}
@@ -173,7 +222,7 @@ func (f *File) Update(change func(*bolt.Tx) error) error {
 	return err
 }
 
-// Err is the outcome of the last Update.
+// Err is the outcome of the last write.
 func (f *File) Err() error {
 	if err := f.failure.Load(); err != nil {
 		return *err
@@ -181,22 +230,37 @@ func (f *File) Err() error {
 	return nil
 }
 
-// Unload takes the pages that were read out of the process's resident memory, and returns the size in use.
-func (f *File) Unload() (size int64) {
+// Usage is the disk space of a file, in bytes.
+type Usage struct {
+	Used, Free int64 // the file's pages
+	Available  int64 // on its disk
+}
+
+// Usage measures the file.
+func (f *File) Usage() (usage Usage) {
 	_ = f.View(func(tx *bolt.Tx) error {
-		size = tx.Size()
-		_, _, _ = unix.Syscall(unix.SYS_MADVISE, f.db.Info().Data, uintptr(size), unix.MADV_DONTNEED)
+		usage.Free = int64(tx.DB().Stats().FreeAlloc)
+		usage.Used = tx.Size() - usage.Free
 		return nil
 	})
-	return size
+	var disk unix.Statfs_t
+	if unix.Statfs(filepath.Dir(f.Path), &disk) != nil || disk.Blocks == 0 { // some file systems do not say
+		disk.Bavail, disk.Bsize = math.MaxInt32, 1<<20
+	}
+	usage.Available = int64(disk.Bavail) * disk.Bsize
+	return usage
+}
+
+// Unload takes the pages that were read out of the process's resident memory.
+func (f *File) Unload() {
+	_ = f.View(func(tx *bolt.Tx) error {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, tx.DB().Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
+		return nil
+	})
 }
 
 // Close releases the file and its lock.
-func (f *File) Close() {
-	if f.db != nil {
-		_ = f.db.Close()
-	}
-}
+func (f *File) Close() { f.replace(nil) }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 

@@ -1,4 +1,4 @@
-// Package message holds what the MQTT side hands to the Zenoh side.
+// Package message holds what a source hands to delivery, and the form in which it waits there.
 package message
 
 import "time"
@@ -35,7 +35,20 @@ type Batch struct {
 	Messages []Message
 	Arrived  time.Time
 	Receipt  Receipt
+	Window   Window
+	// Prompt is set by the receiver if the batch held a message of a row that never waits. The next read then does not gather.
+	Prompt bool
 }
+
+// Window is how near the source is to sending nothing more until it gets acknowledgements.
+type Window uint8
+
+// The states of a window.
+const (
+	WindowOpen Window = iota
+	WindowFilling
+	WindowFull
+)
 
 // Receipt withholds a batch's acknowledgements. They go out in order, and only
 // on the connection that the batch came from, once every Hold has had its Settle.

@@ -1,0 +1,217 @@
+package wire
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// gatherBytes ends a gathering early: a read of this size is efficient, and the broker's socket must not fill.
+	gatherBytes = 32 << 10
+	// The scheduler takes the processor from a goroutine that has not yielded for 10 ms, and polls hard after that.
+	yieldAfter = 5 * time.Millisecond
+	// A wait with no deadline looks for one this often.
+	deadlineCheck = time.Second
+)
+
+// Socket is a TCP connection whose reader waits in the kernel, on its own thread.
+//
+// At everyday rates a message costs what its wake-ups cost. Through Go's poller one
+// packet wakes about four threads. Here it wakes one, or none while the reader gathers.
+type Socket struct {
+	file          *os.File
+	raw           syscall.RawConn
+	local, remote net.Addr
+
+	readBy, writeBy atomic.Int64 // deadlines, as time since opened; zero is none
+	opened          time.Time
+
+	// These belong to the reader.
+	gather   time.Duration
+	lowWater int
+	drained  bool // the last read took all that there was
+	yielded  time.Time
+	reading  transfer
+}
+
+// transfer is one Read, kept in the socket so that reading allocates nothing.
+type transfer struct {
+	run  func(descriptor uintptr) bool
+	into []byte
+	n    int
+	err  error
+}
+
+// NewSocket takes a connection out of Go's poller. It closes conn in any case.
+func NewSocket(conn *net.TCPConn) (*Socket, error) {
+	defer conn.Close()
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var descriptor int
+	controlErr := raw.Control(func(original uintptr) { descriptor, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
+	if err := errors.Join(controlErr, err); err != nil {
+		return nil, err
+	}
+	_ = unix.SetNonblock(descriptor, false) // or os.NewFile would hand it to the poller
+	s := &Socket{file: os.NewFile(uintptr(descriptor), "broker"), local: conn.LocalAddr(), remote: conn.RemoteAddr(), opened: time.Now(), lowWater: 1}
+	s.reading.run = func(descriptor uintptr) bool {
+		s.reading.n, s.reading.err = s.read(int(descriptor), s.reading.into)
+		return true
+	}
+	s.raw, err = s.file.SyscallConn()
+	return s, err
+}
+
+// Gather makes the next Read wait this long for more to arrive, unless much is there. Only the reader calls it.
+func (s *Socket) Gather(delay time.Duration) { s.gather = delay }
+
+// Read implements net.Conn.
+func (s *Socket) Read(into []byte) (int, error) {
+	s.yield()
+	s.reading.into = into
+	if s.raw.Read(s.reading.run) != nil {
+		return 0, net.ErrClosed
+	}
+	return s.reading.n, s.reading.err
+}
+
+// yield keeps the processor of a reader in a steady stream. After a silence it has lost that anyway.
+func (s *Socket) yield() {
+	now := time.Now()
+	if since := now.Sub(s.yielded); since >= yieldAfter {
+		s.yielded = now
+		if since < 4*yieldAfter {
+			runtime.Gosched()
+		}
+	}
+}
+
+func (s *Socket) read(descriptor int, into []byte) (int, error) {
+	gather := s.gather
+	s.gather = 0
+	for ready := !s.drained; ; ready = false {
+		var err error
+		switch {
+		case ready:
+		case gather > 0:
+			s.setLowWater(descriptor, gatherBytes)
+			poll(descriptor, unix.POLLIN, gather)
+			gather = 0
+		default:
+			s.setLowWater(descriptor, 1)
+			err = s.await(descriptor, unix.POLLIN, &s.readBy)
+		}
+		if err != nil {
+			return 0, err
+		}
+		n, _, err := unix.Recvfrom(descriptor, into, unix.MSG_DONTWAIT)
+		switch {
+		case errors.Is(err, unix.EAGAIN):
+		case err != nil:
+			return 0, os.NewSyscallError("read", err)
+		case n == 0:
+			return 0, io.EOF
+		default:
+			s.drained = n < len(into)
+			return n, nil
+		}
+	}
+}
+
+// setLowWater sets how many bytes have to be there before the kernel wakes the reader.
+func (s *Socket) setLowWater(descriptor, bytes int) {
+	if bytes != s.lowWater {
+		s.lowWater = bytes
+		_ = unix.SetsockoptInt(descriptor, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes)
+	}
+}
+
+// poll reports whether the socket became ready in time.
+func poll(descriptor int, event int16, timeout time.Duration) bool {
+	limit := unix.NsecToTimespec(int64(max(timeout, 0)))
+	ready, _ := unix.Ppoll([]unix.PollFd{{Fd: int32(descriptor), Events: event}}, &limit, nil)
+	return ready > 0
+}
+
+// await returns when the socket is ready, or its deadline has passed with nothing there.
+func (s *Socket) await(descriptor int, event int16, deadline *atomic.Int64) error {
+	for {
+		timeout := deadlineCheck
+		if by := deadline.Load(); by != 0 {
+			timeout = time.Duration(by) - time.Since(s.opened)
+		}
+		if poll(descriptor, event, timeout) {
+			return nil
+		}
+		if timeout <= 0 {
+			return os.ErrDeadlineExceeded
+		}
+	}
+}
+
+// Write implements net.Conn.
+func (s *Socket) Write(data []byte) (written int, err error) {
+	if s.raw.Write(func(descriptor uintptr) bool {
+		written, err = s.write(int(descriptor), data)
+		return true
+	}) != nil {
+		return 0, net.ErrClosed
+	}
+	return written, err
+}
+
+func (s *Socket) write(descriptor int, data []byte) (written int, err error) {
+	// A write makes the kernel delay its next ACKs, and a broker without TCP_NODELAY holds its next messages back for them.
+	defer unix.SetsockoptInt(descriptor, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) //nolint:errcheck // only latency depends on it
+	for written < len(data) && err == nil {
+		var n int
+		n, err = unix.SendmsgN(descriptor, data[written:], nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+		written += n
+		if errors.Is(err, unix.EAGAIN) {
+			err = s.await(descriptor, unix.POLLOUT, &s.writeBy)
+		}
+	}
+	return written, os.NewSyscallError("write", err)
+}
+
+// Close implements net.Conn. The shutdown is what ends a wait in the kernel.
+func (s *Socket) Close() error {
+	_ = s.raw.Control(func(descriptor uintptr) { _ = unix.Shutdown(int(descriptor), unix.SHUT_RDWR) })
+	return s.file.Close()
+}
+
+// SetDeadline implements net.Conn. A wait that is under way notices a deadline that is moved forward only at the old one.
+func (s *Socket) SetDeadline(t time.Time) error {
+	return errors.Join(s.SetReadDeadline(t), s.SetWriteDeadline(t))
+}
+
+// SetReadDeadline implements net.Conn.
+func (s *Socket) SetReadDeadline(t time.Time) error { return s.setDeadline(&s.readBy, t) }
+
+// SetWriteDeadline implements net.Conn.
+func (s *Socket) SetWriteDeadline(t time.Time) error { return s.setDeadline(&s.writeBy, t) }
+
+func (s *Socket) setDeadline(deadline *atomic.Int64, t time.Time) error {
+	if t.IsZero() {
+		deadline.Store(0)
+	} else {
+		deadline.Store(int64(t.Sub(s.opened)))
+	}
+	return nil
+}
+
+// LocalAddr implements net.Conn.
+func (s *Socket) LocalAddr() net.Addr { return s.local }
+
+// RemoteAddr implements net.Conn.
+func (s *Socket) RemoteAddr() net.Addr { return s.remote }
