@@ -13,6 +13,9 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/transport"
+	"github.com/sluice-bridge/sluice/statepub/view"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
@@ -109,7 +112,7 @@ func TestStatusIsTheWorstOfLiveNodesForTheCurrentRevision(t *testing.T) {
 	outdated.Rev--
 	account := []report.Account{{PolicyID: rows[0].ID, Received: 5, Dropped: map[string]uint64{"acl": 2}}}
 	s.local.Store(&statepub.Report{NodeID: 1, Accounts: account, Statuses: []policy.Status{said(rows[0], policy.Active, ""), said(rows[1], policy.Active, ""), outdated}})
-	s.runPeer(statepub.Report{NodeID: 1, Statuses: []policy.Status{said(rows[0], policy.Error, "the board's stale copy")}})
+	s.runPeer(statepub.Report{NodeID: 1, Statuses: []policy.Status{said(rows[0], policy.Error, "the backend's stale copy")}})
 	s.runPeer(statepub.Report{NodeID: 2, Accounts: account, Statuses: []policy.Status{said(rows[0], policy.Active, ""), said(rows[1], policy.Error, "refused")}})
 	rig.Until(t, "node 2 shows", func() bool { return len(decoded[statusAnswer](s, "GET /status", "").Nodes) == 2 })
 
@@ -158,10 +161,10 @@ func TestAConsoleAloneSaysWhatItCannotKnow(t *testing.T) {
 func TestTheLocalNodeAnswersWhileRedisIsFrozen(t *testing.T) {
 	t.Parallel()
 	server := rig.StartRedis(t)
-	board, err := statepub.NewRedis(func() (string, error) { return server.URL, nil }, "local")
+	backend, err := transport.NewRedis(func() (string, error) { return server.URL, nil }, "local")
 	rig.Must(t, err)
-	defer board.Close()
-	s := newSite(t, func(o *Options) { o.Board = board })
+	defer backend.Close()
+	s := newSite(t, func(o *Options) { o.LiveState = backend })
 	server.Freeze()
 	row := decoded[policy.Row](s, "POST /policies", `{"pattern": "a"}`)
 	s.local.Store(&statepub.Report{NodeID: 1, Ready: true, Statuses: []policy.Status{said(row, policy.Active, "")}})
@@ -180,17 +183,17 @@ func TestTopics(t *testing.T) {
 	}})
 	rig.Until(t, "the topics show", func() bool { return len(decoded[[]json.RawMessage](s, "GET /topics", "")) == 2 })
 	s.answers(token, "GET /topics?only=not_forwarded", "", http.StatusOK, `[{"bridge":"main","topic":"hall/door"`)
-	check(t, "rows with hall closed", decoded[statepub.Tree](s, "GET /topics/tree?closed=hall", "").Total, 1)
-	check(t, "the value", decoded[statepub.Detail](s, "GET /topics/detail?topic=hall/%3Cb%3E", "").Last.Value, "on")
+	check(t, "rows with hall closed", decoded[view.Tree](s, "GET /topics/tree?closed=hall", "").Total, 1)
+	check(t, "the value", decoded[view.Detail](s, "GET /topics/detail?topic=hall/%3Cb%3E", "").Last.Value, "on")
 }
 
 func TestQuietTopicsAreJudgedByTheRows(t *testing.T) {
 	s := newSite(t)
 	rows := decoded[[]policy.Row](s, "POST /policies", `[{"pattern": "a/failed"}, {"pattern": "a/#"}, {"pattern": "a/secret", "action": "deny"},
 		{"pattern": "b", "enabled": false}, {"pattern": "c"}, {"pattern": "c", "bridge": "main", "action": "deny"}, {"pattern": "d", "bridge": "other"}]`)
-	c := &console{Options: s.options, view: statepub.NewView(s.options.Board), catalog: &catalog{options: s.options, written: time.Now()}}
+	c := &console{Options: s.options, view: view.New(s.options.LiveState), catalog: &catalog{options: s.options, written: time.Now()}}
 	fate := func(topic string) message.Fate {
-		return c.judge(t.Context())(statepub.TopicName{Bridge: "main", Topic: topic})
+		return c.judge(t.Context())(traffic.TopicName{Bridge: "main", Topic: topic})
 	}
 	s.local.Store(&statepub.Report{Configured: []policy.Row{policy.NewRow("e")}})
 	for topic, want := range map[string]message.Fate{

@@ -6,30 +6,30 @@ import (
 	"strings"
 
 	"github.com/sluice-bridge/sluice/bridge/admin"
-	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/command"
 )
 
 const maxKicked = 500
 
 type clientsAnswer struct {
-	Bridge      string            `json:"bridge"`
-	Known       int               `json:"known"`
-	Connected   admin.Count       `json:"connected"`
-	Total       int               `json:"total"` // that the search finds
-	Offset      int               `json:"offset"`
-	Clients     []statepub.Client `json:"clients"`
-	Note        string            `json:"note,omitempty"`
-	Problem     string            `json:"problem,omitempty"`
-	KickProblem string            `json:"kick_problem,omitempty"`
+	Bridge      string           `json:"bridge"`
+	Known       int              `json:"known"`
+	Connected   admin.Count      `json:"connected"`
+	Total       int              `json:"total"` // that the search finds
+	Offset      int              `json:"offset"`
+	Clients     []command.Client `json:"clients"`
+	Note        string           `json:"note,omitempty"`
+	Problem     string           `json:"problem,omitempty"`
+	KickProblem string           `json:"kick_problem,omitempty"`
 }
 
-func (c *console) clientList(call call, name string) (*statepub.ClientList, error) {
+func (c *console) clientList(call call, name string) (*command.ClientList, error) {
 	bridge, err := c.bridge(name)
 	if err != nil {
 		return nil, err
 	}
 	list, err := c.view.Clients(call.Context(), bridge.Name)
-	return cmp.Or(list, &statepub.ClientList{Bridge: bridge.Name, Total: admin.Unknown, Problem: "no live node has listed this broker's clients yet"}), err
+	return cmp.Or(list, &command.ClientList{Bridge: bridge.Name, Total: admin.Unknown, Problem: "no live node has listed this broker's clients yet"}), err
 }
 
 func (c *console) listClients(call call) (any, error) {
@@ -42,7 +42,7 @@ func (c *console) listClients(call call) (any, error) {
 		return nil, err
 	}
 	search := strings.ToLower(values.Get("q"))
-	found := slices.DeleteFunc(slices.Clone(list.Clients), func(client statepub.Client) bool {
+	found := slices.DeleteFunc(slices.Clone(list.Clients), func(client command.Client) bool {
 		return !mentions(search, client.ID, client.Username, client.Address)
 	})
 	return clientsAnswer{
@@ -75,17 +75,17 @@ func (c *console) kick(call call) (any, error) {
 		listed[client.ID] = true
 	}
 	var ids []string
-	var outcomes []statepub.Kicked
+	var outcomes []command.Kicked
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(given.IDs))) {
 		if listed[id] {
 			ids = append(ids, id)
 		} else {
-			outcomes = append(outcomes, statepub.Kicked{ID: id, Error: "it is not among the connected clients"})
+			outcomes = append(outcomes, command.Kicked{ID: id, Error: "it is not among the connected clients"})
 		}
 	}
 	if ids == nil {
 		return outcomes, nil
 	}
-	kicked, err := c.view.Kick(call.Context(), list.Bridge, ids)
+	kicked, err := c.view.Commands.Kick(call.Context(), list.Bridge, ids)
 	return append(kicked, outcomes...), err
 }

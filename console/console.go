@@ -15,6 +15,8 @@ import (
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/supabase"
 	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/transport"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
 // Options describes a console.
@@ -22,9 +24,9 @@ type Options struct {
 	// Store is the process's own. Those who sign in with a token act through it.
 	Store policy.Store
 	// Supabase is nil without Supabase.
-	Supabase *supabase.Store
-	Board    statepub.Board
-	// Local is this process's own report, which outranks the board's copy. It is nil where no node runs.
+	Supabase  *supabase.Store
+	LiveState transport.Backend
+	// Local is this process's own report, which outranks its copy in the live state. It is nil where no node runs.
 	Local func() statepub.Report
 	// InForce is the last good snapshot. It must be cheap.
 	InForce func() policy.Snapshot
@@ -40,7 +42,7 @@ type Options struct {
 
 type console struct {
 	Options
-	view     *statepub.View
+	view     *view.View
 	gate     *gate
 	catalog  *catalog
 	coverage atomic.Pointer[coverage]
@@ -76,7 +78,7 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 
 // New returns the handler of everything but the probes and the metrics. docs/api.md describes each route.
 func New(options Options) http.Handler {
-	c := &console{Options: options, view: statepub.NewView(options.Board), gate: newGate(options), catalog: &catalog{options: options}}
+	c := &console{Options: options, view: view.New(options.LiveState), gate: newGate(options), catalog: &catalog{options: options}}
 	api := http.NewServeMux()
 	api.HandleFunc("GET /api/v1/login", c.loginMethods)
 	api.HandleFunc("POST /api/v1/session", c.signIn)

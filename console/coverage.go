@@ -10,6 +10,8 @@ import (
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
 // coverage tells what the rows would make of a topic that no bridge has judged lately. It goes by the
@@ -20,7 +22,7 @@ type coverage struct {
 	scopes map[string]func() *policy.Scope // by bridge, made when first needed
 }
 
-func (c *console) judge(ctx context.Context) statepub.Judge {
+func (c *console) judge(ctx context.Context) view.Judge {
 	stored := c.catalog.snapshot(ctx).Rows
 	nodes, _, _ := c.reports(ctx)
 	current := c.coverage.Load()
@@ -55,7 +57,7 @@ func (c *coverage) scopeOf(bridge string) *policy.Scope {
 	return policy.ScopeOn(bridge, rules)
 }
 
-func (c *coverage) fate(name statepub.TopicName) message.Fate {
+func (c *coverage) fate(name traffic.TopicName) message.Fate {
 	known := c.scopes[name.Bridge]
 	if known == nil { // another node's bridge: leave its word standing
 		return message.Forwarded

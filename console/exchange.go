@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/supabase"
-	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/command"
 )
 
 // A failure is an error with its HTTP status.
@@ -53,7 +53,7 @@ func statusOf(err error) int {
 		return http.StatusUnauthorized
 	case errors.Is(err, policy.ErrForbidden), errors.Is(err, supabase.ErrNotMember):
 		return http.StatusForbidden
-	case errors.Is(err, statepub.ErrNoAnswer):
+	case errors.Is(err, command.ErrNoAnswer):
 		return http.StatusGatewayTimeout
 	}
 	return http.StatusServiceUnavailable // what is left comes from the store, Redis or a broker

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/file"
 	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
@@ -31,7 +32,7 @@ func check[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-// A site is a console on a real store and board. The test says what is in force, and what its node reports.
+// A site is a console on a real store and backend. The test says what is in force, and what its node reports.
 type site struct {
 	*testing.T
 	handler http.Handler
@@ -48,7 +49,7 @@ func newSite(t *testing.T, changes ...func(*Options)) *site {
 	s.local.Store(&statepub.Report{NodeID: 1})
 	s.token.Store(new(token))
 	s.options = Options{
-		Store: file.New(file.Options{Path: s.path, OrgID: "local", Optional: true}), Board: statepub.NewMemory(),
+		Store: file.New(file.Options{Path: s.path, OrgID: "local", Optional: true}), LiveState: transport.NewMemory(),
 		Local:   func() statepub.Report { return *s.local.Load() },
 		InForce: func() policy.Snapshot { return *s.inForce.Load() },
 		Explain: func(_ context.Context, question report.Question) (report.Explanation, error) {
@@ -107,9 +108,9 @@ func (s *site) signIn(login map[string]string) string {
 	return decoded[sessionAnswer](s, "POST /session", string(body)).Session
 }
 
-// runPeer puts a node on the site's board, which reports one thing for as long as the test runs.
+// runPeer puts a node on the site's backend, which reports one thing for as long as the test runs.
 func (s *site) runPeer(node statepub.Report) *statepub.Publisher {
-	publisher := statepub.NewPublisher(statepub.Options{Board: s.options.Board, NodeID: node.NodeID, Report: func() statepub.Report { return node }, Log: zap.NewNop()})
+	publisher := statepub.NewPublisher(statepub.Options{Backend: s.options.LiveState, NodeID: node.NodeID, Report: func() statepub.Report { return node }, Log: zap.NewNop()})
 	var running sync.WaitGroup
 	running.Go(func() { publisher.Run(s.Context()) })
 	s.Cleanup(running.Wait)

@@ -22,6 +22,8 @@ type statusAnswer struct {
 	Drops   []report.Drop   `json:"drops"`
 	Nodes   []nodeStatus    `json:"nodes"`
 	Absent  []int           `json:"absent"`
+	// OtherVersion holds the nodes that are running, and whose live state this version cannot read.
+	OtherVersion []int `json:"other_version"`
 }
 
 type nodeStatus struct {
@@ -35,7 +37,7 @@ type nodeStatus struct {
 	Cached  int             `json:"cached"`
 }
 
-// withLocal puts this process's own report in place of the board's copy, and returns it too.
+// withLocal puts this process's own report in place of its copy in the live state, and returns it too.
 func (c *console) withLocal(nodes []statepub.Report) ([]statepub.Report, *statepub.Report) {
 	if c.Local == nil {
 		return nodes, nil
@@ -47,11 +49,12 @@ func (c *console) withLocal(nodes []statepub.Report) ([]statepub.Report, *statep
 }
 
 func (c *console) status(call call) (any, error) {
-	nodes, absent, boardProblem := c.view.Nodes(call.Context())
+	nodes, roster, redisProblem := c.view.Nodes(call.Context())
 	nodes, local := c.withLocal(nodes)
 	status := statusAnswer{
 		Ready: len(nodes) > 0, Version: c.Version, OrgID: c.OrgID,
-		Health: []report.Health{}, Drops: []report.Drop{}, Nodes: []nodeStatus{}, Absent: append([]int{}, absent...),
+		Health: []report.Health{}, Drops: []report.Drop{}, Nodes: []nodeStatus{},
+		Absent: append([]int{}, roster.Absent...), OtherVersion: append([]int{}, roster.OtherFormat...),
 	}
 	for _, node := range nodes {
 		status.Ready, status.Drops = status.Ready && node.Ready, append(status.Drops, node.Drops...)
@@ -64,13 +67,13 @@ func (c *console) status(call call) (any, error) {
 	if local != nil {
 		status.Ready, status.Health = local.Ready, append(status.Health, local.Health...)
 	} else {
-		status.Health = c.healthOfAll(nodes, boardProblem)
+		status.Health = c.healthOfAll(nodes, redisProblem)
 	}
 	return status, nil
 }
 
 // healthOfAll lists each dependency once, as the worst of what this process and the nodes see.
-func (c *console) healthOfAll(nodes []statepub.Report, boardProblem error) []report.Health {
+func (c *console) healthOfAll(nodes []statepub.Report, redisProblem error) []report.Health {
 	all := []report.Health{}
 	add := func(health report.Health) {
 		at := slices.IndexFunc(all, func(other report.Health) bool {
@@ -100,15 +103,15 @@ func (c *console) healthOfAll(nodes []statepub.Report, boardProblem error) []rep
 	if probed := c.catalog.probe(); probed.problem != nil || !probed.at.IsZero() {
 		own(report.Store, probed.problem)
 	}
-	if c.Board.Shared() {
-		own(report.Redis, boardProblem)
+	if c.LiveState.Shared() {
+		own(report.Redis, redisProblem)
 	}
 	return all
 }
 
 func (c *console) rates(call call) (any, error) { return c.view.Rates(call.Context()) }
 
-// reports returns the whole reports of the live nodes. While the board is away, that is this process's alone.
+// reports returns the whole reports of the live nodes. While Redis is away, that is this process's alone.
 func (c *console) reports(ctx context.Context) (nodes []statepub.Report, local *statepub.Report, rates map[string]float64) {
 	nodes, rates, _ = c.view.Reports(ctx) // the status says why
 	if len(nodes) == 0 {

@@ -10,17 +10,19 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/internal/topic"
-	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
 const maxPublished = 1 << 20
 
-func (c *console) topicQuery(call call, more ...string) (statepub.Query, url.Values, error) {
+func (c *console) topicQuery(call call, more ...string) (view.Query, url.Values, error) {
 	values, page, err := call.paged(append(more, "bridge", "q", "filter", "only")...)
 	if err != nil {
-		return statepub.Query{}, nil, err
+		return view.Query{}, nil, err
 	}
-	q := statepub.Query{Bridge: values.Get("bridge"), Search: values.Get("q"), Filter: values.Get("filter"), Offset: page.offset, Limit: page.limit, Judge: c.judge(call.Context())}
+	q := view.Query{Bridge: values.Get("bridge"), Search: values.Get("q"), Filter: values.Get("filter"), Offset: page.offset, Limit: page.limit, Judge: c.judge(call.Context())}
 	if _, err := c.bridge(q.Bridge); err != nil {
 		return q, nil, err
 	}
@@ -72,7 +74,7 @@ func (c *console) topicDetail(call call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	detail, err := c.view.Detail(call.Context(), statepub.TopicName{Bridge: bridge.Name, Topic: values.Get("topic")}, c.judge(call.Context()))
+	detail, err := c.view.Detail(call.Context(), traffic.TopicName{Bridge: bridge.Name, Topic: values.Get("topic")}, c.judge(call.Context()))
 	if err == nil && detail == nil {
 		return nil, failf(http.StatusNotFound, "no message has been seen on this topic")
 	}
@@ -81,7 +83,7 @@ func (c *console) topicDetail(call call) (any, error) {
 
 func (c *console) publish(call call) (any, error) {
 	var given struct {
-		statepub.TopicName
+		traffic.TopicName
 		Payload  string `json:"payload"`
 		Encoding string `json:"encoding"`
 		QoS      int    `json:"qos"`
@@ -113,7 +115,7 @@ func (c *console) publish(call call) (any, error) {
 	case len(payload) > maxPublished:
 		return nil, failf(http.StatusRequestEntityTooLarge, "the payload is larger than the limit of %s: send it with sluice pub", humanize.IBytes(maxPublished))
 	}
-	return nil, c.view.Publish(call.Context(), bridge.Name, statepub.Publication{Topic: given.Topic, Payload: payload, QoS: byte(given.QoS), Retain: given.Retain})
+	return nil, c.view.Commands.Publish(call.Context(), bridge.Name, command.Publication{Topic: given.Topic, Payload: payload, QoS: byte(given.QoS), Retain: given.Retain})
 }
 
 func (c *console) startScan(call call) (any, error) {
@@ -134,7 +136,7 @@ func (c *console) startScan(call call) (any, error) {
 	if err := topic.CheckFilter(filter); err != nil {
 		return nil, badRequest("filter %v", err)
 	}
-	return c.view.StartScan(call.Context(), bridge.Name, filter)
+	return c.view.Commands.StartScan(call.Context(), bridge.Name, filter)
 }
 
 func (c *console) stopScan(call call) (any, error) {
@@ -146,5 +148,5 @@ func (c *console) stopScan(call call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, c.view.StopScan(call.Context(), bridge.Name)
+	return nil, c.view.Commands.StopScan(call.Context(), bridge.Name)
 }

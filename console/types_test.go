@@ -10,7 +10,9 @@ import (
 	"github.com/sluice-bridge/sluice/bridge/admin"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
-	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/view"
 	"github.com/sluice-bridge/sluice/test/typescript"
 )
 
@@ -26,7 +28,7 @@ var apiTypes = typescript.Module{
 	Interfaces: map[string]any{
 		"Session": sessionAnswer{},
 		"Status":  statusAnswer{},
-		"Point":   statepub.Point{},
+		"Point":   traffic.Point{},
 
 		"Stored":        policy.Stored{},
 		"Row":           policy.Row{},
@@ -38,12 +40,12 @@ var apiTypes = typescript.Module{
 		"Explanation":   report.Explanation{},
 		"Match":         report.Match{},
 
-		"Tree":         statepub.Tree{},
-		"TopicSummary": statepub.Summary{},
-		"TopicDetail":  statepub.Detail{},
+		"Tree":         view.Tree{},
+		"TopicSummary": view.Summary{},
+		"TopicDetail":  view.Detail{},
 
 		"Clients": clientsAnswer{},
-		"Kicked":  statepub.Kicked{},
+		"Kicked":  command.Kicked{},
 	},
 	Aliases: map[string]typescript.Alias{
 		"State": typescript.Union(policy.Active, policy.Pending, policy.Error),

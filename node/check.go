@@ -46,9 +46,9 @@ const crossingsShown = 20
 func Check(ctx context.Context, cfg *config.Config, offline bool) []Finding {
 	store, storeErr := OpenStore(cfg, zap.NewNop())
 	side, meshErr := openMesh(cfg)
-	board, boardErr := openBoard(cfg)
+	backend, boardErr := openLiveState(cfg)
 	if boardErr == nil {
-		defer board.Close()
+		defer backend.Close()
 	}
 	workspace, compileErr := Compile(cfg, policy.Snapshot{})
 	if err := errors.Join(storeErr, meshErr, boardErr, compileErr); err != nil {
@@ -82,7 +82,7 @@ func Check(ctx context.Context, cfg *config.Config, offline bool) []Finding {
 		probes = append(probes, func() []Finding { return checkBroker(ctx, settings, workspace) })
 	}
 	if cfg.Redis.URL.Set() {
-		probes = append(probes, func() []Finding { return []Finding{outcome("redis", board.Ping(ctx), "answers")} })
+		probes = append(probes, func() []Finding { return []Finding{outcome("redis", backend.Ping(ctx), "answers")} })
 	}
 	results := make([][]Finding, len(probes))
 	var workers sync.WaitGroup

@@ -31,17 +31,17 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 	if f.store, err = OpenStore(cfg, log); err != nil {
 		return err
 	}
-	board, err := openBoard(cfg)
+	backend, err := openLiveState(cfg)
 	if err != nil {
 		return err
 	}
-	defer board.Close()
+	defer backend.Close()
 	web, err := listen(cfg, log, out)
 	if err != nil {
 		return err
 	}
 	web.ready = func() bool { return ctx.Err() == nil } // it is of most use when the rest is down
-	web.mount(f, board, nil, func(_ context.Context, question report.Question) (report.Explanation, error) {
+	web.mount(f, backend, nil, func(_ context.Context, question report.Question) (report.Explanation, error) {
 		if current := explainer.Load(); current != nil {
 			return ask(cfg, *current, question)
 		}

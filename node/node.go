@@ -46,14 +46,14 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50) // the message path makes no garbage, so a tighter heap costs it nothing
 	}
-	board, err := openBoard(cfg)
+	backend, err := openLiveState(cfg)
 	if err != nil {
 		return err
 	}
-	defer board.Close()
+	defer backend.Close()
 	n := &node{loop: reconcile.NewLoop(), started: time.Now().UTC()}
 	n.publisher = statepub.NewPublisher(statepub.Options{
-		Board: board, NodeID: cfg.NodeID, Report: n.report, Bridges: cfg.Bridges, Log: log,
+		Backend: backend, NodeID: cfg.NodeID, Report: n.report, Bridges: cfg.Bridges, Log: log,
 		Own: func(id string) bool {
 			return slices.ContainsFunc(cfg.Bridges, func(settings config.Bridge) bool { return bridge.Owns(settings, id) })
 		},
@@ -71,7 +71,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	// Without the door, "sluice policy list" only lacks the statuses, so a full disk does not stop the start.
 	removeDoor, _ := state.WriteDoor(cfg.StateDir, web.door())
 	defer removeDoor()
-	web.mount(n.follower, board, n.report, n.explain)
+	web.mount(n.follower, backend, n.report, n.explain)
 	web.routes.Handle("GET /metrics", metrics.Handler(n.report))
 	web.ready = func() bool { return ctx.Err() == nil && n.loop.Outcome().Ready }
 	log.Info("starting", zap.String("version", Version), zap.Int("node_id", cfg.NodeID), zap.String("console", web.url))

@@ -14,23 +14,23 @@ import (
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/node/reconcile"
-	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
 // Retire is "sluice retire". It connects as the node, unsubscribes, forwards what
 // the broker and the spool still hold for it, and ends its sessions. It can be run again if it is cut short.
 func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded uint64, err error) {
-	board, err := openBoard(cfg)
+	backend, err := openLiveState(cfg)
 	if err != nil {
 		return 0, err
 	}
-	defer board.Close()
+	defer backend.Close()
 	e, err := newEngine(cfg, log, func() {}, func(*message.Batch) {})
 	if err != nil {
 		return 0, err
 	}
 	defer e.close()
-	if err := e.refuseIfAlive(ctx, board); err != nil {
+	if err := e.refuseIfAlive(ctx, backend); err != nil {
 		return 0, err
 	}
 	e.follower.apply = func(*reconcile.Compiled) {}
@@ -55,16 +55,16 @@ func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded
 	if forwarded, err = e.drain(ctx); err != nil {
 		return forwarded, err
 	}
-	err = statepub.Retire(ctx, board, cfg.NodeID)
+	err = transport.Retire(ctx, backend, cfg.NodeID)
 	if store := e.follower.store.Supabase; store != nil {
 		err = errors.Join(err, store.Retire(ctx, cfg.NodeID))
 	}
 	return forwarded, err
 }
 
-func (e *engine) refuseIfAlive(ctx context.Context, board statepub.Board) error {
-	running, _, err := board.Nodes(ctx)
-	alive := slices.Contains(running, e.config.NodeID)
+func (e *engine) refuseIfAlive(ctx context.Context, backend transport.Backend) error {
+	roster, err := backend.Roster(ctx)
+	alive := slices.Contains(roster.Alive, e.config.NodeID)
 	if store := e.follower.store.Supabase; store != nil && err == nil {
 		nodes, failure := store.Nodes(ctx)
 		err = failure

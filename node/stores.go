@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/file"
 	"github.com/sluice-bridge/sluice/policy/supabase"
-	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
 // Store is the configured policy store.
@@ -35,13 +35,13 @@ func OpenStore(cfg *config.Config, log *zap.Logger) (Store, error) {
 	return Store{Store: store, Supabase: store, Name: "Supabase", source: "supabase " + cfg.OrgID}, nil
 }
 
-func openBoard(cfg *config.Config) (statepub.Board, error) {
+func openLiveState(cfg *config.Config) (transport.Backend, error) {
 	if !cfg.Redis.URL.Set() {
-		return statepub.NewMemory(), nil
+		return transport.NewMemory(), nil
 	}
-	board, err := statepub.NewRedis(cfg.Redis.URL.Read, cfg.OrgID)
+	backend, err := transport.NewRedis(cfg.Redis.URL.Read, cfg.OrgID)
 	if err != nil {
 		return nil, cfg.Blame("redis.url", err)
 	}
-	return board, nil
+	return backend, nil
 }

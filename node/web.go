@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/state"
 	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
 // web is the HTTP server: the probes, and whatever is mounted beside them.
@@ -80,9 +81,9 @@ func (w *web) tokens() []string {
 	return w.generated
 }
 
-func (w *web) mount(f *follower, board statepub.Board, local func() statepub.Report, explain func(context.Context, report.Question) (report.Explanation, error)) {
+func (w *web) mount(f *follower, backend transport.Backend, local func() statepub.Report, explain func(context.Context, report.Question) (report.Explanation, error)) {
 	w.routes.Handle("/", console.New(console.Options{
-		Store: f.store.Store, Supabase: f.store.Supabase, Board: board, Local: local, InForce: f.inForce, Explain: explain,
+		Store: f.store.Store, Supabase: f.store.Supabase, LiveState: backend, Local: local, InForce: f.inForce, Explain: explain,
 		ROS2Types: f.compiler.Catalog.Types, Bridges: w.config.Bridges, OrgID: w.config.OrgID, Version: Version, Tokens: w.tokens, Log: w.log,
 	}))
 }

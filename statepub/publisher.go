@@ -1,3 +1,8 @@
+// Package statepub posts a node's live state for the consoles.
+//
+// The state flows one way. Package traffic samples the messages; a Publisher posts that, with the
+// node's Report, to feeds in package transport; and package view merges the feeds of all nodes.
+// Package command goes from a console to a node, and package status writes statuses to the policy store.
 package statepub
 
 import (
@@ -9,22 +14,19 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/sluice-bridge/sluice/bridge/admin"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
-	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
-const (
-	postEvery    = time.Second
-	postTimeout  = 5 * time.Second
-	leaveTimeout = time.Second
-)
+const leaveTimeout = time.Second
 
 // Options describes a Publisher.
 type Options struct {
-	Board   Board
+	Backend transport.Backend
 	NodeID  int
 	Report  func() Report
 	Bridges []config.Bridge
@@ -33,88 +35,68 @@ type Options struct {
 	Log *zap.Logger
 }
 
-// Publisher is a node's side of the board.
+// Publisher posts one node's state, and runs the executors of its commands.
 type Publisher struct {
-	options Options
-	tap     *tap
-	brokers []*broker
-	leases  atomic.Pointer[[]string] // as last read; nil while the board is away
-	peers   atomic.Pointer[peers]
-	health  atomic.Pointer[report.Health]
-	cleared chan clearing
+	options   Options
+	sampler   *traffic.Sampler
+	executors []*command.Executor
+	leases    atomic.Pointer[[]string] // as last read; nil while the backend is away
+	peers     atomic.Pointer[transport.Roster]
+	health    atomic.Pointer[report.Health]
 
 	// These belong to the goroutine that posts.
-	table     *table
-	meter     *meter
-	heartbeat journal[heartbeat]
-	rows      journal[rowsRecord]
-	clients   journal[ClientList]
-	revision  uint64
-}
-
-type peers struct{ alive, absent []int }
-
-// heartbeat is what a node posts in every round. Its report lacks the lists that have feeds of their own.
-type heartbeat struct {
-	Node    Report
-	Full    bool
-	LeftOut uint64
-	Scans   []Scan
-}
-
-type rowsRecord struct {
-	Statuses   []policy.Status
-	Configured []policy.Row
-	Crossings  []policy.Crossing
+	meter          *traffic.Meter
+	heartbeat      *transport.Writer[Heartbeat]
+	rows           *transport.Writer[RowsRecord]
+	clients        *transport.Writer[*command.ClientList]
+	postedRevision uint64
+	postedClients  []*command.ClientList
 }
 
 // NewPublisher returns a publisher that counts what it observes from now on, and posts once it runs.
 func NewPublisher(options Options) *Publisher {
-	board, node := options.Board, options.NodeID
+	backend, node := options.Backend, options.NodeID
 	p := &Publisher{
-		options: options, tap: newTap(), meter: newMeter(board, node), cleared: make(chan clearing, maxQueued),
-		heartbeat: journal[heartbeat]{board: board, feed: Feed{node, heartbeatFeed}},
-		rows:      journal[rowsRecord]{board: board, feed: Feed{node, rowsFeed}},
-		clients:   journal[ClientList]{board: board, feed: Feed{node, clientsFeed}},
+		options: options, sampler: traffic.NewSampler(backend, node), meter: traffic.NewMeter(backend, node),
+		heartbeat: transport.NewWriter[Heartbeat](backend, transport.Feed{Node: node, Name: transport.HeartbeatFeed}),
+		rows:      transport.NewWriter[RowsRecord](backend, transport.Feed{Node: node, Name: transport.RowsFeed}),
+		clients:   transport.NewWriter[*command.ClientList](backend, transport.Feed{Node: node, Name: transport.ClientsFeed}),
 	}
-	p.table = newTable(p.tap, board, node)
 	for _, settings := range options.Bridges {
-		p.brokers = append(p.brokers, &broker{Publisher: p, settings: settings, adapter: admin.New(settings)})
+		p.executors = append(p.executors, command.NewExecutor(command.Options{
+			Backend: backend, Bridge: settings, Sampler: p.sampler, Leased: p.leased, Own: options.Own, Log: options.Log,
+		}))
 	}
-	p.peers.Store(&peers{})
+	p.peers.Store(&transport.Roster{})
 	p.health.Store(&report.Health{Kind: report.Redis, Name: "redis", Detail: "connecting"})
 	return p
 }
 
 // Observe counts a batch's messages by topic. It never blocks, and keeps nothing of the batch.
-func (p *Publisher) Observe(batch *message.Batch) {
-	p.tap.observe(source{bridge: batch.Origin.Bridge}, batch)
-}
+func (p *Publisher) Observe(batch *message.Batch) { p.sampler.Observe(batch) }
 
 // Health is how Redis did in the last round. It is empty without Redis.
 func (p *Publisher) Health() []report.Health {
-	if !p.options.Board.Shared() {
+	if !p.options.Backend.Shared() {
 		return nil
 	}
 	return []report.Health{*p.health.Load()}
 }
 
-// Peers returns the other nodes as they were last seen on the board.
+// Peers returns the other nodes as the roster last listed them.
 func (p *Publisher) Peers() (alive, absent []int) {
 	last := p.peers.Load()
-	return slices.Clone(last.alive), slices.Clone(last.absent)
+	return slices.Clone(last.Alive), slices.Clone(last.Absent)
 }
 
-// Run posts the node's state and carries out commands, until the context ends. A failing board does not end it.
+// Run posts the node's state and carries out commands, until the context ends. A failing backend does not end it.
 func (p *Publisher) Run(ctx context.Context) {
 	var group sync.WaitGroup
-	for _, b := range p.brokers {
-		group.Go(func() { b.adapter.Run(ctx) })
-		group.Go(func() { b.listClients(ctx) })
-		group.Go(func() { b.obey(ctx) })
+	for _, executor := range p.executors {
+		group.Go(func() { executor.Run(ctx) })
 	}
-	for ticker := time.NewTicker(postEvery); ctx.Err() == nil; {
-		if err := p.round(ctx); ctx.Err() == nil {
+	for ticker := time.NewTicker(transport.PostEvery); ctx.Err() == nil; {
+		if err := p.Post(ctx); ctx.Err() == nil {
 			p.setHealth(err)
 		}
 		select {
@@ -124,7 +106,7 @@ func (p *Publisher) Run(ctx context.Context) {
 	}
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
-	_ = p.options.Board.Leave(leaving, p.options.NodeID) // the feeds expire anyway
+	_ = p.options.Backend.Leave(leaving, p.options.NodeID) // the feeds expire anyway
 	group.Wait()
 }
 
@@ -142,43 +124,40 @@ func (p *Publisher) setHealth(err error) {
 	}
 }
 
-func (p *Publisher) round(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, postTimeout)
+// Post makes one round: it reads the leases and the roster, and brings every feed up to date. Run calls it.
+func (p *Publisher) Post(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, transport.PostTimeout)
 	defer cancel()
 	now, node := time.Now(), p.options.Report()
-	p.table.advance(now)
-	for range len(p.cleared) {
-		clearing := <-p.cleared
-		p.table.clearRetained(clearing.Bridge, clearing.Topic, clearing.at)
-	}
-	p.meter.advance(now, node)
-	// Reading comes first, so that nothing is encoded for a board that is away.
+	p.sampler.Advance(now)
+	p.meter.Advance(now, node.Accounts, node.Spool.Messages)
+	// Reading comes first, so that nothing is encoded for a backend that is away.
 	for _, step := range []func(context.Context) error{
-		p.readBoard,
+		p.readLeasesAndPeers,
 		func(ctx context.Context) error { return p.postRows(ctx, node) },
-		p.meter.postAccounts, p.meter.postRates, p.postClients, p.table.postHistories, p.table.postTopics,
+		p.meter.Post, p.postClients, p.sampler.Post,
 		func(ctx context.Context) error { return p.postHeartbeat(ctx, node) },
 	} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
+	return p.options.Backend.Announce(ctx, p.options.NodeID)
 }
 
-func (p *Publisher) readBoard(ctx context.Context) error {
-	leases, err := p.options.Board.Leases(ctx)
+func (p *Publisher) readLeasesAndPeers(ctx context.Context) error {
+	leases, err := p.options.Backend.Leases(ctx)
 	if err != nil {
 		return err
 	}
 	p.leases.Store(&leases)
-	p.table.watch(watchedTopics(leases))
-	alive, absent, err := p.options.Board.Nodes(ctx)
+	p.sampler.Watch(leases)
+	roster, err := p.options.Backend.Roster(ctx)
 	if err != nil {
 		return err
 	}
 	self := func(node int) bool { return node == p.options.NodeID }
-	p.peers.Store(&peers{slices.DeleteFunc(alive, self), slices.DeleteFunc(absent, self)})
+	p.peers.Store(&transport.Roster{Alive: slices.DeleteFunc(roster.Alive, self), Absent: slices.DeleteFunc(roster.Absent, self)})
 	return nil
 }
 
@@ -188,30 +167,30 @@ func (p *Publisher) leased(name string) bool {
 }
 
 func (p *Publisher) postRows(ctx context.Context, node Report) error {
-	changed := node.Revision != p.revision
-	p.revision = node.Revision
-	return p.rows.postWhole(ctx, changed, rowsRecord{node.Statuses, node.Configured, node.Crossings})
+	changed := node.Revision != p.postedRevision
+	p.postedRevision = node.Revision
+	return p.rows.PostWhole(ctx, changed, RowsRecord{node.Statuses, node.Configured, node.Crossings})
 }
 
 func (p *Publisher) postClients(ctx context.Context) error {
-	var lists []ClientList
-	changed := false
-	for _, b := range p.brokers {
-		changed = b.listChanged.Swap(false) || changed
-		if list := b.list.Load(); list != nil {
-			lists = append(lists, *list)
+	var lists []*command.ClientList
+	for _, executor := range p.executors {
+		if list := executor.Clients(); list != nil {
+			lists = append(lists, list)
 		}
 	}
-	return p.clients.postWhole(ctx, changed, lists...)
+	changed := !slices.Equal(lists, p.postedClients)
+	p.postedClients = lists
+	return p.clients.PostWhole(ctx, changed, lists...)
 }
 
 func (p *Publisher) postHeartbeat(ctx context.Context, node Report) error {
 	node.NodeID, node.Statuses, node.Configured, node.Crossings, node.Accounts = p.options.NodeID, nil, nil, nil, nil
-	beat := heartbeat{Node: node, Full: p.table.full(), LeftOut: p.table.leftOut}
-	for _, b := range p.brokers {
-		if scan := b.scan.Load(); scan != nil {
-			beat.Scans = append(beat.Scans, scan.state())
+	beat := Heartbeat{Node: node, Full: p.sampler.Full(), LeftOut: p.sampler.LeftOut()}
+	for _, executor := range p.executors {
+		if scan, found := executor.Scan(); found {
+			beat.Scans = append(beat.Scans, scan)
 		}
 	}
-	return p.heartbeat.postWhole(ctx, true, beat)
+	return p.heartbeat.PostWhole(ctx, true, beat)
 }

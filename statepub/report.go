@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/statepub/command"
 )
 
 // Report is the state of one process at one moment.
@@ -26,4 +27,19 @@ type Report struct {
 	Crossings  []policy.Crossing `json:"crossings"`
 	// Accounts holds only those that have received a message.
 	Accounts []report.Account `json:"accounts"`
+}
+
+// Heartbeat is what a node posts in every round. Its report lacks the lists that have feeds of their own.
+type Heartbeat struct {
+	Node    Report
+	Full    bool   // the node lists no more topics
+	LeftOut uint64 // messages whose topics are not listed
+	Scans   []command.Scan
+}
+
+// RowsRecord is the part of a Report that is posted only when its Revision changes.
+type RowsRecord struct {
+	Statuses   []policy.Status
+	Configured []policy.Row
+	Crossings  []policy.Crossing
 }

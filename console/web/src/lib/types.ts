@@ -253,6 +253,7 @@ export interface Status {
   drops: Drop[];
   nodes: NodeStatus[];
   absent: number[];
+  other_version: number[];
 }
 
 export interface Stored {

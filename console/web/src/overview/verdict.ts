@@ -31,6 +31,9 @@ export function judge({ data: status, error }: Polled<Status>, policies?: Policy
       text: `Node ${node} is away, and the broker keeps its share of the messages. Start it again, or end it with sluice retire.`,
     });
   }
+  for (const node of status.other_version) {
+    findings.push({ text: `Node ${node} is running another version of Sluice, so its figures are left out. Finish the upgrade.` });
+  }
   const { active, pending, error: failed } = policies.counts;
   if (failed)
     findings.push({ text: `${count(failed)} ${failed === 1 ? "policy is" : "policies are"} in error.`, link: "/policies?status=error" });
@@ -42,7 +45,7 @@ export function judge({ data: status, error }: Polled<Status>, policies?: Policy
     });
   }
 
-  if (status.nodes.length === 0) {
+  if (status.nodes.length === 0 && status.other_version.length === 0) {
     findings.push({ text: "Start sluice run, and give it and this console the same Redis." });
     return { tone: "bad", word: "No node", headline: "No live node is in sight", findings };
   }

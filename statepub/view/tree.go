@@ -1,8 +1,10 @@
-package statepub
+package view
 
 import (
 	"context"
 	"strings"
+
+	"github.com/sluice-bridge/sluice/statepub"
 )
 
 const (
@@ -35,7 +37,7 @@ type TreeRow struct {
 // paths are open or closed; the rest are open if the tree is small or narrowed, or they stand alone.
 func (v *View) Tree(ctx context.Context, q Query, branches map[string]bool) (Tree, error) {
 	layout := treeLayout{Tree: Tree{Offset: q.Offset, Rows: []TreeRow{}}, query: q, branches: branches}
-	err := v.withTopics(ctx, func(beats []heartbeat) {
+	err := v.withTopics(ctx, func(beats []statepub.Heartbeat) {
 		var matched []*indexed
 		matched, layout.Summary = v.topics.query(q, beats)
 		layout.Matched, layout.open = len(matched), q.Narrows() || len(matched) <= openUpTo

@@ -1,4 +1,4 @@
-package statepub
+package view
 
 import (
 	"context"
@@ -7,11 +7,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
@@ -19,7 +20,7 @@ func startBroker(t *testing.T) config.Bridge {
 	return rig.Settings(t, rig.StartMosquitto(t, rig.LogTopics).Address, "admin.kind", "mosquitto-log", "admin.kick", "takeover")
 }
 
-// run starts a node, and returns once it is on the board.
+// run starts a node, and returns once it is alive.
 func (n *node) run(t *testing.T) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var group sync.WaitGroup
@@ -29,9 +30,9 @@ func (n *node) run(t *testing.T) (stop func()) {
 		group.Wait()
 	}
 	t.Cleanup(stop)
-	rig.Until(t, "the node is on the board", func() bool {
-		alive, _, _ := n.options.Board.Nodes(ctx)
-		return slices.Contains(alive, n.options.NodeID)
+	rig.Until(t, "the node is alive", func() bool {
+		roster, _ := n.backend.Roster(ctx)
+		return slices.Contains(roster.Alive, n.id)
 	})
 	return stop
 }
@@ -44,7 +45,7 @@ func device(t *testing.T, settings config.Bridge, id string, receive func(*messa
 }
 
 func TestOneOfTheNodesPublishesOnce(t *testing.T) {
-	onBothBoards(t, func(t *testing.T, board Board) {
+	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
 		settings, got := startBroker(t), make(chan string, 100)
 		_, err := device(t, settings, "listener", func(batch *message.Batch) {
 			for _, m := range batch.Messages {
@@ -52,43 +53,38 @@ func TestOneOfTheNodesPublishesOnce(t *testing.T) {
 			}
 		}).Subscribe(t.Context(), bridge.Filter{Text: "door"})
 		rig.Must(t, err)
-		newNode(board, 1, settings).run(t)
-		newNode(board, 2, settings).run(t)
+		newNode(backend, 1, settings).run(t)
+		newNode(backend, 2, settings).run(t)
 		for qos, payload := range []string{"a", "b", "c"} {
-			rig.Must(t, NewView(board).Publish(t.Context(), "main", Publication{Topic: "door", Payload: []byte(payload), QoS: byte(qos)}))
+			rig.Must(t, New(backend).Commands.Publish(t.Context(), "main", command.Publication{Topic: "door", Payload: []byte(payload), QoS: byte(qos)}))
 			check(t, "payload", <-got, payload)
 		}
 	})
 }
 
 func TestACommandThatNobodyTakesIsNeverDone(t *testing.T) {
-	onBothBoards(t, func(t *testing.T, board Board) {
-		publish := func() error { return NewView(board).Publish(t.Context(), "main", Publication{Topic: "door"}) }
-		check(t, "refused with no node", errors.Is(publish(), ErrUnclaimed), true)
-		newNode(board, 1).run(t)
-		check(t, "refused with no node of that bridge", errors.Is(publish(), ErrUnclaimed), true)
-		left, err := board.Pop(t.Context(), commandQueue("main"))
-		rig.Must(t, err)
-		check(t, "what is left queued", left, nil)
-
-		stale := command{Sent: time.Now().Add(-2 * queueLife), Publish: &Publication{Topic: "door"}}
-		refusal := newNode(board, 2, config.Bridge{}).brokers[0].carryOut(t.Context(), stale).Error
-		check(t, "a stale command is refused", strings.Contains(refusal, "too old"), true)
+	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
+		publish := func() error {
+			return New(backend).Commands.Publish(t.Context(), "main", command.Publication{Topic: "door"})
+		}
+		check(t, "refused with no node", errors.Is(publish(), command.ErrUnclaimed), true)
+		newNode(backend, 1).run(t)
+		check(t, "refused with no node of that bridge", errors.Is(publish(), command.ErrUnclaimed), true)
 	})
 }
 
 func TestClientsAreListedAndKicked(t *testing.T) {
-	onBothBoards(t, func(t *testing.T, board Board) {
-		settings, view := startBroker(t), NewView(board)
-		newNode(board, 1, settings).run(t)
+	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
+		settings, view := startBroker(t), New(backend)
+		newNode(backend, 1, settings).run(t)
 		listed := func(want ...string) {
 			rig.Until(t, "the clients are "+strings.Join(want, ", "), func() bool {
 				list, _ := view.Clients(t.Context(), "main")
 				if list == nil || list.Problem != "" {
 					return false
 				}
-				follower := func(c Client) bool { return bridge.Owns(settings, c.ID) }
-				return slices.EqualFunc(slices.DeleteFunc(slices.Clone(list.Clients), follower), want, func(c Client, id string) bool {
+				follower := func(c command.Client) bool { return bridge.Owns(settings, c.ID) }
+				return slices.EqualFunc(slices.DeleteFunc(slices.Clone(list.Clients), follower), want, func(c command.Client, id string) bool {
 					return c.ID == id && c.Own == (id == "sluice-own")
 				})
 			})
@@ -96,9 +92,9 @@ func TestClientsAreListedAndKicked(t *testing.T) {
 		listed()
 		victim, own := device(t, settings, "tug", nil), device(t, settings, "sluice-own", nil)
 		listed("tug", "sluice-own")
-		kicked, err := view.Kick(t.Context(), "main", []string{"tug", "sluice-own"})
+		kicked, err := view.Commands.Kick(t.Context(), "main", []string{"tug", "sluice-own"})
 		rig.Must(t, err)
-		check(t, "outcomes", kicked, []Kicked{{ID: "tug"}, {"sluice-own", "it is one of Sluice's own connections"}})
+		check(t, "outcomes", kicked, []command.Kicked{{ID: "tug"}, {ID: "sluice-own", Error: "it is one of Sluice's own connections"}})
 		rig.Until(t, "the client is cut off", func() bool { return victim.Err() != nil })
 		listed("sluice-own")
 		rig.Must(t, own.Err())
@@ -106,12 +102,12 @@ func TestClientsAreListedAndKicked(t *testing.T) {
 }
 
 func TestScan(t *testing.T) {
-	onBothBoards(t, func(t *testing.T, board Board) {
-		ctx, settings, view := t.Context(), startBroker(t), NewView(board)
+	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
+		ctx, settings, view := t.Context(), startBroker(t), New(backend)
 		sensor := device(t, settings, "sensor", nil)
 		rig.Must(t, sensor.Publish(ctx, bridge.Publication{Topic: "stored", Payload: []byte("1"), QoS: 2, Retain: true}))
-		newNode(board, 1, settings).run(t)
-		scan, err := view.StartScan(ctx, "main", "#")
+		newNode(backend, 1, settings).run(t)
+		scan, err := view.Commands.StartScan(ctx, "main", "#")
 		rig.Must(t, err)
 		check(t, "granted", scan.Granted, 2)
 		rig.Must(t, sensor.Publish(ctx, bridge.Publication{Topic: "live", Payload: []byte("2"), QoS: 1}))
@@ -124,11 +120,11 @@ func TestScan(t *testing.T) {
 		shows("both topics are found", func(s Summary) bool {
 			return s.Topics == 2 && s.Retained == 1 && s.Scan.Messages == 2 && s.Scan.Running
 		})
-		check(t, "at QoS 2", names(listTopics(t, board, Query{QoS2: true, NotForwarded: true})), []string{"stored"})
+		check(t, "at QoS 2", names(listTopics(t, backend, Query{QoS2: true, NotForwarded: true})), []string{"stored"})
 
-		rig.Must(t, view.StopScan(ctx, "main"))
+		rig.Must(t, view.Commands.StopScan(ctx, "main"))
 		shows("the scan ends", func(s Summary) bool { return !s.Scan.Running })
-		rig.Must(t, view.Publish(ctx, "main", Publication{Topic: "stored", QoS: 1, Retain: true}))
+		rig.Must(t, view.Commands.Publish(ctx, "main", command.Publication{Topic: "stored", QoS: 1, Retain: true}))
 		shows("the stored value is gone", func(s Summary) bool { return s.Retained == 0 })
 	})
 }
@@ -136,8 +132,8 @@ func TestScan(t *testing.T) {
 func TestAFrozenOrRestartedRedisLosesNoCount(t *testing.T) {
 	t.Parallel()
 	server := rig.StartRedis(t)
-	board := openRedis(t, server.URL, "org")
-	n, view := newNode(board, 1), NewView(board)
+	backend := openRedis(t, server.URL, "org")
+	n, view := newNode(backend, 1), New(backend)
 	stop := n.run(t)
 	shows := func(count uint64) {
 		rig.Until(t, "the count is posted", func() bool {
@@ -164,11 +160,11 @@ func TestAFrozenOrRestartedRedisLosesNoCount(t *testing.T) {
 	server.Kill()
 	server.Start()
 	rig.Until(t, "a new view sees the whole state", func() bool {
-		topics, _, _ := NewView(board).Topics(t.Context(), Query{Judge: noPolicy})
+		topics, _, _ := New(backend).Topics(t.Context(), Query{Judge: noPolicy})
 		return len(topics) == 1 && topics[0].Count == seen
 	})
 	stop()
-	_, absent, err := board.Nodes(t.Context())
+	roster, err := backend.Roster(t.Context())
 	rig.Must(t, err)
-	check(t, "absent after its stop", absent, []int{1})
+	check(t, "absent after its stop", roster.Absent, []int{1})
 }

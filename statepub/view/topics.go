@@ -1,4 +1,4 @@
-package statepub
+package view
 
 import (
 	"cmp"
@@ -10,6 +10,10 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
 // HighRate is the messages a second from which a topic counts as busy.
@@ -31,7 +35,7 @@ type Sample struct {
 
 // Topic is what the live nodes know of a topic.
 type Topic struct {
-	TopicName
+	traffic.TopicName
 	Last     Sample  `json:"last"`
 	Sampled  bool    `json:"sampled"` // Last is of the latest second, but may not be its last message
 	Count    uint64  `json:"count"`
@@ -43,8 +47,8 @@ type Topic struct {
 	Fate     string  `json:"fate"`
 }
 
-// Judge gives the fate that the policies have in store for a topic.
-type Judge func(TopicName) message.Fate
+// Judge gives the fate that the policies would give a message on a topic.
+type Judge func(traffic.TopicName) message.Fate
 
 // Query selects topics. Its zero value, with a Judge, selects all.
 type Query struct {
@@ -67,20 +71,21 @@ func (q Query) onPage(position int) bool {
 
 // Summary is the totals of a bridge's topics, whatever else a query asks.
 type Summary struct {
-	Topics   int     `json:"topics"`
-	Rate     float64 `json:"rate"`
-	ByteRate float64 `json:"byte_rate"`
-	Retained int     `json:"retained"`
-	Nodes    int     `json:"nodes"`
-	Cap      int     `json:"cap"`
-	Full     bool    `json:"full"`     // a node lists no more topics
-	LeftOut  uint64  `json:"left_out"` // messages whose topics are not listed
-	Scan     *Scan   `json:"scan"`
+	Topics   int           `json:"topics"`
+	Rate     float64       `json:"rate"`
+	ByteRate float64       `json:"byte_rate"`
+	Retained int           `json:"retained"`
+	Nodes    int           `json:"nodes"`
+	Cap      int           `json:"cap"`
+	Full     bool          `json:"full"`     // a node lists no more topics
+	LeftOut  uint64        `json:"left_out"` // messages whose topics are not listed
+	Scan     *command.Scan `json:"scan"`
 }
 
-func (s sampleRecord) public(limit int) Sample {
+// sampleOf cuts the value to a limit.
+func sampleOf(s traffic.SampleRecord, limit int) Sample {
 	s.Value = s.Value[:min(len(s.Value), limit)]
-	sample := Sample{At: time.Unix(0, s.At), Encoding: "text", Size: s.Size, Cut: s.cut(), QoS: s.QoS, Retain: s.Retain}
+	sample := Sample{At: time.Unix(0, s.At), Encoding: "text", Size: s.Size, Cut: len(s.Value) < int(s.Size), QoS: s.QoS, Retain: s.Retain}
 	if text, ok := asText(s.Value, sample.Cut); ok {
 		sample.Value = string(text)
 	} else {
@@ -88,8 +93,6 @@ func (s sampleRecord) public(limit int) Sample {
 	}
 	return sample
 }
-
-func (s sampleRecord) cut() bool { return len(s.Value) < int(s.Size) }
 
 // asText reports whether a payload is text. Of one that was cut, it leaves off a character that was cut in two.
 func asText(value []byte, cut bool) ([]byte, bool) {
@@ -105,7 +108,7 @@ func asText(value []byte, cut bool) ([]byte, bool) {
 
 func (t *indexed) fate(judge Judge) string {
 	if t.Scanned || t.Rate == 0 { // the bridge has not judged it lately
-		if fate := judge(TopicName{t.Bridge, t.Topic}); fate != message.Forwarded {
+		if fate := judge(traffic.TopicName{Bridge: t.Bridge, Topic: t.Topic}); fate != message.Forwarded {
 			return fate.String()
 		}
 		if !t.bridged {
@@ -125,35 +128,35 @@ func forwarded(fate string) bool {
 
 func (t *indexed) public(judge Judge, valueLimit int) Topic {
 	return Topic{
-		TopicName: TopicName{t.Bridge, t.Topic}, Last: t.Last.public(valueLimit), Sampled: t.Sampled, Count: t.Count, Bytes: t.Bytes,
+		TopicName: traffic.TopicName{Bridge: t.Bridge, Topic: t.Topic}, Last: sampleOf(t.Last, valueLimit), Sampled: t.Sampled, Count: t.Count, Bytes: t.Bytes,
 		Rate: t.Rate, ByteRate: t.ByteRate, Retained: t.Retained, Scanned: t.Scanned, Fate: t.fate(judge),
 	}
 }
 
-// withTopics calls use with the index fresh and locked. It counts as a look, which keeps scans running.
-func (v *View) withTopics(ctx context.Context, use func([]heartbeat)) error {
+// withTopics calls use with the index fresh and locked. It also renews the scans, which run only while somebody reads the topics.
+func (v *View) withTopics(ctx context.Context, use func([]statepub.Heartbeat)) error {
 	beats, _, err := v.heartbeats(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, postTimeout)
+	ctx, cancel := context.WithTimeout(ctx, transport.PostTimeout)
 	defer cancel()
-	if slices.ContainsFunc(beats, func(beat heartbeat) bool { return len(beat.Scans) > 0 }) {
-		if err := v.leaseScans(ctx, scanInterest, scanLease); err != nil {
+	if slices.ContainsFunc(beats, func(beat statepub.Heartbeat) bool { return len(beat.Scans) > 0 }) {
+		if err := v.Commands.RenewScans(ctx); err != nil {
 			return err
 		}
 	}
 	v.topics.Lock()
 	defer v.topics.Unlock()
-	if err := v.topics.refresh(ctx, v.board, beats); err != nil {
+	if err := v.topics.refresh(ctx, v.backend, beats); err != nil {
 		return err
 	}
 	use(beats)
 	return nil
 }
 
-func (x *topicIndex) query(q Query, beats []heartbeat) (matched []*indexed, summary Summary) {
-	summary = Summary{Nodes: len(beats), Cap: MaxTopics}
+func (x *topicIndex) query(q Query, beats []statepub.Heartbeat) (matched []*indexed, summary Summary) {
+	summary = Summary{Nodes: len(beats), Cap: traffic.MaxTopics}
 	for _, beat := range beats {
 		summary.Full, summary.LeftOut = summary.Full || beat.Full, summary.LeftOut+beat.LeftOut
 		for _, scan := range beat.Scans {
@@ -186,11 +189,11 @@ func (x *topicIndex) query(q Query, beats []heartbeat) (matched []*indexed, summ
 // Topics returns a page of the topics that a query selects, in the order of the tree, and how many it selects.
 func (v *View) Topics(ctx context.Context, q Query) (page []Topic, total int, err error) {
 	page = []Topic{}
-	err = v.withTopics(ctx, func(beats []heartbeat) {
+	err = v.withTopics(ctx, func(beats []statepub.Heartbeat) {
 		matched, _ := v.topics.query(q, beats)
 		total = len(matched)
 		for i := q.Offset; i < total && q.onPage(i); i++ {
-			page = append(page, matched[i].public(q.Judge, previewValue))
+			page = append(page, matched[i].public(q.Judge, traffic.PreviewValue))
 		}
 	})
 	return page, total, err
@@ -203,20 +206,20 @@ type Detail struct {
 }
 
 // Detail returns a topic, or nil if no node knows it, and has the nodes keep its history for a while.
-func (v *View) Detail(ctx context.Context, name TopicName, judge Judge) (detail *Detail, err error) {
-	err = v.withTopics(ctx, func([]heartbeat) {
+func (v *View) Detail(ctx context.Context, name traffic.TopicName, judge Judge) (detail *Detail, err error) {
+	err = v.withTopics(ctx, func([]statepub.Heartbeat) {
 		if t := v.topics.byName[name]; t != nil {
-			detail = &Detail{Topic: t.public(judge, previewValue)}
+			detail = &Detail{Topic: t.public(judge, traffic.PreviewValue)}
 		}
 	})
 	if detail == nil {
 		return nil, err
 	}
-	var samples []sampleRecord
-	err = v.eachNode(ctx, func(ctx context.Context, node Report, copied *nodeCopy) error {
-		records, err := copied.history.read(ctx, v.board, Feed{node.NodeID, historyFeed})
+	var samples []traffic.SampleRecord
+	err = v.eachNode(ctx, func(ctx context.Context, node statepub.Report, copied *nodeCopy) error {
+		records, err := copied.history.Read(ctx, v.backend, transport.Feed{Node: node.NodeID, Name: transport.HistoryFeed})
 		for _, record := range slices.Backward(records) {
-			if (TopicName{record.Bridge, record.Topic}) == name && record.Scanned == detail.Scanned {
+			if (traffic.TopicName{Bridge: record.Bridge, Topic: record.Topic}) == name && record.Scanned == detail.Scanned {
 				samples = append(samples, record.Samples...)
 				break
 			}
@@ -226,13 +229,13 @@ func (v *View) Detail(ctx context.Context, name TopicName, judge Judge) (detail 
 	if err != nil {
 		return nil, err
 	}
-	history := historyRecord{Samples: samples}
-	history.trim()
+	history := traffic.HistoryRecord{Samples: samples}
+	history.Trim()
 	detail.History = make([]Sample, len(history.Samples))
 	for i, sample := range history.Samples {
-		if detail.History[i] = sample.public(maxWatchedValue); !detail.History[i].At.Before(detail.Last.At) {
+		if detail.History[i] = sampleOf(sample, traffic.MaxWatchedValue); !detail.History[i].At.Before(detail.Last.At) {
 			detail.Last = detail.History[i]
 		}
 	}
-	return detail, v.board.Lease(ctx, name.interest(), watchLease)
+	return detail, v.backend.Lease(ctx, name.Lease(), watchLeaseLife)
 }

@@ -1,4 +1,4 @@
-package statepub
+package view
 
 import (
 	"context"
@@ -7,6 +7,10 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
 // scanLead is how much later a scan must have seen a topic than the bridge did, for the bridge to count as not seeing it.
@@ -16,35 +20,35 @@ const scanLead = 2 * time.Second
 type topicIndex struct {
 	sync.Mutex
 	until   time.Time
-	cursors map[int]*Cursor
-	byName  map[TopicName]*indexed
+	cursors map[int]*transport.Cursor
+	byName  map[traffic.TopicName]*indexed
 	sorted  []*indexed
 }
 
-// indexed is one topic. Its record is the merger of its parts.
+// indexed is one topic. Its record is its parts, merged.
 type indexed struct {
-	topicRecord
+	traffic.TopicRecord
 	parts   []part
 	bridged bool   // a bridge has seen it, and not only a scan
-	order   string // see treeOrder
+	order   string // see traffic.TopicName.Order
 }
 
 // A part is what one node's bridge, or one node's scan, knows of a topic.
 type part struct {
-	topicRecord
+	traffic.TopicRecord
 	node  int
 	stale bool
 }
 
-func (x *topicIndex) refresh(ctx context.Context, board Board, beats []heartbeat) error {
+func (x *topicIndex) refresh(ctx context.Context, backend transport.Backend, beats []statepub.Heartbeat) error {
 	if time.Now().Before(x.until) {
 		return nil
 	}
 	if x.byName == nil {
-		x.byName, x.cursors = map[TopicName]*indexed{}, map[int]*Cursor{}
+		x.byName, x.cursors = map[traffic.TopicName]*indexed{}, map[int]*transport.Cursor{}
 	}
 	for node := range x.cursors {
-		if !slices.ContainsFunc(beats, func(beat heartbeat) bool { return beat.Node.NodeID == node }) {
+		if !slices.ContainsFunc(beats, func(beat statepub.Heartbeat) bool { return beat.Node.NodeID == node }) {
 			x.apply(node, nil, true)
 			delete(x.cursors, node)
 		}
@@ -52,9 +56,9 @@ func (x *topicIndex) refresh(ctx context.Context, board Board, beats []heartbeat
 	for _, beat := range beats {
 		node := beat.Node.NodeID
 		if x.cursors[node] == nil {
-			x.cursors[node] = &Cursor{}
+			x.cursors[node] = &transport.Cursor{}
 		}
-		records, afresh, err := follow[topicRecord](ctx, board, Feed{node, topicsFeed}, x.cursors[node])
+		records, afresh, err := transport.Follow[traffic.TopicRecord](ctx, backend, transport.Feed{Node: node, Name: transport.TopicsFeed}, x.cursors[node])
 		if err != nil {
 			return err
 		}
@@ -64,7 +68,7 @@ func (x *topicIndex) refresh(ctx context.Context, board Board, beats []heartbeat
 	return nil
 }
 
-func (x *topicIndex) apply(node int, records []topicRecord, afresh bool) {
+func (x *topicIndex) apply(node int, records []traffic.TopicRecord, afresh bool) {
 	if afresh {
 		for _, topic := range x.sorted {
 			for i := range topic.parts {
@@ -74,13 +78,13 @@ func (x *topicIndex) apply(node int, records []topicRecord, afresh bool) {
 	}
 	var added []*indexed
 	for _, record := range records {
-		name := TopicName{record.Bridge, record.Topic}
+		name := traffic.TopicName{Bridge: record.Bridge, Topic: record.Topic}
 		topic := x.byName[name]
 		if topic == nil {
-			topic = &indexed{order: treeOrder(name)}
+			topic = &indexed{order: name.Order()}
 			x.byName[name], added = topic, append(added, topic)
 		}
-		topic.set(part{topicRecord: record, node: node})
+		topic.set(part{TopicRecord: record, node: node})
 	}
 	if afresh {
 		x.dropStale()
@@ -98,7 +102,7 @@ func (x *topicIndex) dropStale() {
 		return len(topic.parts) == 0
 	})
 	if len(x.sorted) < before {
-		maps.DeleteFunc(x.byName, func(_ TopicName, topic *indexed) bool { return len(topic.parts) == 0 })
+		maps.DeleteFunc(x.byName, func(_ traffic.TopicName, topic *indexed) bool { return len(topic.parts) == 0 })
 	}
 }
 
@@ -116,26 +120,6 @@ func (x *topicIndex) insert(added []*indexed) {
 	}
 }
 
-// treeOrder is a key that sorts each branch right after its parent, and robot-9 before robot-10.
-func treeOrder(name TopicName) string {
-	key := append(make([]byte, 0, len(name.Bridge)+len(name.Topic)+16), name.Bridge...)
-	for level := range strings.SplitSeq(name.Topic, "/") {
-		key = append(key, 0)
-		for level != "" {
-			digits := 0
-			for digits < len(level) && digits < 200 && level[digits]-'0' <= 9 {
-				digits++
-			}
-			if digits > 0 {
-				key = append(key, '0', byte(digits))
-			}
-			taken := max(digits, 1)
-			key, level = append(key, level[:taken]...), level[taken:]
-		}
-	}
-	return string(key)
-}
-
 func (t *indexed) set(p part) {
 	if at := slices.IndexFunc(t.parts, func(other part) bool { return other.node == p.node && other.Scanned == p.Scanned }); at >= 0 {
 		t.parts[at] = p
@@ -147,26 +131,26 @@ func (t *indexed) set(p part) {
 
 // merge adds up the bridges' parts, since nodes split a topic's messages. A scan sees those same messages again.
 func (t *indexed) merge() {
-	var bridged, scanned, retention topicRecord
+	var bridged, scanned, retention traffic.TopicRecord
 	for _, p := range t.parts {
 		if p.RetainedAt > retention.RetainedAt {
-			retention = p.topicRecord
+			retention = p.TopicRecord
 		}
 		if p.Scanned {
 			if p.Last.At > scanned.Last.At {
-				scanned = p.topicRecord
+				scanned = p.TopicRecord
 			}
 			continue
 		}
 		sum := bridged
 		if p.Last.At >= bridged.Last.At {
-			bridged = p.topicRecord
+			bridged = p.TopicRecord
 		}
 		bridged.Count, bridged.Bytes, bridged.Rate, bridged.ByteRate = sum.Count+p.Count, sum.Bytes+p.Bytes, sum.Rate+p.Rate, sum.ByteRate+p.ByteRate
 	}
-	t.topicRecord, t.bridged = bridged, bridged.Topic != ""
+	t.TopicRecord, t.bridged = bridged, bridged.Topic != ""
 	if !t.bridged || time.Duration(scanned.Last.At-bridged.Last.At) > scanLead {
-		t.topicRecord = scanned
+		t.TopicRecord = scanned
 		t.Count, t.Bytes, t.Last.Fate = max(scanned.Count, bridged.Count), max(scanned.Bytes, bridged.Bytes), bridged.Last.Fate
 	}
 	t.Retained = retention.Retained

@@ -1,4 +1,4 @@
-package statepub
+package command
 
 import (
 	"context"
@@ -10,12 +10,14 @@ import (
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
 // A scan takes a burst, which is room for the broker's retained values, and then a steady rate.
 const (
 	scanRate  = 5000
-	scanBurst = MaxTopics
+	scanBurst = traffic.MaxTopics
 	// Of a larger payload, a scan notes only the size.
 	scanPayload = 4 << 20
 	// A scan that has left out this many has cost the broker enough, and ends.
@@ -51,54 +53,62 @@ func (s *scan) state() Scan {
 	return state
 }
 
-// startScan connects within ctx. The scan then runs within lasting, for as long as somebody holds its lease.
-func (b *broker) startScan(ctx, lasting context.Context, c command) (Scan, error) {
-	b.endScan()
-	s := &scan{Scan: Scan{Bridge: b.settings.Name, Filter: c.Scan, Started: time.Now(), Running: true}, done: make(chan struct{})}
+// Scan returns the state of the latest scan, if there has been one.
+func (e *Executor) Scan() (state Scan, found bool) {
+	if s := e.scan.Load(); s != nil {
+		return s.state(), true
+	}
+	return Scan{}, false
+}
+
+// startScan connects within ctx. The scan then lasts while its lease holds and the running context has not ended.
+func (e *Executor) startScan(ctx, running context.Context, c command) (Scan, error) {
+	e.endScan()
+	s := &scan{Scan: Scan{Bridge: e.Bridge.Name, Filter: c.Scan, Started: time.Now(), Running: true}, done: make(chan struct{})}
 	allowance := rate.NewLimiter(scanRate, scanBurst)
-	session := bridge.Session{ClientID: bridge.VisitorID(b.settings, "scan"), Clean: true, MaxPayload: scanPayload}
-	conn, err := bridge.Connect(ctx, b.settings, session, func(batch *message.Batch) {
+	session := bridge.Session{ClientID: bridge.VisitorID(e.Bridge, "scan"), Clean: true, MaxPayload: scanPayload}
+	conn, err := bridge.Connect(ctx, e.Bridge, session, func(batch *message.Batch) {
 		if !allowance.AllowN(batch.Arrived, len(batch.Messages)) {
 			s.leftOut.Add(uint64(len(batch.Messages)))
 			return
 		}
 		s.messages.Add(uint64(len(batch.Messages)))
-		b.tap.observe(source{b.settings.Name, true}, batch)
+		e.Sampler.ObserveScan(batch)
 	})
 	if err != nil {
 		return Scan{}, err
 	}
-	interest := scanInterest + b.settings.Name + "\x00" + c.ID
+	lease := scanLease + e.Bridge.Name + "\x00" + c.ID
 	// QoS 2, so that each message shows the level that it was published with.
 	if s.Granted, err = conn.Subscribe(ctx, bridge.Filter{Text: c.Scan, QoS: 2, Replay: true, KeepFlag: true}); err == nil {
-		err = b.options.Board.Lease(ctx, interest, scanLease)
+		err = e.Backend.Lease(ctx, lease, scanLeaseLife)
 	}
 	if err != nil {
 		conn.Close()
 		return Scan{}, err
 	}
-	lasting, s.cancel = context.WithCancel(lasting)
-	b.scan.Store(s)
+	running, s.cancel = context.WithCancel(running)
+	e.scan.Store(s)
 	go func() {
 		defer close(s.done)
-		why := b.attend(lasting, s, conn, interest)
+		why := e.supervise(running, s, conn, lease)
 		conn.Close()
 		s.ended.Store(&why)
 	}()
 	return s.state(), nil
 }
 
-// attend returns when a scan should end, with the reason if that is a fault.
-func (b *broker) attend(ctx context.Context, s *scan, conn *bridge.Conn, interest string) string {
-	for seen := false; nudge.Sleep(ctx, postEvery/4); {
+// supervise returns when a scan should end, with the reason if that is a fault.
+func (e *Executor) supervise(ctx context.Context, s *scan, conn *bridge.Conn, lease string) string {
+	for seen := false; nudge.Sleep(ctx, transport.PostEvery/4); {
 		select {
 		case <-conn.Done():
 			return "the connection ended: " + conn.Err().Error()
 		default:
 		}
 		// The leases are read once a round, so a new one takes a moment to show.
-		leased := b.leased(interest)
-		if seen = seen || leased; !leased && (seen || time.Since(s.Started) > postTimeout+postEvery) {
+		leased := e.Leased(lease)
+		if seen = seen || leased; !leased && (seen || time.Since(s.Started) > transport.PostTimeout+transport.PostEvery) {
 			break
 		}
 		if s.leftOut.Load() > scanMostLeftOut {
@@ -108,8 +118,8 @@ func (b *broker) attend(ctx context.Context, s *scan, conn *bridge.Conn, interes
 	return ""
 }
 
-func (b *broker) endScan() {
-	if s := b.scan.Load(); s != nil {
+func (e *Executor) endScan() {
+	if s := e.scan.Load(); s != nil {
 		s.cancel()
 		<-s.done
 	}

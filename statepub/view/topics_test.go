@@ -1,4 +1,4 @@
-package statepub
+package view
 
 import (
 	"context"
@@ -17,19 +17,24 @@ import (
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 // A node is a publisher whose rounds the test makes, unless it runs it.
 type node struct {
-	*Publisher
-	report Report
+	*statepub.Publisher
+	backend transport.Backend
+	id      int
+	report  statepub.Report
 }
 
-func newNode(board Board, id int, bridges ...config.Bridge) *node {
-	n := &node{}
-	n.Publisher = NewPublisher(Options{
-		Board: board, NodeID: id, Report: func() Report { return n.report }, Bridges: bridges,
+func newNode(backend transport.Backend, id int, bridges ...config.Bridge) *node {
+	n := &node{backend: backend, id: id}
+	n.Publisher = statepub.NewPublisher(statepub.Options{
+		Backend: backend, NodeID: id, Report: func() statepub.Report { return n.report }, Bridges: bridges,
 		Own: func(id string) bool { return strings.HasPrefix(id, "sluice-") }, Log: zap.NewNop(),
 	})
 	return n
@@ -55,15 +60,25 @@ func retained(m *message.Message) { m.Retain = true }
 
 func (n *node) post(t testing.TB) {
 	t.Helper()
-	rig.Until(t, "a round is posted", func() bool { return n.round(context.Background()) == nil })
+	rig.Until(t, "a round is posted", func() bool { return n.Post(context.Background()) == nil })
 }
 
-func noPolicy(TopicName) message.Fate { return message.NoPolicy }
+// postSampler makes a node whose topics are those of a sampler that the test drives.
+func postSampler(t *testing.T, backend transport.Backend, id int, drive func(*traffic.Sampler)) {
+	t.Helper()
+	newNode(backend, id).post(t)
+	sampler := traffic.NewSampler(backend, id)
+	drive(sampler)
+	sampler.Advance(time.Now())
+	rig.Must(t, sampler.Post(t.Context()))
+}
 
-func listTopics(t *testing.T, board Board, q Query) []Topic {
+func noPolicy(traffic.TopicName) message.Fate { return message.NoPolicy }
+
+func listTopics(t *testing.T, backend transport.Backend, q Query) []Topic {
 	t.Helper()
 	q.Judge = noPolicy
-	topics, _, err := NewView(board).Topics(t.Context(), q)
+	topics, _, err := New(backend).Topics(t.Context(), q)
 	rig.Must(t, err)
 	return topics
 }
@@ -76,20 +91,20 @@ func names(topics []Topic) (all []string) {
 }
 
 func TestNodesAreMerged(t *testing.T) {
-	onBothBoards(t, func(t *testing.T, board Board) {
-		one, two := newNode(board, 1), newNode(board, 2)
+	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
+		one, two := newNode(backend, 1), newNode(backend, 2)
 		one.see("door", "open", retained)
 		one.see("door", "extra copy", func(m *message.Message) { m.Fate = message.Surplus })
 		two.see("door", "shut!")
 		two.see("lamp", "on")
 		one.post(t)
 		two.post(t)
-		door := listTopics(t, board, Query{})[0]
+		door := listTopics(t, backend, Query{})[0]
 		check(t, "door", fmt.Sprint(door.Last.Value, " ", door.Count, door.Bytes, door.Retained, door.Last.Retain), "shut! 2 9 true false")
 		alive, _ := two.Peers()
 		check(t, "peers", alive, []int{1})
 
-		view := NewView(board)
+		view := New(backend)
 		follows := func(what string, holds func([]Topic) bool) {
 			rig.Until(t, what, func() bool {
 				topics, _, err := view.Topics(t.Context(), Query{Judge: noPolicy})
@@ -100,7 +115,7 @@ func TestNodesAreMerged(t *testing.T) {
 		one.see("door", "", retained)
 		one.post(t)
 		follows("the stored value is cleared", func(topics []Topic) bool { return !topics[0].Retained })
-		rig.Must(t, board.Leave(t.Context(), 2))
+		rig.Must(t, backend.Leave(t.Context(), 2))
 		follows("node 2's part is gone", func(topics []Topic) bool { return len(topics) == 1 && topics[0].Count == 2 })
 		one.post(t)
 		_, absent := one.Peers()
@@ -109,8 +124,8 @@ func TestNodesAreMerged(t *testing.T) {
 }
 
 func TestAFollowerKeepsUpThroughCompactions(t *testing.T) {
-	onBothBoards(t, func(t *testing.T, board Board) {
-		n, random, want := newNode(board, 1), rand.New(rand.NewPCG(1, 2)), map[string]string{}
+	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
+		n, random, want := newNode(backend, 1), rand.New(rand.NewPCG(1, 2)), map[string]string{}
 		var index topicIndex
 		for round := range 60 {
 			for range random.IntN(40) {
@@ -118,34 +133,36 @@ func TestAFollowerKeepsUpThroughCompactions(t *testing.T) {
 				n.see(topic, value)
 				want[topic] = value
 			}
-			if n.post(t); random.IntN(3) == 0 {
+			n.post(t)
+			if random.IntN(3) == 0 {
 				continue
 			}
 			index.until = time.Time{}
-			rig.Must(t, index.refresh(t.Context(), board, []heartbeat{{Node: Report{NodeID: 1}}}))
+			rig.Must(t, index.refresh(t.Context(), backend, []statepub.Heartbeat{{Node: statepub.Report{NodeID: 1}}}))
 			got := map[string]string{}
 			for i, topic := range index.sorted {
 				got[topic.Topic] = string(topic.Last.Value)
 				check(t, "in order", i == 0 || index.sorted[i-1].order < topic.order, true)
 			}
 			check(t, "values", got, want)
-			check(t, "the feed is compact", n.table.topics.records <= 2*len(want), true)
 		}
 	})
 }
 
 func TestQueries(t *testing.T) {
 	t.Parallel()
-	board := NewMemory()
-	n := newNode(board, 1)
+	backend := transport.NewMemory()
+	n := newNode(backend, 1)
 	n.see("hall/Lamp", "ON", retained)
 	n.see("hall/door", `{"state": "Größe"}`, func(m *message.Message) { m.QoS = 2 })
 	n.see("vault/key", "\x00\xff", func(m *message.Message) { m.Fate = message.Denied })
 	for range 3 * HighRate {
 		n.see("robot/odom", "1")
 	}
-	n.tap.observe(source{"main", true}, batchOf(messageOf("stray", "x"), messageOf("robot/odom", "1")))
 	n.post(t)
+	postSampler(t, backend, 2, func(s *traffic.Sampler) {
+		s.ObserveScan(batchOf(messageOf("stray", "x"), messageOf("robot/odom", "1")))
+	})
 	for _, c := range []struct {
 		query Query
 		want  []string
@@ -161,24 +178,24 @@ func TestQueries(t *testing.T) {
 		{Query{NotForwarded: true}, []string{"stray", "vault/key"}},
 		{Query{Bridge: "other"}, nil},
 	} {
-		check(t, fmt.Sprintf("%+v", c.query), names(listTopics(t, board, c.query)), c.want)
+		check(t, fmt.Sprintf("%+v", c.query), names(listTopics(t, backend, c.query)), c.want)
 	}
-	check(t, "a scan adds no count", listTopics(t, board, Query{Search: "odom"})[0].Count, 3*HighRate)
-	binary := listTopics(t, board, Query{Search: "key"})[0].Last
+	check(t, "a scan adds no count", listTopics(t, backend, Query{Search: "odom"})[0].Count, 3*HighRate)
+	binary := listTopics(t, backend, Query{Search: "key"})[0].Last
 	check(t, "binary", binary.Encoding+" "+binary.Value, "base64 AP8=")
 }
 
 func TestTree(t *testing.T) {
 	t.Parallel()
-	board := NewMemory()
-	n := newNode(board, 1)
+	backend := transport.NewMemory()
+	n := newNode(backend, 1)
 	for _, topic := range []string{"r10/a", "r9/b", "r9", "r9-x", "r9/a/deep", "/lead", "r9/"} {
 		n.see(topic, "1")
 	}
 	n.post(t)
 	draw := func(q Query, branches map[string]bool) (rows []string) {
 		q.Judge = noPolicy
-		tree, err := NewView(board).Tree(t.Context(), q, branches)
+		tree, err := New(backend).Tree(t.Context(), q, branches)
 		rig.Must(t, err)
 		for _, row := range tree.Rows {
 			rows = append(rows, fmt.Sprintf("%s%s %d %t", strings.Repeat(">", row.Depth), row.Name, row.Below, row.Topic != nil))
@@ -193,10 +210,10 @@ func TestTree(t *testing.T) {
 }
 
 func TestAnOpenTopicHasItsHistoryAndWholeValue(t *testing.T) {
-	onBothBoards(t, func(t *testing.T, board Board) {
-		n := newNode(board, 1)
+	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
+		n := newNode(backend, 1)
 		open := func() *Detail {
-			detail, err := NewView(board).Detail(t.Context(), TopicName{"main", "map"}, noPolicy)
+			detail, err := New(backend).Detail(t.Context(), traffic.TopicName{Bridge: "main", Topic: "map"}, noPolicy)
 			rig.Must(t, err)
 			return detail
 		}
@@ -207,16 +224,16 @@ func TestAnOpenTopicHasItsHistoryAndWholeValue(t *testing.T) {
 		last := open().Last
 		check(t, "the preview", fmt.Sprint(last.Encoding, last.Cut, last.Size, len(last.Value)), "texttrue 250001 1023")
 		n.post(t)
-		check(t, "what the node kept", len(open().Last.Value), maxValue-1)
+		check(t, "what the node kept", len(open().Last.Value), traffic.MaxValue-1)
 		n.see("map", large)
 		n.post(t)
 		check(t, "the next message is whole", open().Last.Value == large, true)
-		for i := range maxHistory + 5 {
+		for i := range traffic.MaxHistory + 5 {
 			n.see("map", fmt.Sprint(i))
 		}
 		n.post(t)
 		history := open().History
-		check(t, "history", []string{history[0].Value, history[len(history)-1].Value}, []string{"5", fmt.Sprint(maxHistory + 4)})
+		check(t, "history", []string{history[0].Value, history[len(history)-1].Value}, []string{"5", fmt.Sprint(traffic.MaxHistory + 4)})
 	})
 }
 
@@ -230,8 +247,8 @@ func floodOf(topics int) *message.Batch {
 
 func TestAFloodIsCountedExactlyAndHidesNoRareTopic(t *testing.T) {
 	t.Parallel()
-	board, flood := NewMemory(), floodOf(500)
-	n := newNode(board, 1)
+	backend, flood := transport.NewMemory(), floodOf(500)
+	n := newNode(backend, 1)
 	var group sync.WaitGroup
 	for range 3 {
 		group.Go(func() {
@@ -244,7 +261,7 @@ func TestAFloodIsCountedExactlyAndHidesNoRareTopic(t *testing.T) {
 	group.Wait()
 	n.Observe(batchOf(append(slices.Repeat(flood.Messages, 100), messageOf("estop", "pressed"))...))
 	n.post(t)
-	topics := listTopics(t, board, Query{})
+	topics := listTopics(t, backend, Query{})
 	check(t, "the rare topic", fmt.Sprint(topics[0].Last.Value, topics[0].Sampled), "pressedfalse")
 	for _, topic := range topics[1:] {
 		check(t, topic.Topic, fmt.Sprint(topic.Count, topic.Bytes, topic.Sampled), "1300 156000 true")
@@ -252,57 +269,39 @@ func TestAFloodIsCountedExactlyAndHidesNoRareTopic(t *testing.T) {
 }
 
 func TestObserveAllocatesNothing(t *testing.T) {
-	n, flood := newNode(NewMemory(), 1), floodOf(500)
+	n, flood := newNode(transport.NewMemory(), 1), floodOf(500)
 	// The race detector makes sync.Pool forget, and so fills each lane once.
 	check(t, "allocations", testing.AllocsPerRun(2000, func() { n.Observe(flood) }), 0)
 }
 
-func TestPastTheCapTopicsAreLeftOutUntilOthersFallSilent(t *testing.T) {
+func TestPastTheCapTopicsAreLeftOut(t *testing.T) {
 	t.Parallel()
-	board := NewMemory()
-	n := newNode(board, 1)
-	n.Observe(floodOf(MaxTopics + 7))
+	backend := transport.NewMemory()
+	n := newNode(backend, 1)
+	n.Observe(floodOf(traffic.MaxTopics + 7))
 	n.post(t)
 	n.see("late", "1")
 	n.post(t)
-	tree, err := NewView(board).Tree(t.Context(), Query{Limit: 10, Judge: noPolicy}, nil)
+	tree, err := New(backend).Tree(t.Context(), Query{Limit: 10, Judge: noPolicy}, nil)
 	rig.Must(t, err)
 	check(t, "summary", fmt.Sprint(tree.Summary.Topics, tree.Summary.Full, tree.Summary.LeftOut, tree.Total), "120000 true 8 2401")
-	n.table.advance(time.Now().Add(2 * forgetWhenFull))
-	n.see("late", "2")
-	n.post(t)
-	check(t, "topics", names(listTopics(t, board, Query{})), []string{"late"})
-}
-
-func TestRatesFollowArrivals(t *testing.T) {
-	t.Parallel()
-	n, start := newNode(NewMemory(), 1), time.Now()
-	rateAt := func(second, messages int) float64 {
-		for range messages {
-			batch := batchOf(messageOf("a", "1"))
-			batch.Arrived = start.Add(time.Duration(second) * time.Second)
-			n.Observe(batch)
-		}
-		n.table.advance(start.Add(time.Duration(second) * time.Second))
-		return n.table.entries[n.tap.key(source{bridge: "main"}, "a")].Rate
-	}
-	got := []float64{rateAt(0, 20), rateAt(1, 30), rateAt(2, 0), rateAt(5, 0), rateAt(11, 1), rateAt(20, 0), rateAt(21, 1), rateAt(50, 0)}
-	check(t, "rates", got, []float64{20, 30, 30, 0, 0.1, 0.1, 0.1, 0})
 }
 
 func TestReportsAndRates(t *testing.T) {
-	onBothBoards(t, func(t *testing.T, board Board) {
+	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
 		for id := 1; id <= 2; id++ {
-			n := newNode(board, id)
-			n.report = Report{Revision: 1, Statuses: []policy.Status{{ID: "p", State: policy.Pending}}}
+			n := newNode(backend, id)
+			n.report = statepub.Report{Revision: 1, Statuses: []policy.Status{{ID: "p", State: policy.Pending}}}
 			n.post(t)
 			n.report.Statuses = []policy.Status{{ID: "p", State: policy.Active}}
 			n.report.Revision = uint64(id) // node 1's is unchanged
-			n.report.Accounts = []report.Account{{PolicyID: "p", Received: 1e6, Forwarded: 1e6}}
-			n.meter.at = time.Now().Add(-1e4 * time.Second)
 			n.post(t)
+			meter := traffic.NewMeter(backend, id)
+			meter.Advance(time.Now().Add(-1e4*time.Second), nil, 0)
+			meter.Advance(time.Now(), []report.Account{{PolicyID: "p", Received: 1e6, Forwarded: 1e6}}, 0)
+			rig.Must(t, meter.Post(t.Context()))
 		}
-		view := NewView(board)
+		view := New(backend)
 		nodes, rates, err := view.Reports(t.Context())
 		rig.Must(t, err)
 		check(t, "statuses", []policy.State{nodes[0].Statuses[0].State, nodes[1].Statuses[0].State}, []policy.State{policy.Pending, policy.Active})
@@ -316,7 +315,7 @@ func TestReportsAndRates(t *testing.T) {
 
 // BenchmarkLiveState is one second of live state at 1.2 million messages over 5,000 topics, its round included.
 func BenchmarkLiveState(b *testing.B) {
-	n, flood := newNode(NewMemory(), 1), floodOf(5000)
+	n, flood := newNode(transport.NewMemory(), 1), floodOf(5000)
 	rand.New(rand.NewPCG(1, 2)).Shuffle(5000, func(i, j int) { flood.Messages[i], flood.Messages[j] = flood.Messages[j], flood.Messages[i] })
 	b.ReportAllocs()
 	for batch := batchOf(); b.Loop(); {

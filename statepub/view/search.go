@@ -1,4 +1,4 @@
-package statepub
+package view
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package statepub
+package transport
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 
 type memory struct {
 	mutex  sync.Mutex
-	roster map[int]bool
+	roster map[int]time.Time // until when each node is alive
 	feeds  map[Feed]list
 	queues map[string]list
 	leases map[string]time.Time
@@ -33,10 +33,10 @@ func (l list) live() list {
 	return l
 }
 
-// NewMemory returns a board that only this process sees.
-func NewMemory() Board {
+// NewMemory returns a backend that only this process sees.
+func NewMemory() Backend {
 	return &memory{
-		roster: map[int]bool{}, feeds: map[Feed]list{}, queues: map[string]list{},
+		roster: map[int]time.Time{}, feeds: map[Feed]list{}, queues: map[string]list{},
 		leases: map[string]time.Time{}, pushed: make(chan struct{}),
 	}
 }
@@ -44,7 +44,6 @@ func NewMemory() Board {
 func (m *memory) Replace(_ context.Context, feed Feed, chunks [][]byte) error {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	m.roster[feed.Node] = true
 	m.feeds[feed] = list{rand.Text(), slices.Clone(chunks), time.Now().Add(feedLife)}
 	return nil
 }
@@ -70,23 +69,33 @@ func (m *memory) Read(_ context.Context, feed Feed, after Cursor) ([][]byte, Cur
 	return slices.Clone(log.items[after.Chunks:]), Cursor{log.generation, len(log.items)}, nil
 }
 
-func (m *memory) Nodes(context.Context) (alive, absent []int, err error) {
+func (m *memory) Announce(_ context.Context, node int) error {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.roster[node] = time.Now().Add(feedLife)
+	return nil
+}
+
+func (m *memory) Roster(context.Context) (roster Roster, err error) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	for _, node := range slices.Sorted(maps.Keys(m.roster)) {
-		if m.feeds[Feed{node, heartbeatFeed}].live().generation != "" {
-			alive = append(alive, node)
+		if time.Now().Before(m.roster[node]) {
+			roster.Alive = append(roster.Alive, node)
 		} else {
-			absent = append(absent, node)
+			roster.Absent = append(roster.Absent, node)
 		}
 	}
-	return alive, absent, nil
+	return roster, nil
 }
 
 func (m *memory) Leave(_ context.Context, node int) error {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	maps.DeleteFunc(m.feeds, func(feed Feed, _ list) bool { return feed.Node == node })
+	if _, listed := m.roster[node]; listed {
+		m.roster[node] = time.Time{}
+	}
 	return nil
 }
 
@@ -102,10 +111,10 @@ func (m *memory) Push(_ context.Context, queue string, item []byte) error {
 	defer m.mutex.Unlock()
 	maps.DeleteFunc(m.queues, func(_ string, l list) bool { return len(l.live().items) == 0 })
 	items := m.queues[queue].items
-	if len(items) >= maxQueued {
+	if len(items) >= MaxQueued {
 		return ErrBusy
 	}
-	m.queues[queue] = list{items: append(items, item), expires: time.Now().Add(queueLife)}
+	m.queues[queue] = list{items: append(items, item), expires: time.Now().Add(QueueLife)}
 	close(m.pushed)
 	m.pushed = make(chan struct{})
 	return nil

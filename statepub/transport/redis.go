@@ -1,4 +1,4 @@
-package statepub
+package transport
 
 import (
 	"context"
@@ -18,13 +18,14 @@ import (
 func init() { logging.Disable() }
 
 // A feed is a Redis list whose first element is its generation.
-type redisBoard struct {
+type redisBackend struct {
 	client *redis.Client
-	prefix string
+	shared string // the start of the keys that every format uses
+	prefix string // the start of the other keys
 }
 
-// NewRedis returns a board in Redis, without connecting. It calls url again at each connect, for the password.
-func NewRedis(url func() (string, error), org string) (Board, error) {
+// NewRedis returns a backend in Redis, without connecting. It calls url again at each connect, for the password.
+func NewRedis(url func() (string, error), org string) (Backend, error) {
 	read := func() (*redis.Options, error) {
 		address, err := url()
 		if err != nil {
@@ -51,18 +52,28 @@ func NewRedis(url func() (string, error), org string) (Board, error) {
 	options.DialerRetries = 1
 	options.ContextTimeoutEnabled = true
 	options.PoolSize = max(options.PoolSize, 64) // each waiting Pop holds a connection
-	return &redisBoard{client: redis.NewClient(options), prefix: "sluice:" + org + ":"}, nil
+	shared := "sluice:" + org + ":"              // an org's Redis user may be limited to this
+	return &redisBackend{client: redis.NewClient(options), shared: shared, prefix: shared + Format + ":"}, nil
 }
 
-func (r *redisBoard) feedKey(feed Feed) string {
+func (r *redisBackend) feedKey(feed Feed) string {
 	return r.prefix + "node:" + strconv.Itoa(feed.Node) + ":" + feed.Name
 }
-func (r *redisBoard) queueKey(queue string) string { return r.prefix + "queue:" + queue }
-func (r *redisBoard) rosterKey() string            { return r.prefix + "nodes" }
-func (r *redisBoard) leasesKey() string            { return r.prefix + "leases" }
+func (r *redisBackend) queueKey(queue string) string { return r.prefix + "queue:" + queue }
+func (r *redisBackend) leasesKey() string            { return r.prefix + "leases" }
+
+// The roster and the announcements must keep their keys and types in every format. During a rolling
+// upgrade they are how a process knows that a node of another version is running, and is not to be retired.
+func (r *redisBackend) rosterKey() string { return r.shared + "nodes" }
+
+// announcementKey is a list whose first element is the node's Format. The first release keeps its
+// heartbeat feed there, so it reads an announcement as a live node's empty feed.
+func (r *redisBackend) announcementKey(node int) string {
+	return r.shared + "node:" + strconv.Itoa(node) + ":heartbeat"
+}
 
 // explain gives an error its cause and next step.
-func (r *redisBoard) explain(err error) error {
+func (r *redisBackend) explain(err error) error {
 	address := r.client.Options().Addr
 	switch {
 	case err == nil:
@@ -73,14 +84,14 @@ func (r *redisBoard) explain(err error) error {
 	return fmt.Errorf("live state is away, because Redis at %s failed: check that it runs and can be reached (%w)", address, err)
 }
 
-func (r *redisBoard) atomically(ctx context.Context, queue func(redis.Pipeliner)) error {
+func (r *redisBackend) atomically(ctx context.Context, queue func(redis.Pipeliner)) error {
 	pipe := r.client.TxPipeline()
 	queue(pipe)
 	_, err := pipe.Exec(ctx)
 	return r.explain(err)
 }
 
-func (r *redisBoard) Replace(ctx context.Context, feed Feed, chunks [][]byte) error {
+func (r *redisBackend) Replace(ctx context.Context, feed Feed, chunks [][]byte) error {
 	key := r.feedKey(feed)
 	return r.atomically(ctx, func(pipe redis.Pipeliner) {
 		pipe.Del(ctx, key)
@@ -89,12 +100,10 @@ func (r *redisBoard) Replace(ctx context.Context, feed Feed, chunks [][]byte) er
 			pipe.RPush(ctx, key, chunk)
 		}
 		pipe.Expire(ctx, key, feedLife)
-		pipe.SAdd(ctx, r.rosterKey(), feed.Node)
-		pipe.Expire(ctx, r.rosterKey(), rosterLife)
 	})
 }
 
-func (r *redisBoard) Append(ctx context.Context, feed Feed, held int, chunks [][]byte) error {
+func (r *redisBackend) Append(ctx context.Context, feed Feed, held int, chunks [][]byte) error {
 	key := r.feedKey(feed)
 	var length *redis.IntCmd
 	err := r.atomically(ctx, func(pipe redis.Pipeliner) {
@@ -110,7 +119,7 @@ func (r *redisBoard) Append(ctx context.Context, feed Feed, held int, chunks [][
 	return err
 }
 
-func (r *redisBoard) Read(ctx context.Context, feed Feed, after Cursor) ([][]byte, Cursor, error) {
+func (r *redisBackend) Read(ctx context.Context, feed Feed, after Cursor) ([][]byte, Cursor, error) {
 	key := r.feedKey(feed)
 	var head, rest *redis.StringSliceCmd
 	err := r.atomically(ctx, func(pipe redis.Pipeliner) {
@@ -130,59 +139,75 @@ func (r *redisBoard) Read(ctx context.Context, feed Feed, after Cursor) ([][]byt
 	return chunks, Cursor{generation, after.Chunks + len(chunks)}, nil
 }
 
-func (r *redisBoard) Nodes(ctx context.Context) (alive, absent []int, err error) {
-	var roster []int
+func (r *redisBackend) Announce(ctx context.Context, node int) error {
+	key := r.announcementKey(node)
+	return r.atomically(ctx, func(pipe redis.Pipeliner) {
+		pipe.Del(ctx, key)
+		pipe.RPush(ctx, key, Format)
+		pipe.Expire(ctx, key, feedLife)
+		pipe.SAdd(ctx, r.rosterKey(), node)
+		pipe.Expire(ctx, r.rosterKey(), rosterLife)
+	})
+}
+
+func (r *redisBackend) Roster(ctx context.Context) (roster Roster, err error) {
+	var nodes []int
 	members := r.client.SMembers(ctx, r.rosterKey())
-	if err := errors.Join(members.Err(), members.ScanSlice(&roster)); err != nil {
-		return nil, nil, r.explain(err)
+	if err := errors.Join(members.Err(), members.ScanSlice(&nodes)); err != nil {
+		return Roster{}, r.explain(err)
 	}
-	slices.Sort(roster)
-	beats := make([]*redis.IntCmd, len(roster))
+	slices.Sort(nodes)
+	announcements := make([]*redis.StringSliceCmd, len(nodes))
 	err = r.atomically(ctx, func(pipe redis.Pipeliner) {
-		for i, node := range roster {
-			beats[i] = pipe.Exists(ctx, r.feedKey(Feed{node, heartbeatFeed}))
+		for i, node := range nodes {
+			announcements[i] = pipe.LRange(ctx, r.announcementKey(node), 0, 0)
 		}
 	})
 	if err != nil {
-		return nil, nil, err
+		return Roster{}, err
 	}
-	for i, node := range roster {
-		if beats[i].Val() > 0 {
-			alive = append(alive, node)
-		} else {
-			absent = append(absent, node)
+	for i, node := range nodes {
+		format := announcements[i].Val()
+		if len(format) == 0 {
+			roster.Absent = append(roster.Absent, node)
+			continue
+		}
+		roster.Alive = append(roster.Alive, node)
+		if format[0] != Format {
+			roster.OtherFormat = append(roster.OtherFormat, node)
 		}
 	}
-	return alive, absent, nil
+	return roster, nil
 }
 
-func (r *redisBoard) Leave(ctx context.Context, node int) error {
+func (r *redisBackend) Leave(ctx context.Context, node int) error {
 	return r.atomically(ctx, func(pipe redis.Pipeliner) {
+		pipe.Del(ctx, r.announcementKey(node))
 		for _, name := range feedNames {
 			pipe.Del(ctx, r.feedKey(Feed{node, name}))
 		}
 	})
 }
 
-func (r *redisBoard) Forget(ctx context.Context, node int) error {
+func (r *redisBackend) Forget(ctx context.Context, node int) error {
 	return r.explain(r.client.SRem(ctx, r.rosterKey(), node).Err())
 }
 
-func (r *redisBoard) Push(ctx context.Context, queue string, item []byte) error {
+func (r *redisBackend) Push(ctx context.Context, queue string, item []byte) error {
 	key := r.queueKey(queue)
 	var length *redis.IntCmd
 	err := r.atomically(ctx, func(pipe redis.Pipeliner) {
 		length = pipe.RPush(ctx, key, item)
-		pipe.LTrim(ctx, key, 0, maxQueued-1)
-		pipe.Expire(ctx, key, queueLife)
+		pipe.LTrim(ctx, key, 0, MaxQueued-1)
+		pipe.Expire(ctx, key, QueueLife)
 	})
-	if err == nil && length.Val() > maxQueued {
+	if err == nil && length.Val() > MaxQueued {
 		return ErrBusy
 	}
 	return err
 }
 
-func (r *redisBoard) Pop(ctx context.Context, queue string) ([]byte, error) {
+func (r *redisBackend) Pop(ctx context.Context, queue string) ([]byte, error) {
 	popped, err := r.client.BLPop(ctx, time.Second, r.queueKey(queue)).Result()
 	switch {
 	case errors.Is(err, redis.Nil):
@@ -193,13 +218,13 @@ func (r *redisBoard) Pop(ctx context.Context, queue string) ([]byte, error) {
 	return []byte(popped[1]), nil
 }
 
-func (r *redisBoard) Withdraw(ctx context.Context, queue string, item []byte) (bool, error) {
+func (r *redisBackend) Withdraw(ctx context.Context, queue string, item []byte) (bool, error) {
 	removed, err := r.client.LRem(ctx, r.queueKey(queue), 1, item).Result()
 	return removed > 0, r.explain(err)
 }
 
 // Leases are a sorted set, scored by when each ends on Redis's clock, since those of a console and a node may differ.
-func (r *redisBoard) Lease(ctx context.Context, name string, life time.Duration) error {
+func (r *redisBackend) Lease(ctx context.Context, name string, life time.Duration) error {
 	now, err := r.client.Time(ctx).Result()
 	if err != nil {
 		return r.explain(err)
@@ -207,11 +232,11 @@ func (r *redisBoard) Lease(ctx context.Context, name string, life time.Duration)
 	return r.atomically(ctx, func(pipe redis.Pipeliner) {
 		pipe.ZAdd(ctx, r.leasesKey(), redis.Z{Score: float64(now.Add(life).UnixMilli()), Member: name})
 		pipe.ZRemRangeByScore(ctx, r.leasesKey(), "-inf", strconv.FormatInt(now.UnixMilli(), 10))
-		pipe.Expire(ctx, r.leasesKey(), 2*scanLease)
+		pipe.Expire(ctx, r.leasesKey(), 2*MaxLease)
 	})
 }
 
-func (r *redisBoard) Leases(ctx context.Context) ([]string, error) {
+func (r *redisBackend) Leases(ctx context.Context) ([]string, error) {
 	var now *redis.TimeCmd
 	var all *redis.ZSliceCmd
 	err := r.atomically(ctx, func(pipe redis.Pipeliner) {
@@ -227,6 +252,6 @@ func (r *redisBoard) Leases(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
-func (*redisBoard) Shared() bool                     { return true }
-func (r *redisBoard) Ping(ctx context.Context) error { return r.explain(r.client.Ping(ctx).Err()) }
-func (r *redisBoard) Close() error                   { return r.client.Close() }
+func (*redisBackend) Shared() bool                     { return true }
+func (r *redisBackend) Ping(ctx context.Context) error { return r.explain(r.client.Ping(ctx).Err()) }
+func (r *redisBackend) Close() error                   { return r.client.Close() }

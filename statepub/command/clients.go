@@ -1,4 +1,4 @@
-package statepub
+package command
 
 import (
 	"context"
@@ -8,7 +8,12 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge/admin"
 	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
+
+// ClientsLease is held while somebody has the list of clients open.
+const ClientsLease = "clients"
 
 // listUnwatchedEvery paces the listing of clients while nobody has them open.
 const listUnwatchedEvery = 30 * time.Second
@@ -29,27 +34,29 @@ type ClientList struct {
 	Problem, KickProblem string
 }
 
-func (b *broker) listClients(ctx context.Context) {
+// Clients returns the latest list, or nil before the first. The pointer changes only when the list does.
+func (e *Executor) Clients() *ClientList { return e.list.Load() }
+
+func (e *Executor) listClients(ctx context.Context) {
 	for {
 		started := time.Now()
-		list := b.readClients(ctx)
-		if err := admin.CheckKick(b.settings.Admin); err != nil {
+		list := e.readClients(ctx)
+		if err := admin.CheckKick(e.Bridge.Admin); err != nil {
 			list.KickProblem = err.Error()
 		}
-		if last := b.list.Load(); last == nil || !list.equal(last) {
-			b.list.Store(list)
-			b.listChanged.Store(true)
+		if last := e.list.Load(); last == nil || !list.equal(last) {
+			e.list.Store(list)
 		}
 		// A broker that is slow to list gets a longer rest.
-		if !nudge.Sleep(ctx, max(postEvery, 4*time.Since(started))) {
+		if !nudge.Sleep(ctx, max(transport.PostEvery, 4*time.Since(started))) {
 			return
 		}
 		unwatched := listUnwatchedEvery
 		if list.Problem != "" || len(list.Clients) == 0 {
 			unwatched /= 10
 		}
-		for time.Since(started) < unwatched && !b.leased(clientsInterest) {
-			if !nudge.Sleep(ctx, postEvery/2) {
+		for time.Since(started) < unwatched && !e.Leased(ClientsLease) {
+			if !nudge.Sleep(ctx, transport.PostEvery/2) {
 				return
 			}
 		}
@@ -60,23 +67,23 @@ func (l *ClientList) equal(other *ClientList) bool {
 	return l.Total == other.Total && l.Note == other.Note && l.Problem == other.Problem && slices.Equal(l.Clients, other.Clients)
 }
 
-func (b *broker) readClients(ctx context.Context) *ClientList {
-	found, err := b.adapter.List(ctx)
+func (e *Executor) readClients(ctx context.Context) *ClientList {
+	found, err := e.adapter.List(ctx)
 	if err != nil {
-		return &ClientList{Bridge: b.settings.Name, Total: admin.Unknown, Problem: err.Error()}
+		return &ClientList{Bridge: e.Bridge.Name, Total: admin.Unknown, Problem: err.Error()}
 	}
 	byOrder := make(map[string]admin.Client, len(found.Clients))
 	for _, client := range found.Clients {
-		byOrder[treeOrder(TopicName{Topic: client.ID})+"\x00"+client.Address] = client // anonymous clients share an id
+		byOrder[traffic.TopicName{Topic: client.ID}.Order()+"\x00"+client.Address] = client // anonymous clients share an id
 	}
 	var others, own []Client
 	for _, order := range slices.Sorted(maps.Keys(byOrder)) {
 		client := byOrder[order]
-		if b.options.Own(client.ID) {
+		if e.Own(client.ID) {
 			own = append(own, Client{client, true})
 		} else {
 			others = append(others, Client{Client: client})
 		}
 	}
-	return &ClientList{Bridge: b.settings.Name, Clients: append(others, own...), Total: found.Total, Note: found.Note}
+	return &ClientList{Bridge: e.Bridge.Name, Clients: append(others, own...), Total: found.Total, Note: found.Note}
 }

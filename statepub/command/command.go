@@ -1,0 +1,59 @@
+// Package command has a node act on its broker for a console: publish, kick, scan and list clients.
+// A Sender is the console's side, and an Executor the node's.
+package command
+
+import (
+	"errors"
+	"time"
+
+	"github.com/sluice-bridge/sluice/statepub/transport"
+)
+
+const (
+	// claimWithin is how long a command waits for a node before its sender withdraws it.
+	claimWithin = 5 * time.Second
+	// executeWithin is how long a node may take over a command.
+	executeWithin = 10 * time.Second
+
+	// A scan runs while its lease holds. The lease is named by this, the bridge, a NUL and the command's id.
+	scanLease     = "scan:"
+	scanLeaseLife = transport.MaxLease
+)
+
+// Errors of a command.
+var (
+	ErrUnclaimed = errors.New("no node took the command, so nothing was done: check that a node with this bridge is running, and shares this Redis")
+	ErrNoAnswer  = errors.New("a node took the command and has not answered, so it may or may not have been done")
+)
+
+// Publication is a message to publish on a broker.
+type Publication struct {
+	Topic   string
+	Payload []byte
+	QoS     byte
+	Retain  bool
+}
+
+// Kicked is the outcome of a kick for one client.
+type Kicked struct {
+	ID    string `json:"id"`
+	Error string `json:"error,omitempty"`
+}
+
+// A command has one of Publish, Kick and Scan.
+type command struct {
+	ID      string
+	Sent    time.Time
+	Publish *Publication
+	Kick    []string
+	Scan    string
+}
+
+type outcome struct {
+	Error  string
+	Kicked []Kicked
+	Scan   Scan
+}
+
+func commandQueue(bridge string) string { return "commands:" + bridge }
+func outcomeQueue(id string) string     { return "outcome:" + id }

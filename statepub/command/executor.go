@@ -1,0 +1,123 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/bridge/admin"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
+	"github.com/sluice-bridge/sluice/statepub/transport"
+)
+
+// Options describes an Executor.
+type Options struct {
+	Backend transport.Backend
+	Bridge  config.Bridge
+	// Sampler gets what a scan sees.
+	Sampler *traffic.Sampler
+	// Leased reports whether a lease held when the node last read them.
+	Leased func(name string) bool
+	// Own reports whether a client id is one of Sluice's.
+	Own func(clientID string) bool
+	Log *zap.Logger
+}
+
+// Executor carries out the commands for one bridge, and keeps the list of its broker's clients.
+type Executor struct {
+	Options
+	adapter admin.Adapter
+	list    atomic.Pointer[ClientList]
+	scan    atomic.Pointer[scan]
+}
+
+// NewExecutor returns an executor that does nothing until it runs.
+func NewExecutor(options Options) *Executor {
+	return &Executor{Options: options, adapter: admin.New(options.Bridge)}
+}
+
+// Run returns when the context ends. A failing backend or broker does not end it.
+func (e *Executor) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	group.Go(func() { e.adapter.Run(ctx) })
+	group.Go(func() { e.listClients(ctx) })
+	e.serve(ctx)
+}
+
+// serve carries out the bridge's commands, one at a time.
+func (e *Executor) serve(ctx context.Context) {
+	defer e.endScan()
+	for ctx.Err() == nil {
+		item, err := e.Backend.Pop(ctx, commandQueue(e.Bridge.Name))
+		if err != nil {
+			nudge.Sleep(ctx, transport.PostEvery)
+		}
+		if item == nil {
+			continue
+		}
+		c, err := transport.Decode[command](item)
+		if err == nil {
+			if item, err = transport.Encode(e.execute(ctx, c)); err == nil {
+				err = e.Backend.Push(ctx, outcomeQueue(c.ID), item)
+			}
+		}
+		if err != nil {
+			e.Log.Warn("a console command went unanswered", zap.Error(err))
+		}
+	}
+}
+
+func (e *Executor) execute(running context.Context, c command) (result outcome) {
+	ctx, cancel := context.WithTimeout(running, executeWithin)
+	defer cancel()
+	var err error
+	switch {
+	case time.Since(c.Sent) > transport.QueueLife: // its sender could not withdraw it
+		err = errors.New("the command is too old, so nothing was done: try again, and check the clocks of the console and the node")
+	case c.Publish != nil:
+		err = e.publish(ctx, *c.Publish)
+	case c.Scan != "":
+		result.Scan, err = e.startScan(ctx, running, c)
+	default:
+		for _, id := range c.Kick {
+			result.Kicked = append(result.Kicked, e.kick(ctx, id))
+		}
+	}
+	if err != nil {
+		result.Error = err.Error()
+	}
+	return result
+}
+
+func (e *Executor) kick(ctx context.Context, id string) Kicked {
+	if e.Own(id) {
+		return Kicked{id, "it is one of Sluice's own connections"}
+	}
+	if err := e.adapter.Kick(ctx, id); err != nil {
+		return Kicked{id, err.Error()}
+	}
+	return Kicked{ID: id}
+}
+
+func (e *Executor) publish(ctx context.Context, m Publication) error {
+	conn, err := bridge.Visit(ctx, e.Bridge, "publish", nil)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := conn.Publish(ctx, bridge.Publication{Topic: m.Topic, Payload: m.Payload, QoS: m.QoS, Retain: m.Retain}); err != nil {
+		return err
+	}
+	if m.Retain && len(m.Payload) == 0 {
+		e.Sampler.ClearRetained(traffic.TopicName{Bridge: e.Bridge.Name, Topic: m.Topic})
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package transport
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+)
+
+const chunkRecords = 1000
+
+// Encode serializes a value. It compresses, since topics and their values are much alike and a backend holds them all.
+func Encode[T any](value T) ([]byte, error) {
+	var buffer bytes.Buffer
+	err := gob.NewEncoder(&buffer).Encode(value)
+	return bytes.Clone(s2.Encode(nil, buffer.Bytes())), err
+}
+
+// Decode undoes Encode.
+func Decode[T any](data []byte) (value T, err error) {
+	if data, err = s2.Decode(nil, data); err == nil {
+		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&value)
+	}
+	if err != nil {
+		return value, fmt.Errorf("live state cannot be read: run the same version of Sluice on every node (%w)", err)
+	}
+	return value, nil
+}
+
+// Writer keeps a set of records on a feed. It appends those that changed, and
+// writes the set afresh once most of the feed is outdated, or the feed is lost.
+type Writer[T any] struct {
+	backend         Backend
+	feed            Feed
+	intact          bool // false makes the next post write the whole set
+	chunks, records int
+	pending         []T
+}
+
+// NewWriter returns the writer of a feed.
+func NewWriter[T any](backend Backend, feed Feed) *Writer[T] {
+	return &Writer[T]{backend: backend, feed: feed}
+}
+
+// Invalidate makes the next Post write the whole set. Records leave a feed only in that way.
+func (w *Writer[T]) Invalidate() { w.intact = false }
+
+// Records is a counted sequence, so that a large set need not be copied to be posted.
+type Records[T any] struct {
+	Count int
+	Each  iter.Seq[T]
+}
+
+// Listed returns the elements of a slice.
+func Listed[T any](list []T) Records[T] { return Records[T]{len(list), slices.Values(list)} }
+
+// ValuesOf returns the values of a map.
+func ValuesOf[K comparable, T any](set map[K]T) Records[T] {
+	return Records[T]{len(set), maps.Values(set)}
+}
+
+// Post brings the feed up to date, and keeps it from expiring.
+func (w *Writer[T]) Post(ctx context.Context, changed, all Records[T]) error {
+	if w.intact && (changed.Count == 0 || w.records+changed.Count <= 2*all.Count) {
+		chunks, err := w.split(changed)
+		if err == nil {
+			err = w.backend.Append(ctx, w.feed, w.chunks, chunks)
+		}
+		w.intact, w.chunks, w.records = err == nil, w.chunks+len(chunks), w.records+changed.Count
+		if !errors.Is(err, ErrLost) {
+			return err
+		}
+	}
+	chunks, err := w.split(all)
+	if err == nil {
+		err = w.backend.Replace(ctx, w.feed, chunks)
+	}
+	w.intact, w.chunks, w.records = err == nil, len(chunks), all.Count
+	return err
+}
+
+// PostWhole is Post for a set that changes as a whole.
+func (w *Writer[T]) PostWhole(ctx context.Context, changed bool, all ...T) error {
+	w.intact = w.intact && !changed
+	return w.Post(ctx, Listed[T](nil), Listed(all))
+}
+
+func (w *Writer[T]) split(some Records[T]) (chunks [][]byte, err error) {
+	flush := func() {
+		chunk, failed := Encode(w.pending)
+		chunks, err = append(chunks, chunk), errors.Join(err, failed)
+		clear(w.pending)
+		w.pending = w.pending[:0]
+	}
+	for record := range some.Each {
+		if w.pending = append(w.pending, record); len(w.pending) == chunkRecords {
+			flush()
+		}
+	}
+	if len(w.pending) > 0 {
+		flush()
+	}
+	return chunks, err
+}
+
+// Follow reads what a feed has gained since a cursor, and moves the cursor.
+// With afresh, the records stand for all that was read before.
+func Follow[T any](ctx context.Context, backend Backend, feed Feed, cursor *Cursor) (records []T, afresh bool, err error) {
+	chunks, next, err := backend.Read(ctx, feed, *cursor)
+	if err != nil {
+		return nil, false, err
+	}
+	parts := make([][]T, len(chunks))
+	for i, chunk := range chunks {
+		if parts[i], err = Decode[[]T](chunk); err != nil {
+			return nil, false, err
+		}
+	}
+	afresh, *cursor = next.Generation != cursor.Generation, next
+	return slices.Concat(parts...), afresh, nil
+}
+
+// Replica is a reader's copy of one feed, with later records after the ones that they outdate.
+type Replica[T any] struct {
+	cursor  Cursor
+	records []T
+}
+
+// Read returns the feed's records. Later calls leave that slice as it is.
+func (r *Replica[T]) Read(ctx context.Context, backend Backend, feed Feed) ([]T, error) {
+	records, afresh, err := Follow[T](ctx, backend, feed, &r.cursor)
+	if afresh {
+		r.records = nil
+	}
+	r.records = append(r.records, records...)
+	return r.records, err
+}
