@@ -28,7 +28,7 @@ const (
 	MonitorPool = config.MaxEntries + 9 // always connected, to know the broker's health with no rows
 )
 
-func (m Member) lasting() bool { return m.Pool != FeedPool && m.Pool != MonitorPool }
+func (m Member) persistent() bool { return m.Pool != FeedPool && m.Pool != MonitorPool }
 
 // Subscription is a filter that one member should hold.
 type Subscription struct {
@@ -58,11 +58,11 @@ type Answer struct {
 	// Epoch differs after each gap in the subscription.
 	Epoch uint64
 
-	convictions int // how many times in a row it was refused by a hang-up
-	at          time.Time
+	hangUps int // how many times in a row it was refused by a hang-up
+	at      time.Time
 }
 
-// State is how a bridge stands.
+// State is what a bridge holds on its broker, and its health.
 type State struct {
 	Features
 	// Problem says why the broker is away, for at least one member.
@@ -83,7 +83,7 @@ type Options struct {
 	MaxPayload int
 	BatchDelay time.Duration
 	Budget     *budget.Budget
-	Memory     Memory
+	Records    RecordStore
 	Receive    func(*message.Batch)
 	Changed    func() // State has a new answer; must not block
 	Log        *zap.Logger
@@ -96,29 +96,29 @@ type Bridge struct {
 	saving  sync.Mutex // taken before mutex
 	failing bool       // under saving: the last write of the record failed
 
-	mutex    sync.Mutex
-	planned  bool               // Want has been called
-	members  map[string]*member // by client id
-	fences   map[string]*fence  // by name
-	features Features
-	monitor  monitor
-	epoch    uint64
-	unsaved  bool
-	stirred  chan struct{} // closed and replaced when members may have work
-	reached  chan struct{} // likewise when a member has connected
+	mutex       sync.Mutex
+	planned     bool               // Want has been called
+	members     map[string]*member // by client id
+	fences      map[string]*fence  // by name
+	features    Features
+	monitor     monitor
+	epoch       uint64
+	unsaved     bool
+	wake        chan struct{} // closed and replaced when members may have work
+	reconnected chan struct{} // likewise when a member has connected
 }
 
 // New returns a bridge that knows what the broker was left holding.
 func New(options Options) (*Bridge, error) {
 	b := &Bridge{
 		Options: options, members: map[string]*member{}, fences: map[string]*fence{},
-		stirred: make(chan struct{}), reached: make(chan struct{}),
+		wake: make(chan struct{}), reconnected: make(chan struct{}),
 	}
 	b.Log = b.Log.With(zap.String("bridge", b.Settings.Name))
 	if limit := int(b.Settings.V5.MaximumPacketSize); limit > 0 && b.Settings.MQTT5() {
 		b.MaxPayload = min(b.MaxPayload, limit)
 	}
-	if err := b.recall(); err != nil {
+	if err := b.loadRecord(); err != nil {
 		return nil, err
 	}
 	b.member(Member{MonitorPool, 1}).wanted[DroppedTopic] = Subscription{Filter: Filter{Text: DroppedTopic, Replay: true}}
@@ -172,7 +172,7 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 		maps.DeleteFunc(m.answers, func(text string, _ Answer) bool { return !m.wants(text) })
 	}
 	b.fences = fences
-	broadcast(&b.stirred)
+	broadcast(&b.wake)
 }
 
 func broadcast(signal *chan struct{}) {
@@ -180,16 +180,16 @@ func broadcast(signal *chan struct{}) {
 	*signal = make(chan struct{})
 }
 
-// update changes the bridge under its lock, and tells everyone.
+// update changes the bridge under its lock, and wakes the members and the planner.
 func (b *Bridge) update(change func()) {
 	b.mutex.Lock()
 	change()
-	broadcast(&b.stirred)
+	broadcast(&b.wake)
 	b.mutex.Unlock()
 	b.Changed()
 }
 
-// State returns a copy of how the bridge stands.
+// State returns a copy of the bridge's state.
 func (b *Bridge) State() State {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
@@ -215,7 +215,7 @@ func (b *Bridge) Problem() string {
 func (b *Bridge) problem() string {
 	for _, id := range slices.Sorted(maps.Keys(b.members)) {
 		m := b.members[id]
-		// A member that is only being opened is no sign of trouble, and the monitor counts only for want of others.
+		// A member that is only being opened is no sign of trouble, and the monitor counts only if there is no other.
 		if m.Pool != MonitorPool && m.problem != "" && m.tried {
 			return m.problem
 		}
@@ -236,7 +236,7 @@ func (b *Bridge) Run(ctx, grace context.Context) {
 	workers.Go(func() { b.passFences(ctx) })
 	for {
 		b.mutex.Lock()
-		stirred := b.stirred
+		wake := b.wake
 		for _, m := range b.members {
 			if !m.running && (b.planned || m.Pool == MonitorPool) {
 				m.running = true
@@ -245,19 +245,19 @@ func (b *Bridge) Run(ctx, grace context.Context) {
 		}
 		b.mutex.Unlock()
 		select {
-		case <-stirred:
+		case <-wake:
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// Sessions counts the lasting sessions that the broker may hold for this node.
+// Sessions counts the persistent sessions that the broker may hold for this node.
 func (b *Bridge) Sessions() (count int) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	for _, m := range b.members {
-		if m.lasting() {
+		if m.persistent() {
 			count++
 		}
 	}

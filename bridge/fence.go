@@ -36,7 +36,7 @@ func (b *Bridge) fencesAt(least stage) map[string]bool {
 func (b *Bridge) passFences(ctx context.Context) {
 	for ctx.Err() == nil {
 		b.mutex.Lock()
-		stirred := b.stirred
+		wake := b.wake
 		var waiting []*fence
 		for _, f := range b.fences {
 			if f.stage == fenceGranted {
@@ -45,7 +45,7 @@ func (b *Bridge) passFences(ctx context.Context) {
 		}
 		var members []*member
 		for _, m := range b.members {
-			if m.lasting() {
+			if m.persistent() {
 				members = append(members, m)
 			}
 		}
@@ -53,7 +53,7 @@ func (b *Bridge) passFences(ctx context.Context) {
 
 		if len(waiting) == 0 {
 			select {
-			case <-stirred:
+			case <-wake:
 			case <-ctx.Done():
 			}
 			continue
@@ -70,7 +70,7 @@ func (b *Bridge) passFences(ctx context.Context) {
 			f.stage, b.unsaved = fencePassed, true
 		}
 		b.mutex.Unlock()
-		b.remember()
+		b.saveRecord()
 		b.update(func() {
 			for _, f := range waiting {
 				f.stage = fenceSettled

@@ -13,15 +13,15 @@ import (
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
-// watchedMemory shows each record just before it is written.
-type watchedMemory struct {
-	bridge.Memory
+// watchedRecords shows each record just before it is written.
+type watchedRecords struct {
+	bridge.RecordStore
 	writing func(bridge.Record)
 }
 
-func (m watchedMemory) Remember(name string, record bridge.Record) error {
+func (m watchedRecords) Save(name string, record bridge.Record) error {
 	m.writing(record)
-	return m.Memory.Remember(name, record)
+	return m.RecordStore.Save(name, record)
 }
 
 // Otherwise a crash would take a row that was active back into its handover, where messages repeat.
@@ -35,7 +35,7 @@ func TestAFenceIsOnDiskBeforeItShowsAsSettled(t *testing.T) {
 	b, err = bridge.New(bridge.Options{
 		Settings: rig.Settings(t, rig.StartMosquitto(t).Address), NodeID: 1, MaxPayload: 1 << 10,
 		Receive: func(*message.Batch) {}, Changed: func() {}, Log: zap.NewNop(),
-		Memory: watchedMemory{bridge.Folder{Folder: folder}, func(record bridge.Record) {
+		Records: watchedRecords{bridge.Records{Folder: folder}, func(record bridge.Record) {
 			if len(record.Settled) > 0 {
 				look()
 			}

@@ -30,8 +30,8 @@ type member struct {
 	bridge   *Bridge
 	clientID string
 
-	careful bool   // subscribe one at a time, to find the filter that the broker hangs up on
-	suspect string // the one that it last did
+	oneAtATime bool   // subscribe one at a time, to find the filter that the broker hangs up on
+	suspect    string // the one that it last did
 
 	wanted    map[string]Subscription
 	held      map[string]bool // false once unsubscribed, while its copies may still be queued
@@ -58,7 +58,7 @@ func newBackoff(first, most time.Duration) *backoff.ExponentialBackOff {
 func (m *member) run(ctx, grace context.Context) {
 	b := m.bridge
 	retry := newBackoff(50*time.Millisecond, b.Settings.ReconnectInterval.Std())
-	yield := newBackoff(takeoverPause, takeoverPauseMax)
+	takeoverRetry := newBackoff(takeoverPause, takeoverPauseMax)
 	hangUps := 0
 	for {
 		began := time.Now()
@@ -74,36 +74,36 @@ func (m *member) run(ctx, grace context.Context) {
 			retry.Reset()
 		}
 		if lasted > 2*takeoverPauseMax {
-			yield.Reset()
+			takeoverRetry.Reset()
 		}
 		// MQTT 3.1.1 and older Mosquittos say nothing of a takeover: they only hang up, again and again.
-		if hangUps++; !errors.As(err, new(hungUp)) || lasted > steadyTime || m.careful {
+		if hangUps++; !errors.As(err, new(hungUp)) || lasted > steadyTime || m.oneAtATime {
 			hangUps = 0
 		}
-		pause, reached := retry.NextBackOff(), b.nextReach()
+		pause, reconnected := retry.NextBackOff(), b.nextConnect()
 		switch {
 		case errors.Is(err, ErrTakenOver):
-			pause, reached = yield.NextBackOff(), nil
+			pause, reconnected = takeoverRetry.NextBackOff(), nil
 		case hangUps >= 3:
 			err = fmt.Errorf("the broker keeps closing the connection, so perhaps %w %s: %s", ErrTakenOver, m.clientID, takeoverAdvice)
 			fallthrough
 		case connected:
-			reached = nil
+			reconnected = nil
 		}
 		m.setProblem(err)
 		select {
 		case <-time.After(pause):
-		case <-reached: // the broker is back, and rows should not wait out different pauses
+		case <-reconnected: // the broker is back, and rows should not wait out different pauses
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (b *Bridge) nextReach() <-chan struct{} {
+func (b *Bridge) nextConnect() <-chan struct{} {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	return b.reached
+	return b.reconnected
 }
 
 func (m *member) setProblem(err error) {
@@ -132,14 +132,14 @@ func (m *member) setProblem(err error) {
 func (m *member) session() (Session, error) {
 	b := m.bridge
 	session := Session{ClientID: m.clientID, Clean: true, Pool: m.Pool, MaxPayload: b.MaxPayload, Budget: b.Budget, BatchDelay: b.BatchDelay}
-	if !m.lasting() {
+	if !m.persistent() {
 		return session, nil
 	}
 	session.Will, session.Expiry = b.Settings.Will(), b.Settings.V5.SessionExpiry.Std()
 	if session.Clean = b.Settings.Clean(); !b.Settings.MQTT5() {
 		session.Expiry = time.Hour // any length keeps a 3.1.1 session, for as long as the broker likes
 	}
-	journal, err := b.Memory.Journal(b.Settings.Name, m.clientID)
+	journal, err := b.Records.Journal(b.Settings.Name, m.clientID)
 	session.Journal = journal
 	return session, err
 }
@@ -164,10 +164,10 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 		m.conn, m.since = conn, b.epoch
 		b.unsaved = b.unsaved || b.features != conn.Features
 		b.features = conn.Features
-		broadcast(&b.reached)
+		broadcast(&b.reconnected)
 	})
 
-	err = m.keep(ctx, conn)
+	err = m.maintain(ctx, conn)
 	b.update(func() { m.conn = nil })
 	if conn.Err() != nil {
 		m.setProblem(conn.Err())
@@ -188,7 +188,7 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 // end discards the drained session, which a clean connection does in both protocol versions.
 func (m *member) end(ctx context.Context) error {
 	b := m.bridge
-	if m.lasting() {
+	if m.persistent() {
 		session, err := m.session()
 		if err != nil {
 			return err
@@ -205,6 +205,6 @@ func (m *member) end(ctx context.Context) error {
 			b.unsaved = true
 		}
 	})
-	b.remember()
+	b.saveRecord()
 	return errEnded
 }

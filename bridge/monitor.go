@@ -36,7 +36,7 @@ func (b *Bridge) watchDrops(batch *message.Batch) {
 	}
 }
 
-// Warnings says what is amiss although the broker is there.
+// Warnings lists the problems that do not stop the connections.
 func (b *Bridge) Warnings() []string {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
@@ -48,7 +48,7 @@ func (b *Bridge) warnings() (all []string) {
 		all = append(all, "the broker has lately dropped messages for a subscriber, which may be Sluice: raise its max_queued_messages")
 	}
 	for _, m := range b.members {
-		if asked := b.Settings.V5.SessionExpiry.Std(); m.lasting() && m.conn != nil && b.Settings.MQTT5() && m.conn.SessionExpiry < asked {
+		if asked := b.Settings.V5.SessionExpiry.Std(); m.persistent() && m.conn != nil && b.Settings.MQTT5() && m.conn.SessionExpiry < asked {
 			all = append(all, fmt.Sprintf("the broker keeps messages for a Sluice that is away for only %v, and not %v: raise its limit on session expiry", m.conn.SessionExpiry, asked))
 			break
 		}

@@ -19,22 +19,22 @@ const (
 	// pipelined is how many requests await an answer at once. Each carries one
 	// filter, since a SUBSCRIBE has room for one subscription id.
 	pipelined = 64
-	// refusalLife is how long a refusal stands before the broker is asked again.
+	// refusalLife is how long a refusal holds before the broker is asked again.
 	refusalLife = 30 * time.Second
 	// A filter that the broker hung up on is asked for again too, since a bad link can look the same.
 	// Each try costs its connection, so the wait doubles, from hangUpLife to about an hour and a half.
-	hangUpLife    = 5 * time.Second
-	mostDoublings = 10
-	quietTime     = 100 * time.Millisecond
+	hangUpLife   = 5 * time.Second
+	maxDoublings = 10
+	quietTime    = 100 * time.Millisecond
 )
 
-// keep makes the connection hold what is wanted, until it is lost, ctx ends or nothing is wanted.
-func (m *member) keep(ctx context.Context, conn *Conn) error {
+// maintain makes the connection hold what is wanted, until it is lost, ctx ends or nothing is wanted.
+func (m *member) maintain(ctx context.Context, conn *Conn) error {
 	b := m.bridge
 	for reported := false; ; {
 		b.mutex.Lock()
-		stirred := b.stirred
-		add, remove, recheck := m.work()
+		wake := b.wake
+		add, remove, recheck := m.difference()
 		draining := slices.Contains(slices.Collect(maps.Values(m.held)), false)
 		unused := len(m.wanted) == 0 && len(m.held) == 0
 		dropped := m.Pool != MonitorPool && b.monitor.droppedAt.After(conn.opened)
@@ -42,7 +42,7 @@ func (m *member) keep(ctx context.Context, conn *Conn) error {
 		if dropped {
 			recheck = time.After(time.Second) // the sign of an overrun may come only with the next message
 		}
-		b.remember() // first, so that a crash cannot leave a subscription unrecorded
+		b.saveRecord() // first, so that a crash cannot leave a subscription unrecorded
 
 		switch {
 		case ctx.Err() != nil:
@@ -55,7 +55,7 @@ func (m *member) keep(ctx context.Context, conn *Conn) error {
 			m.subscribe(ctx, conn, add)
 			continue
 		case !reported: // the broker counts as back only once it holds our filters again
-			reported, m.careful, m.suspect = true, false, ""
+			reported, m.oneAtATime, m.suspect = true, false, ""
 			m.setProblem(nil)
 			continue
 		case len(remove) > 0:
@@ -71,7 +71,7 @@ func (m *member) keep(ctx context.Context, conn *Conn) error {
 			continue
 		}
 		select {
-		case <-stirred:
+		case <-wake:
 		case <-recheck:
 		case <-conn.Done():
 		case <-ctx.Done():
@@ -79,19 +79,19 @@ func (m *member) keep(ctx context.Context, conn *Conn) error {
 	}
 }
 
-// work compares what is wanted with what this connection has been answered.
-func (m *member) work() (add []Subscription, remove []string, recheck <-chan time.Time) {
+// difference compares what is wanted with what this connection has been answered.
+func (m *member) difference() (add []Subscription, remove []string, recheck <-chan time.Time) {
 	b := m.bridge
 	for text, s := range m.wanted {
 		answer, answered := m.answers[text]
 		asked := answered && answer.Filter == s.Filter && answer.Fence == s.Fence
 		if asked && answer.Refusal != nil {
-			if asked = answer.Attempt == s.Attempt && (answer.stands() || m.Pool == MonitorPool); asked && recheck == nil {
+			if asked = answer.Attempt == s.Attempt && (answer.recent() || m.Pool == MonitorPool); asked && recheck == nil {
 				recheck = time.After(hangUpLife)
 			}
 		}
 		// A broker may claim our session and yet have lost its shared subscriptions, so each connection asks anew.
-		if asked && (answer.Epoch >= m.since || answer.convictions > 0) || b.features.rulesOut(s) {
+		if asked && (answer.Epoch >= m.since || answer.hangUps > 0) || b.features.rulesOut(s) {
 			continue
 		}
 		b.unsaved = b.unsaved || !m.held[text]
@@ -108,10 +108,10 @@ func (m *member) work() (add []Subscription, remove []string, recheck <-chan tim
 	return add, remove, recheck
 }
 
-// stands reports whether a refusal is too recent to ask again.
-func (a Answer) stands() bool {
-	if a.convictions > 0 {
-		return time.Since(a.at) < hangUpLife<<min(a.convictions-1, mostDoublings)
+// recent reports whether a refusal is too recent to ask again.
+func (a Answer) recent() bool {
+	if a.hangUps > 0 {
+		return time.Since(a.at) < hangUpLife<<min(a.hangUps-1, maxDoublings)
 	}
 	return time.Since(a.at) < refusalLife
 }
@@ -123,7 +123,7 @@ func (f Features) rulesOut(s Subscription) bool {
 
 func (b *Bridge) allAnswered() bool {
 	for _, m := range b.members {
-		if m.lasting() && len(m.answers) < len(m.wanted) {
+		if m.persistent() && len(m.answers) < len(m.wanted) {
 			return false
 		}
 	}
@@ -133,10 +133,10 @@ func (b *Bridge) allAnswered() bool {
 func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subscription) {
 	b := m.bridge
 	var group errgroup.Group
-	if group.SetLimit(pipelined); m.careful {
+	if group.SetLimit(pipelined); m.oneAtATime {
 		group.SetLimit(1)
 	}
-	// Narrow filters first: a copy under a broad one is dropped on trust that its twin comes.
+	// Narrow filters first: a copy under a broad filter is dropped as surplus, so the narrow one must already deliver it.
 	slices.SortFunc(subscriptions, func(a, b Subscription) int { return topic.Compare(a.Text, b.Text) })
 	for _, s := range subscriptions {
 		group.Go(func() error {
@@ -145,38 +145,38 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 			}
 			answer := Answer{Subscription: s, at: time.Now()}
 			var err error
-			if answer.Granted, err = conn.Subscribe(ctx, s.Filter); err != nil && !errors.As(err, &answer.Refusal) && !m.convict(conn, &answer) {
+			if answer.Granted, err = conn.Subscribe(ctx, s.Filter); err != nil && !errors.As(err, &answer.Refusal) && !m.refuseAfterHangUp(conn, &answer) {
 				return err // with no answer it stays pending, and is asked for again
 			}
 			b.mutex.Lock()
 			defer b.mutex.Unlock()
-			m.record(answer)
+			m.noteAnswer(answer)
 			return nil
 		})
 	}
 	if group.Wait() != nil {
-		m.careful = m.careful || conn.endedByBroker()
+		m.oneAtATime = m.oneAtATime || conn.endedByBroker()
 		nudge.Sleep(ctx, quietTime)
 	}
 	b.update(func() {})
 }
 
-// convict turns a second hang-up on one lone filter into its refusal, since some
+// refuseAfterHangUp turns a second hang-up on one lone filter into its refusal, since some
 // brokers deny that way, and one bad row must not stop the others.
-func (m *member) convict(conn *Conn, answer *Answer) bool {
+func (m *member) refuseAfterHangUp(conn *Conn, answer *Answer) bool {
 	if !conn.endedByBroker() {
 		return false
 	}
 	m.bridge.mutex.Lock()
 	defer m.bridge.mutex.Unlock()
 	earlier, answered := m.answers[answer.Text]
-	if earlier.convictions == 0 && (!m.careful || m.suspect != answer.Text) {
-		if m.careful {
+	if earlier.hangUps == 0 && (!m.oneAtATime || m.suspect != answer.Text) {
+		if m.oneAtATime {
 			m.suspect = answer.Text
 		}
 		return false
 	}
-	answer.Refusal, answer.convictions = &Refusal{answer.Text, "it hangs up when asked for it, so allow it in the broker's ACL and save the row again"}, earlier.convictions+1
+	answer.Refusal, answer.hangUps = &Refusal{answer.Text, "it hangs up when asked for it, so allow it in the broker's ACL and save the row again"}, earlier.hangUps+1
 	answer.Lapsed = answered && (earlier.Refusal == nil || earlier.Lapsed)
 	return true
 }
@@ -187,7 +187,7 @@ func (c *Conn) endedByBroker() bool {
 	return errors.As(err, new(hungUp)) || errors.As(err, new(wire.Dismissed))
 }
 
-func (m *member) record(answer Answer) {
+func (m *member) noteAnswer(answer Answer) {
 	b := m.bridge
 	if !m.wants(answer.Text) {
 		return

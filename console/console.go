@@ -43,12 +43,12 @@ type Options struct {
 type console struct {
 	Options
 	view     *view.View
-	gate     *gate
+	auth     *authenticator
 	catalog  *catalog
 	coverage atomic.Pointer[coverage]
 
-	settledMutex sync.Mutex
-	settled      map[string]policy.Status // each row's last status but pending, for when it is disabled
+	lastStatusMutex sync.Mutex
+	lastStatus      map[string]policy.Status // each row's last status other than pending, which it shows while it is disabled
 }
 
 // A call is a request from somebody who is signed in.
@@ -61,16 +61,16 @@ type call struct {
 // An endpoint returns what to encode as JSON, or nil for an empty answer.
 type endpoint func(call) (any, error)
 
-// Who may use an endpoint, and how much they may send.
-type terms struct {
+// routeOptions says who may use an endpoint, and how much they may send.
+type routeOptions struct {
 	admin   bool
 	maxBody int64
 }
 
 var (
-	reading     = terms{maxBody: 2 << 20}
-	writing     = terms{admin: true, maxBody: 8 << 20}
-	writingMany = terms{admin: true, maxBody: 64 << 20}
+	reading     = routeOptions{maxBody: 2 << 20}
+	writing     = routeOptions{admin: true, maxBody: 8 << 20}
+	writingMany = routeOptions{admin: true, maxBody: 64 << 20}
 )
 
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; connect-src 'self'; " +
@@ -78,13 +78,13 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 
 // New returns the handler of everything but the probes and the metrics. docs/api.md describes each route.
 func New(options Options) http.Handler {
-	c := &console{Options: options, view: view.New(options.LiveState), gate: newGate(options), catalog: &catalog{options: options}}
+	c := &console{Options: options, view: view.New(options.LiveState), auth: newAuthenticator(options), catalog: &catalog{options: options}}
 	api := http.NewServeMux()
 	api.HandleFunc("GET /api/v1/login", c.loginMethods)
 	api.HandleFunc("POST /api/v1/session", c.signIn)
 	for _, route := range c.routes() {
 		method, path, _ := strings.Cut(route.pattern, " ")
-		api.Handle(method+" /api/v1"+path, c.serve(route.terms, route.endpoint))
+		api.Handle(method+" /api/v1"+path, c.serve(route.options, route.endpoint))
 	}
 	site := http.NewServeMux()
 	site.Handle("/api/", refuseInJSON(api))
@@ -105,7 +105,7 @@ func New(options Options) http.Handler {
 
 type route struct {
 	pattern  string
-	terms    terms
+	options  routeOptions
 	endpoint endpoint
 }
 
@@ -143,16 +143,16 @@ func (c *console) routes() []route {
 	}
 }
 
-func (c *console) serve(terms terms, endpoint endpoint) http.HandlerFunc {
+func (c *console) serve(options routeOptions, endpoint endpoint) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		who, err := c.gate.admit(r, terms.admin)
+		who, err := c.auth.authorize(r, options.admin)
 		if err != nil {
 			answer(w, nil, err)
 			return
 		}
-		r.Body = http.MaxBytesReader(w, r.Body, terms.maxBody)
+		r.Body = http.MaxBytesReader(w, r.Body, options.maxBody)
 		result, err := endpoint(call{r, who, w.Header()})
-		if terms.admin && err == nil {
+		if options.admin && err == nil {
 			c.Log.Info("done through the API", zap.String("request", r.Method+" "+r.URL.EscapedPath()), zap.String("by", who.name))
 		}
 		answer(w, result, err)

@@ -32,7 +32,7 @@ func (c *console) listPolicies(call call) (any, error) {
 	if group != "" && !slices.Contains(groups, group) {
 		return nil, badRequest("status cannot be %q: %s", group, text.Choices(groups))
 	}
-	s := c.standing(call.Context())
+	s := c.livePolicies(call.Context())
 	rows := slices.DeleteFunc(c.policies(s), func(row shownRow) bool {
 		return group != "" && row.group() != group || !mentions(search, row.Pattern, row.Bridge, row.StatusDetail)
 	})
@@ -51,7 +51,7 @@ type policySummary struct {
 }
 
 func (c *console) summarizePolicies(call call) (any, error) {
-	s := c.standing(call.Context())
+	s := c.livePolicies(call.Context())
 	summary := policySummary{Counts: map[string]int{}, Crossings: []policy.Crossing{}, StoreProblem: s.problem}
 	for _, group := range groups {
 		summary.Counts[group] = 0
@@ -74,7 +74,7 @@ func (c *console) summarizePolicies(call call) (any, error) {
 }
 
 func (c *console) findPolicy(call call) (shownRow, error) {
-	s := c.standing(call.Context())
+	s := c.livePolicies(call.Context())
 	rows := c.policies(s)
 	at := slices.IndexFunc(rows, func(row shownRow) bool { return row.ID == call.PathValue("id") })
 	if at < 0 {
@@ -141,7 +141,7 @@ func (c *console) savePolicies(call call) (any, error) {
 		}
 		rows[i] = row.Row
 	}
-	c.policies(c.standing(call.Context())) // notes each status, for the rows that this disables
+	c.policies(c.livePolicies(call.Context())) // notes each status, for the rows that this disables
 	return c.save(call, rows...)
 }
 

@@ -25,7 +25,7 @@ func (c *console) afterWrite(call call, err error) error {
 }
 
 func (c *console) listRewrites(call call) (any, error) {
-	s := c.standing(call.Context())
+	s := c.livePolicies(call.Context())
 	rules := append([]policy.Rewrite{}, s.Rewrites...)
 	for i := range rules {
 		s.stamp(policy.KindRewrite, &rules[i].Stored, rules[i].Enabled, policy.Status{})
@@ -52,7 +52,7 @@ func (c *console) deleteRewrite(call call) (any, error) {
 }
 
 func (c *console) getAccess(call call) (any, error) {
-	s := c.standing(call.Context())
+	s := c.livePolicies(call.Context())
 	lists := s.Access
 	if lists.ID != "" { // lists that were never set have no status
 		s.stamp(policy.KindAccess, &lists.Stored, true, policy.Status{})

@@ -32,14 +32,14 @@ func (c *console) signIn(w http.ResponseWriter, r *http.Request) {
 	found, err := c.readLogin(r)
 	var who identity
 	if err == nil {
-		who, err = c.gate.identify(r.Context(), found, false)
+		who, err = c.auth.identify(r.Context(), found, false)
 	}
 	if err != nil {
 		answer(w, nil, err)
 		return
 	}
 	described := c.describe(who)
-	described.Session = c.gate.open(found)
+	described.Session = c.auth.open(found)
 	answer(w, created{described}, nil)
 }
 
@@ -53,16 +53,16 @@ func (c *console) readLogin(r *http.Request) (*login, error) {
 	case err != nil:
 		return nil, err
 	case given.Token != "":
-		return c.gate.attempt(r, func() (*login, error) { return c.gate.withToken(strings.TrimSpace(given.Token)) })
+		return c.auth.attempt(r, func() (*login, error) { return c.auth.withToken(strings.TrimSpace(given.Token)) })
 	case c.Supabase == nil:
 		return nil, badRequest("token is required: without Supabase there are no accounts")
 	}
-	return c.gate.withSupabase(r, func() (*supabase.User, error) { return c.Supabase.SignIn(r.Context(), given.Email, given.Password) })
+	return c.auth.withSupabase(r, func() (*supabase.User, error) { return c.Supabase.SignIn(r.Context(), given.Email, given.Password) })
 }
 
 func (c *console) session(call call) (any, error) { return c.describe(call.who), nil }
 
 func (c *console) signOut(call call) (any, error) {
-	c.gate.logins.Remove(digestOf(bearer(call.Request)))
+	c.auth.logins.Remove(digestOf(bearer(call.Request)))
 	return nil, nil
 }

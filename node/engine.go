@@ -87,7 +87,7 @@ func newEngine(cfg *config.Config, log *zap.Logger, changed func(), observe func
 	}
 	for _, settings := range cfg.Bridges {
 		if e.bridges[settings.Name], err = bridge.New(bridge.Options{
-			Settings: settings, NodeID: cfg.NodeID, MaxPayload: int(cfg.MaxMessageSize), Memory: bridge.Folder{Folder: e.folder}, Receive: receive, Changed: changed, Log: log,
+			Settings: settings, NodeID: cfg.NodeID, MaxPayload: int(cfg.MaxMessageSize), Records: bridge.Records{Folder: e.folder}, Receive: receive, Changed: changed, Log: log,
 		}); err != nil {
 			return nil, err
 		}
@@ -97,10 +97,10 @@ func newEngine(cfg *config.Config, log *zap.Logger, changed func(), observe func
 
 // warnOfOrphans names the bridges that have left the configuration with sessions still on their broker.
 func (e *engine) warnOfOrphans() error {
-	memory := bridge.Folder{Folder: e.folder}
-	names, err := memory.Bridges()
+	records := bridge.Records{Folder: e.folder}
+	names, err := records.Bridges()
 	for _, name := range names {
-		if record, _ := memory.Recall(name); e.bridges[name] == nil && len(record.Sessions) > 0 {
+		if record, _ := records.Load(name); e.bridges[name] == nil && len(record.Sessions) > 0 {
 			e.log.Warn(`a bridge that is no longer configured still has sessions, which take a share until they expire: put it back and run "sluice retire"`,
 				zap.String("bridge", name))
 		}

@@ -68,9 +68,9 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	if err != nil {
 		return err
 	}
-	// Without the door, "sluice policy list" only lacks the statuses, so a full disk does not stop the start.
-	removeDoor, _ := state.WriteDoor(cfg.StateDir, web.door())
-	defer removeDoor()
+	// Without this file, "sluice policy list" only lacks the statuses, so a full disk does not stop the start.
+	removeLocalAPI, _ := state.WriteLocalAPI(cfg.StateDir, web.localAPI())
+	defer removeLocalAPI()
 	web.mount(n.follower, backend, n.report, n.explain)
 	web.routes.Handle("GET /metrics", metrics.Handler(n.report))
 	web.ready = func() bool { return ctx.Err() == nil && n.loop.Outcome().Ready }

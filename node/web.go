@@ -30,7 +30,7 @@ type web struct {
 	url      string
 	routes   *http.ServeMux
 	ready    func() bool
-	// generated are the tokens that this process made: the door's and, if none is configured, the operator's.
+	// generated are the tokens that this process made: the local API's and, if none is configured, the operator's.
 	generated []string
 }
 
@@ -71,7 +71,7 @@ func LocalURL(address string) string {
 	return "http://" + net.JoinHostPort(host, port)
 }
 
-func (w *web) door() state.Door { return state.Door{URL: w.url, Token: w.generated[0]} }
+func (w *web) localAPI() state.LocalAPI { return state.LocalAPI{URL: w.url, Token: w.generated[0]} }
 
 // tokens reads the configured token each time, so that its file can be replaced.
 func (w *web) tokens() []string {

@@ -31,27 +31,3 @@ type Status struct {
 	State  State  `json:"status"`
 	Detail string `json:"status_detail"`
 }
-
-// Worse returns whichever of two statuses of one row should be shown.
-func Worse(a, b Status) Status {
-	if b.rank() > a.rank() {
-		return b
-	}
-	return a
-}
-
-func (s Status) rank() int {
-	switch {
-	case s.State == "":
-		return 0
-	case s.Kind == KindPolicy && s.Bridge == "":
-		return 1
-	case s.State == Error:
-		return 5
-	case s.State == Pending:
-		return 4
-	case s.Detail != "":
-		return 3
-	}
-	return 2
-}

@@ -30,21 +30,21 @@ func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) (
 	if err != nil {
 		return nil, err
 	}
-	type standing struct {
+	type rowStatus struct {
 		ID     string       `json:"id"`
 		Rev    int64        `json:"rev"`
 		Status policy.State `json:"status"`
 		Detail string       `json:"status_detail"`
 	}
-	var live []standing
-	door, err := state.ReadDoor(cfg.StateDir)
+	var live []rowStatus
+	api, err := state.ReadLocalAPI(cfg.StateDir)
 	if err == nil {
 		var answer []byte
-		if answer, err = fetch(ctx, door.URL+"/api/v1/policies", door.Token); err == nil {
+		if answer, err = fetch(ctx, api.URL+"/api/v1/policies", api.Token); err == nil {
 			err = json.Unmarshal(answer, &live)
 		}
 	}
-	byID := make(map[string]standing, len(live))
+	byID := make(map[string]rowStatus, len(live))
 	for _, s := range live {
 		byID[s.ID] = s
 	}

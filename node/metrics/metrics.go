@@ -75,7 +75,7 @@ func (read collector) Collect(out chan<- prometheus.Metric) {
 	for _, health := range node.Health {
 		emit(dependency, oneIf(health.OK), health.Kind, health.Name)
 	}
-	for state, count := range countPolicies(node.Statuses) {
+	for state, count := range countPolicies(node) {
 		emit(policies, float64(count), string(state))
 	}
 	for _, a := range node.Accounts {
@@ -101,16 +101,16 @@ func (read collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func countPolicies(statuses []policy.Status) map[policy.State]int {
-	worst := map[string]policy.Status{}
-	for _, status := range statuses {
+func countPolicies(node statepub.Report) map[policy.State]int {
+	byRow := map[string][]policy.NodeStatus{}
+	for _, status := range node.Statuses {
 		if status.Kind == policy.KindPolicy {
-			worst[status.ID] = policy.Worse(worst[status.ID], status)
+			byRow[status.ID] = append(byRow[status.ID], policy.NodeStatus{Node: node.NodeID, Status: status})
 		}
 	}
 	counts := map[policy.State]int{policy.Active: 0, policy.Pending: 0, policy.Error: 0}
-	for _, status := range worst {
-		counts[status.State]++
+	for _, reports := range byRow {
+		counts[policy.Merge([]int{node.NodeID}, reports).State]++
 	}
 	return counts
 }

@@ -62,9 +62,9 @@ type login struct {
 
 type digest = [sha256.Size]byte
 
-// A gate decides who may come in. Logins travel only in the Authorization header,
-// which a browser never adds by itself, so another site has none to ride on.
-type gate struct {
+// An authenticator says who makes a request, and whether they may. Logins travel only in the Authorization header,
+// which a browser never adds by itself, so another site cannot make a request with one.
+type authenticator struct {
 	options  Options
 	logins   *lru.Cache[digest, *login] // by session, or by Supabase access token
 	attempts *lru.Cache[netip.Prefix, *rate.Limiter]
@@ -72,10 +72,10 @@ type gate struct {
 	signingIn chan struct{}
 }
 
-func newGate(options Options) *gate {
+func newAuthenticator(options Options) *authenticator {
 	logins, _ := lru.New[digest, *login](maxSessions) // it fails only on a size below 1
 	attempts, _ := lru.New[netip.Prefix, *rate.Limiter](maxAddresses)
-	return &gate{options, logins, attempts, make(chan struct{}, 4)}
+	return &authenticator{options, logins, attempts, make(chan struct{}, 4)}
 }
 
 func digestOf(secret string) digest { return sha256.Sum256([]byte(secret)) }
@@ -88,9 +88,9 @@ func bearer(r *http.Request) string {
 	return strings.TrimSpace(credential)
 }
 
-func (g *gate) knowsToken(token string) bool {
+func (a *authenticator) knowsToken(token string) bool {
 	given, known := digestOf(token), 0
-	for _, valid := range g.options.Tokens() {
+	for _, valid := range a.options.Tokens() {
 		wanted := digestOf(strings.TrimSpace(valid))
 		known |= subtle.ConstantTimeCompare(given[:], wanted[:])
 	}
@@ -98,17 +98,17 @@ func (g *gate) knowsToken(token string) bool {
 }
 
 // attempt makes a login that could be a guess, if the request's address has attempts left.
-func (g *gate) attempt(r *http.Request, try func() (*login, error)) (*login, error) {
+func (a *authenticator) attempt(r *http.Request, try func() (*login, error)) (*login, error) {
 	remote, _ := netip.ParseAddrPort(r.RemoteAddr)
 	address := remote.Addr().Unmap()
 	network, _ := address.Prefix(min(address.BitLen(), 64)) // one IPv6 host has a whole /64
-	if left, known := g.attempts.Get(network); known && left.Tokens() < 1 {
+	if left, known := a.attempts.Get(network); known && left.Tokens() < 1 {
 		return nil, errAttempts
 	}
 	found, err := try()
 	if status := statusOf(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
 		left := rate.NewLimiter(rate.Every(attemptEvery), maxAttempts)
-		if earlier, known, _ := g.attempts.PeekOrAdd(network, left); known {
+		if earlier, known, _ := a.attempts.PeekOrAdd(network, left); known {
 			left = earlier
 		}
 		left.Reserve()
@@ -116,22 +116,22 @@ func (g *gate) attempt(r *http.Request, try func() (*login, error)) (*login, err
 	return found, err
 }
 
-func (g *gate) withToken(token string) (*login, error) {
-	if !g.knowsToken(token) {
+func (a *authenticator) withToken(token string) (*login, error) {
+	if !a.knowsToken(token) {
 		return nil, errWrongToken
 	}
 	return &login{token: token, ends: time.Now().Add(sessionLife)}, nil
 }
 
 // withSupabase is attempt for a login that Supabase decides.
-func (g *gate) withSupabase(r *http.Request, ask func() (*supabase.User, error)) (*login, error) {
+func (a *authenticator) withSupabase(r *http.Request, ask func() (*supabase.User, error)) (*login, error) {
 	select {
-	case g.signingIn <- struct{}{}:
-		defer func() { <-g.signingIn }()
+	case a.signingIn <- struct{}{}:
+		defer func() { <-a.signingIn }()
 	case <-r.Context().Done():
 		return nil, r.Context().Err()
 	}
-	return g.attempt(r, func() (*login, error) {
+	return a.attempt(r, func() (*login, error) {
 		user, err := ask()
 		if err != nil {
 			return nil, err
@@ -141,36 +141,36 @@ func (g *gate) withSupabase(r *http.Request, ask func() (*supabase.User, error))
 	})
 }
 
-func (g *gate) find(r *http.Request, credential string) (*login, error) {
-	if found, known := g.logins.Get(digestOf(credential)); known && time.Now().Before(found.ends) {
+func (a *authenticator) find(r *http.Request, credential string) (*login, error) {
+	if found, known := a.logins.Get(digestOf(credential)); known && time.Now().Before(found.ends) {
 		return found, nil
 	}
 	switch {
 	case credential == "":
 		return nil, errNoLogin
 	case strings.HasPrefix(credential, sessionPrefix) && len(credential) == len(sessionPrefix)+len(rand.Text()):
-		return nil, errSessionEnded // no guess: a page that outlived a restart sends these
-	case g.options.Supabase == nil || !strings.HasPrefix(credential, "eyJ") || g.knowsToken(credential):
-		return g.attempt(r, func() (*login, error) { return g.withToken(credential) })
+		return nil, errSessionEnded // not counted as a failed attempt, since a page that outlived a restart sends these
+	case a.options.Supabase == nil || !strings.HasPrefix(credential, "eyJ") || a.knowsToken(credential):
+		return a.attempt(r, func() (*login, error) { return a.withToken(credential) })
 	}
-	found, err := g.withSupabase(r, func() (*supabase.User, error) { return g.options.Supabase.UserOf(r.Context(), credential) })
+	found, err := a.withSupabase(r, func() (*supabase.User, error) { return a.options.Supabase.UserOf(r.Context(), credential) })
 	if err == nil {
-		g.logins.Add(digestOf(credential), found)
+		a.logins.Add(digestOf(credential), found)
 	}
 	return found, err
 }
 
-// admit says who makes a request. With admin, it lets in only those who may change things.
-func (g *gate) admit(r *http.Request, admin bool) (identity, error) {
+// authorize says who makes a request. With admin, it lets in only those who may change things.
+func (a *authenticator) authorize(r *http.Request, admin bool) (identity, error) {
 	credential := bearer(r)
-	found, err := g.find(r, credential)
+	found, err := a.find(r, credential)
 	if err != nil {
 		return identity{}, err
 	}
-	who, err := g.identify(r.Context(), found, admin)
+	who, err := a.identify(r.Context(), found, admin)
 	switch status := statusOf(err); {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
-		g.logins.Remove(digestOf(credential))
+		a.logins.Remove(digestOf(credential))
 		return identity{}, failure{http.StatusUnauthorized, err}
 	case err == nil && admin && who.role != supabase.RoleAdmin:
 		return identity{}, failf(http.StatusForbidden, "the role %s may look but not change anything: ask an admin of this org", who.role)
@@ -178,18 +178,18 @@ func (g *gate) admit(r *http.Request, admin bool) (identity, error) {
 	return who, err
 }
 
-func (g *gate) identify(ctx context.Context, l *login, afresh bool) (identity, error) {
+func (a *authenticator) identify(ctx context.Context, l *login, mustConfirm bool) (identity, error) {
 	if l.user == nil {
-		if !g.knowsToken(l.token) {
+		if !a.knowsToken(l.token) {
 			return identity{}, errSessionEnded
 		}
-		return identity{"token", supabase.RoleAdmin, g.options.Store}, nil
+		return identity{"token", supabase.RoleAdmin, a.options.Store}, nil
 	}
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	mustKnow := afresh || time.Since(l.confirmed) > roleGrace
-	if mustKnow || time.Since(l.asked) > roleLife {
-		if !mustKnow {
+	required := mustConfirm || time.Since(l.confirmed) > roleGrace
+	if required || time.Since(l.asked) > roleLife {
+		if !required {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), roleTimeout)
 			defer cancel()
@@ -201,7 +201,7 @@ func (g *gate) identify(ctx context.Context, l *login, afresh bool) (identity, e
 		case errors.Is(err, supabase.ErrBadLogin), errors.Is(err, supabase.ErrNotMember):
 			l.confirmed = time.Time{}
 			return identity{}, err
-		case mustKnow:
+		case required:
 			return identity{}, err
 		}
 	}
@@ -209,8 +209,8 @@ func (g *gate) identify(ctx context.Context, l *login, afresh bool) (identity, e
 }
 
 // open starts a session, and returns its credential.
-func (g *gate) open(l *login) string {
+func (a *authenticator) open(l *login) string {
 	credential := sessionPrefix + rand.Text()
-	g.logins.Add(digestOf(credential), l)
+	a.logins.Add(digestOf(credential), l)
 	return credential
 }

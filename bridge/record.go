@@ -9,31 +9,30 @@ import (
 	"github.com/sluice-bridge/sluice/internal/state"
 )
 
-// Memory is where a bridge keeps what must outlast the process.
-type Memory interface {
-	// Recall returns what was last remembered, or the zero Record.
-	Recall(bridge string) (Record, error)
-	Remember(bridge string, record Record) error
+// RecordStore is where a bridge keeps what must outlast the process.
+type RecordStore interface {
+	Load(bridge string) (Record, error)
+	Save(bridge string, record Record) error
 	Journal(bridge, clientID string) (*state.Journal, error)
 }
 
-// Folder is the Memory in a state folder.
-type Folder struct{ *state.Folder }
+// Records is the RecordStore in a state folder.
+type Records struct{ *state.Folder }
 
 const recordPrefix = "bridge:"
 
-// Recall implements Memory.
-func (f Folder) Recall(bridge string) (Record, error) {
-	return state.Read[Record](f.Folder, recordPrefix+bridge)
+// Load returns what was last saved for a bridge, or the zero Record.
+func (r Records) Load(bridge string) (Record, error) {
+	return state.Read[Record](r.Folder, recordPrefix+bridge)
 }
 
-// Remember implements Memory.
-func (f Folder) Remember(bridge string, record Record) error {
-	return state.Write(f.Folder, recordPrefix+bridge, record)
+// Save returns once the record is on disk.
+func (r Records) Save(bridge string, record Record) error {
+	return state.Write(r.Folder, recordPrefix+bridge, record)
 }
 
 // Bridges returns the names of the bridges that have a record.
-func (f Folder) Bridges() ([]string, error) { return f.Names(recordPrefix) }
+func (r Records) Bridges() ([]string, error) { return r.Names(recordPrefix) }
 
 // Record is what the broker holds for us. MQTT cannot list subscriptions, so without it
 // one that is no longer wanted would take a share for ever. Its JSON is a stored format.
@@ -44,14 +43,14 @@ type Record struct {
 	Dropped  *uint64                `json:"dropped"` // the broker's counter, as last seen
 }
 
-// HeldSession is one lasting session.
+// HeldSession is one persistent session.
 type HeldSession struct {
 	Member
 	Filters []string `json:"filters"`
 }
 
-func (b *Bridge) recall() error {
-	record, err := b.Memory.Recall(b.Settings.Name)
+func (b *Bridge) loadRecord() error {
+	record, err := b.Records.Load(b.Settings.Name)
 	b.features, b.monitor.dropped = record.Features, record.Dropped
 	for clientID, session := range record.Sessions {
 		m := b.memberWithID(clientID, session.Member)
@@ -70,15 +69,15 @@ func (b *Bridge) Assume(subscriptions []Subscription) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	for _, s := range subscriptions {
-		if s.lasting() {
+		if s.persistent() {
 			b.member(s.Member).held[s.Text] = true
 		}
 	}
 }
 
-// remember writes the record if it has changed. A disk that fails must not stop
+// saveRecord writes the record if it has changed. A disk that fails must not stop
 // subscribing, so the write is only tried again at the next call.
-func (b *Bridge) remember() {
+func (b *Bridge) saveRecord() {
 	b.saving.Lock()
 	defer b.saving.Unlock()
 	b.mutex.Lock()
@@ -91,14 +90,14 @@ func (b *Bridge) remember() {
 		Settled: slices.Collect(maps.Keys(b.fencesAt(fencePassed))), Dropped: b.monitor.dropped,
 	}
 	for clientID, m := range b.members {
-		if m.lasting() {
+		if m.persistent() {
 			record.Sessions[clientID] = HeldSession{m.Member, slices.Collect(maps.Keys(m.held))}
 		}
 	}
 	b.unsaved = false
 	b.mutex.Unlock()
 
-	err := b.Memory.Remember(b.Settings.Name, record)
+	err := b.Records.Save(b.Settings.Name, record)
 	if err != nil && !b.failing {
 		b.Log.Warn("cannot record the subscriptions held", zap.Error(err))
 	}

@@ -1,8 +1,8 @@
 package console
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/sluice-bridge/sluice/internal/report"
@@ -12,19 +12,20 @@ import (
 
 const noNodeAlive = "no node is alive, so nothing is being forwarded: start sluice run, and give it and this console the same Redis"
 
-// A standing is the store's content with what the live nodes say of it.
-type standing struct {
+// livePolicies is the store's content with what the live nodes say of it.
+type livePolicies struct {
 	policy.Snapshot
 	nodes    []statepub.Report
 	rates    map[string]float64 // nil if they are not being measured
 	problem  string             // why the store cannot be read
-	reported map[revision]verdict
+	nodeIDs  []int
+	reported map[revision][]policy.NodeStatus
 	probed   probe
 	awaiting string // the advice while a node lacks a revision
 
 	// The rows of the nodes' configurations, which need not be every node's.
 	configuredRows []policy.Row
-	configured     map[string]bool
+	configuredOn   map[string][]int // the nodes that have each
 }
 
 type revision struct {
@@ -33,36 +34,25 @@ type revision struct {
 	rev  int64
 }
 
-// A verdict is the worst that nodes say of a revision.
-type verdict struct {
-	policy.Status
-	heard int // how many of the nodes, in order, have spoken before the first that has not
-}
-
-func (c *console) standing(ctx context.Context) standing {
-	s := standing{Snapshot: c.catalog.snapshot(ctx), probed: c.catalog.probe(), configured: map[string]bool{}}
+func (c *console) livePolicies(ctx context.Context) livePolicies {
+	s := livePolicies{Snapshot: c.catalog.snapshot(ctx), probed: c.catalog.probe(), configuredOn: map[string][]int{}}
 	if c.Supabase == nil {
 		s.awaiting = ": if that lasts, give it the same policy file and settings"
 	}
 	var local *statepub.Report
 	s.nodes, local, s.rates = c.reports(ctx)
-	s.reported = make(map[revision]verdict, len(s.Rows))
-	for i, node := range s.nodes {
+	s.reported = make(map[revision][]policy.NodeStatus, len(s.Rows))
+	for _, node := range s.nodes {
+		s.nodeIDs = append(s.nodeIDs, node.NodeID)
 		for _, row := range node.Configured {
-			if !s.configured[row.ID] {
-				s.configured[row.ID], s.configuredRows = true, append(s.configuredRows, row)
+			if s.configuredOn[row.ID] == nil {
+				s.configuredRows = append(s.configuredRows, row)
 			}
+			s.configuredOn[row.ID] = append(s.configuredOn[row.ID], node.NodeID)
 		}
 		for _, status := range node.Statuses {
-			if len(s.nodes) > 1 && status.Detail != "" {
-				status.Detail = fmt.Sprintf("node %d: %s", node.NodeID, status.Detail)
-			}
 			key := revision{status.Kind, status.ID, status.Rev}
-			v := s.reported[key]
-			if v.Status = policy.Worse(v.Status, status); v.heard == i {
-				v.heard++
-			}
-			s.reported[key] = v
+			s.reported[key] = append(s.reported[key], policy.NodeStatus{Node: node.NodeID, Status: status})
 		}
 	}
 	if local != nil {
@@ -76,22 +66,22 @@ func (c *console) standing(ctx context.Context) standing {
 }
 
 // stamp sets the status of a row, a rule or the lists. One that is disabled keeps what it last had.
-func (s standing) stamp(kind policy.Kind, stored *policy.Stored, enabled bool, last policy.Status) {
-	said := s.reported[revision{kind, stored.ID, stored.Rev}]
-	status, inStore := said.Status, s.probed.statuses[stored.ID]
+func (s livePolicies) stamp(kind policy.Kind, stored *policy.Stored, enabled bool, last policy.Status) {
+	reports, concerned := s.reported[revision{kind, stored.ID, stored.Rev}], s.configuredOn[stored.ID]
+	if concerned == nil {
+		concerned = s.nodeIDs
+	}
+	status, inStore := policy.Merge(concerned, reports), s.probed.statuses[stored.ID]
 	switch {
-	case status.State == policy.Active && said.heard < len(s.nodes) && !s.configured[stored.ID]:
-		// That node still forwards its share by what it had before.
-		status = policy.Status{State: policy.Pending, Detail: fmt.Sprintf("waiting for node %d%s", s.nodes[said.heard].NodeID, s.awaiting)}
-	case status.State != "":
+	case status.Awaiting:
+		status.Detail += s.awaiting
+	case len(reports) > 0:
 	case inStore.Status != "" && inStore.Rev == stored.Rev && (!enabled || len(s.nodes) == 0):
-		status = policy.Status{State: inStore.Status, Detail: inStore.StatusDetail}
-	case !enabled && last.State != "":
-		status = last
-	case enabled && len(s.nodes) == 0:
-		status = policy.Status{State: policy.Pending, Detail: noNodeAlive}
-	default:
-		status.State = policy.Pending
+		status.State, status.Detail = inStore.Status, inStore.StatusDetail
+	case !enabled:
+		status.State, status.Detail = cmp.Or(last.State, policy.Pending), last.Detail
+	case len(s.nodes) == 0:
+		status.Detail = noNodeAlive
 	}
 	stored.Status, stored.StatusDetail = status.State, status.Detail
 }
@@ -108,7 +98,7 @@ type shownRow struct {
 var shownKeys = []string{"read_only", "counters", "rate"}
 
 // policies returns the rows of the store, then those of the nodes' configuration, without their counters.
-func (c *console) policies(s standing) []shownRow {
+func (c *console) policies(s livePolicies) []shownRow {
 	rows := make([]shownRow, 0, len(s.Rows))
 	for _, row := range s.Rows {
 		rows = append(rows, shownRow{Row: row})
@@ -116,23 +106,23 @@ func (c *console) policies(s standing) []shownRow {
 	for _, row := range s.configuredRows {
 		rows = append(rows, shownRow{Row: row, ReadOnly: true})
 	}
-	c.settledMutex.Lock()
-	defer c.settledMutex.Unlock()
-	settled := make(map[string]policy.Status, len(rows))
+	c.lastStatusMutex.Lock()
+	defer c.lastStatusMutex.Unlock()
+	lastStatus := make(map[string]policy.Status, len(rows))
 	for i := range rows {
 		row := &rows[i]
-		last := c.settled[row.ID]
+		last := c.lastStatus[row.ID]
 		if s.stamp(policy.KindPolicy, &row.Stored, row.Enabled, last); row.Status != policy.Pending {
 			last = policy.Status{State: row.Status, Detail: row.StatusDetail}
 		}
-		settled[row.ID] = last
+		lastStatus[row.ID] = last
 	}
-	c.settled = settled
+	c.lastStatus = lastStatus
 	return rows
 }
 
 // count gives rows their counters and rates.
-func (s standing) count(rows []shownRow) {
+func (s livePolicies) count(rows []shownRow) {
 	if len(s.nodes) == 0 {
 		return
 	}
