@@ -77,7 +77,8 @@ func (m *member) run(ctx, grace context.Context) {
 			takeoverRetry.Reset()
 		}
 		// MQTT 3.1.1 and older Mosquittos say nothing of a takeover: they only hang up, again and again.
-		if hangUps++; !errors.As(err, new(hungUp)) || lasted > steadyTime || m.oneAtATime {
+		hangUps++
+		if !errors.As(err, new(hungUp)) || lasted > steadyTime || m.oneAtATime {
 			hangUps = 0
 		}
 		pause, reconnected := retry.NextBackOff(), b.nextConnect()
@@ -136,7 +137,8 @@ func (m *member) session() (Session, error) {
 		return session, nil
 	}
 	session.Will, session.Expiry = b.Settings.Will(), b.Settings.V5.SessionExpiry.Std()
-	if session.Clean = b.Settings.Clean(); !b.Settings.MQTT5() {
+	session.Clean = b.Settings.Clean()
+	if !b.Settings.MQTT5() {
 		session.Expiry = time.Hour // any length keeps a 3.1.1 session, for as long as the broker likes
 	}
 	journal, err := b.Records.Journal(b.Settings.Name, m.clientID)
@@ -200,7 +202,8 @@ func (m *member) end(ctx context.Context) error {
 		conn.Close()
 	}
 	b.update(func() {
-		if m.running = false; len(m.wanted) == 0 {
+		m.running = false
+		if len(m.wanted) == 0 {
 			delete(b.members, m.clientID)
 			b.unsaved = true
 		}

@@ -101,7 +101,8 @@ func (b *Bridge) saveRecord() {
 	if err != nil && !b.failing {
 		b.Log.Warn("cannot record the subscriptions held", zap.Error(err))
 	}
-	if b.failing = err != nil; b.failing {
+	b.failing = err != nil
+	if b.failing {
 		b.mutex.Lock()
 		b.unsaved = true
 		b.mutex.Unlock()

@@ -86,7 +86,8 @@ func (m *member) difference() (add []Subscription, remove []string, recheck <-ch
 		answer, answered := m.answers[text]
 		asked := answered && answer.Filter == s.Filter && answer.Fence == s.Fence
 		if asked && answer.Refusal != nil {
-			if asked = answer.Attempt == s.Attempt && (answer.recent() || m.Pool == MonitorPool); asked && recheck == nil {
+			asked = answer.Attempt == s.Attempt && (answer.recent() || m.Pool == MonitorPool)
+			if asked && recheck == nil {
 				recheck = time.After(hangUpLife)
 			}
 		}
@@ -133,7 +134,8 @@ func (b *Bridge) allAnswered() bool {
 func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subscription) {
 	b := m.bridge
 	var group errgroup.Group
-	if group.SetLimit(pipelined); m.oneAtATime {
+	group.SetLimit(pipelined)
+	if m.oneAtATime {
 		group.SetLimit(1)
 	}
 	// Narrow filters first: a copy under a broad filter is dropped as surplus, so the narrow one must already deliver it.
@@ -145,7 +147,8 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 			}
 			answer := Answer{Subscription: s, at: time.Now()}
 			var err error
-			if answer.Granted, err = conn.Subscribe(ctx, s.Filter); err != nil && !errors.As(err, &answer.Refusal) && !m.refuseAfterHangUp(conn, &answer) {
+			answer.Granted, err = conn.Subscribe(ctx, s.Filter)
+			if err != nil && !errors.As(err, &answer.Refusal) && !m.refuseAfterHangUp(conn, &answer) {
 				return err // with no answer it stays pending, and is asked for again
 			}
 			b.mutex.Lock()

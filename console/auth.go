@@ -195,7 +195,8 @@ func (a *authenticator) identify(ctx context.Context, l *login, mustConfirm bool
 			defer cancel()
 		}
 		role, err := l.user.CurrentRole(ctx)
-		switch l.asked = time.Now(); {
+		l.asked = time.Now()
+		switch {
 		case err == nil:
 			l.role, l.confirmed = role, l.asked
 		case errors.Is(err, supabase.ErrBadLogin), errors.Is(err, supabase.ErrNotMember):

@@ -112,7 +112,8 @@ func (c *console) policies(s livePolicies) []shownRow {
 	for i := range rows {
 		row := &rows[i]
 		last := c.lastStatus[row.ID]
-		if s.stamp(policy.KindPolicy, &row.Stored, row.Enabled, last); row.Status != policy.Pending {
+		s.stamp(policy.KindPolicy, &row.Stored, row.Enabled, last)
+		if row.Status != policy.Pending {
 			last = policy.Status{State: row.Status, Detail: row.StatusDetail}
 		}
 		lastStatus[row.ID] = last
@@ -130,7 +131,8 @@ func (s livePolicies) count(rows []shownRow) {
 	for i := range rows {
 		row := &rows[i]
 		row.Counters = &report.Account{PolicyID: row.ID, Pattern: row.Pattern, Dropped: map[string]uint64{}}
-		if sums[row.ID] = row.Counters; s.rates != nil {
+		sums[row.ID] = row.Counters
+		if s.rates != nil {
 			row.Rate = new(s.rates[row.ID])
 		}
 	}

@@ -103,7 +103,8 @@ func (c *console) publish(call call) (any, error) {
 	switch given.Encoding {
 	case "", "text":
 	case "base64":
-		if payload, err = base64.StdEncoding.DecodeString(strings.TrimSpace(given.Payload)); err != nil {
+		payload, err = base64.StdEncoding.DecodeString(strings.TrimSpace(given.Payload))
+		if err != nil {
 			return nil, badRequest("payload is not base64: %v", err)
 		}
 	default:

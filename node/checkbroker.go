@@ -67,7 +67,8 @@ func checkBroker(ctx context.Context, settings config.Bridge, workspace Workspac
 	refused := map[string]bool{}
 	for _, filter := range append(slices.Clone(filters), versionTopic, bridge.DroppedTopic) {
 		_, err := conn.Subscribe(ctx, bridge.Filter{Text: filter, Replay: true})
-		if refused[filter] = errors.As(err, new(*bridge.Refusal)); refused[filter] && slices.Contains(filters, filter) {
+		refused[filter] = errors.As(err, new(*bridge.Refusal))
+		if refused[filter] && slices.Contains(filters, filter) {
 			warn("%v; the row itself may work if $share/%s/%s is allowed", err, settings.Group, filter)
 		}
 	}

@@ -25,10 +25,12 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 	f.apply = func(compiled *reconcile.Compiled) {
 		explainer.Store(new(Workspace{compiled, f.compiler.Catalog}.explainer()))
 	}
-	if f.compiler, err = reconcile.NewCompiler(cfg); err != nil {
+	f.compiler, err = reconcile.NewCompiler(cfg)
+	if err != nil {
 		return err
 	}
-	if f.store, err = OpenStore(cfg, log); err != nil {
+	f.store, err = OpenStore(cfg, log)
+	if err != nil {
 		return err
 	}
 	backend, err := openLiveState(cfg)

@@ -58,7 +58,8 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 			return slices.ContainsFunc(cfg.Bridges, func(settings config.Bridge) bool { return bridge.Owns(settings, id) })
 		},
 	})
-	if n.engine, err = newEngine(cfg, log, n.loop.Stir, func(batch *message.Batch) { n.publisher.Observe(batch) }); err != nil {
+	n.engine, err = newEngine(cfg, log, n.loop.Stir, func(batch *message.Batch) { n.publisher.Observe(batch) })
+	if err != nil {
 		return err
 	}
 	defer n.close()

@@ -52,7 +52,8 @@ func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded
 		b.Assume(plan.Subscriptions[name]) // the node's own record may be lost with its disk
 		b.Want(nil)
 	}
-	if forwarded, err = e.drain(ctx); err != nil {
+	forwarded, err = e.drain(ctx)
+	if err != nil {
 		return forwarded, err
 	}
 	err = transport.Retire(ctx, backend, cfg.NodeID)

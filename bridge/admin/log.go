@@ -133,7 +133,8 @@ func filterSize(filter string) int { return len(filter) + 64 }
 
 // disconnect keeps a lasting session, whose subscriptions are not logged again when it is resumed.
 func (r *register) disconnect(s *session) {
-	if s.connected = false; s.clean || s.filters == nil {
+	s.connected = false
+	if s.clean || s.filters == nil {
 		r.forget(s.ID)
 	}
 }
@@ -177,7 +178,8 @@ func (r *register) list() List {
 			continue
 		}
 		client := s.Client
-		if client.Subscriptions = Unknown; s.filters != nil && r.heardSubscriptions {
+		client.Subscriptions = Unknown
+		if s.filters != nil && r.heardSubscriptions {
 			client.Subscriptions = Count(len(s.filters))
 		}
 		list.Clients = append(list.Clients, client)

@@ -26,7 +26,8 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if question.Topic = args[0]; len(args) == 2 {
+		question.Topic = args[0]
+		if len(args) == 2 {
 			question.Payload = &args[1]
 		}
 		explanation, err := workspace.Explain(question)

@@ -29,7 +29,8 @@ func (w *watcher) meshClient(cfg *config.Config) (client *zenoh.Client, err erro
 		client.Endpoints = []string{onLoopback.Replace(cfg.Zenoh.Listen[0])}
 	}
 	// The broker's configured login is not for the router, but one on the command line is.
-	if client.Username, _ = w.command.Flags().GetString("username"); client.Username != "" {
+	client.Username, _ = w.command.Flags().GetString("username")
+	if client.Username != "" {
 		client.Password, err = cfg.Bridges[0].Password.Read()
 	}
 	return client, err
@@ -43,7 +44,8 @@ func (w *watcher) listenInMesh(ctx context.Context, filters []string) error {
 	workspace, err := node.LoadWorkspace(ctx, cfg, store)
 	if err != nil {
 		say(os.Stderr, "no rewrite rule is applied, because %s", err.Error())
-		if workspace, err = node.Compile(cfg, policy.Snapshot{}); err != nil {
+		workspace, err = node.Compile(cfg, policy.Snapshot{})
+		if err != nil {
 			return err
 		}
 	}
@@ -108,7 +110,8 @@ func (w *watcher) subscribeInMesh(ctx context.Context, session *zenoh.Session, w
 func meshSighting(sample zenoh.Received, workspace node.Workspace) sighting {
 	s := sighting{Key: string(sample.Key), Deleted: sample.Deleted}
 	decoded, err := workspace.Catalog.Decode(s.Key, sample.Payload)
-	if s.Message = decoded.Message; err != nil {
+	s.Message = decoded.Message
+	if err != nil {
 		s.setPayload(sample.Payload)
 	}
 	if !errors.Is(err, ros2.ErrNotROS) {
@@ -116,7 +119,8 @@ func meshSighting(sample zenoh.Received, workspace node.Workspace) sighting {
 		return s
 	}
 	var ours bool
-	if s.Topic, ours = key.Topic(workspace.Config.Zenoh.Scope, s.Key); !ours {
+	s.Topic, ours = key.Topic(workspace.Config.Zenoh.Scope, s.Key)
+	if !ours {
 		s.Topic = s.Key
 	}
 	if encoding := string(sample.Encoding); encoding != defaultEncoding {

@@ -50,7 +50,8 @@ func pubCommand() *cobra.Command {
 			}
 			p.UserProperties = append(p.UserProperties, pair)
 		}
-		if p.Payload, err = readPayload(args[1:], *file); err != nil {
+		p.Payload, err = readPayload(args[1:], *file)
+		if err != nil {
 			return err
 		}
 		conn, err := c.connect(ctx, nil)
@@ -86,7 +87,8 @@ func readPayload(args []string, file string) (_ []byte, err error) {
 		// A forgotten payload must neither hang on the terminal nor clear a retained value.
 		return nil, usagef("there is no payload: give one, or '' for an empty one, or --file, or pipe it in")
 	case file != "" && file != "-":
-		if source, err = os.Open(file); err != nil {
+		source, err = os.Open(file)
+		if err != nil {
 			return nil, err
 		}
 		defer source.Close()

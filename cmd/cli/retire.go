@@ -33,7 +33,8 @@ but cannot reach the spool, nor filters of rows that were removed since the node
 		}
 		if command.Flags().Changed("node-id") && *id != cfg.NodeID {
 			// A folder that lasts, since what is spooled there has been acknowledged.
-			if cfg.NodeID = *id; !command.Flags().Changed(stateFlag.name) {
+			cfg.NodeID = *id
+			if !command.Flags().Changed(stateFlag.name) {
 				cfg.StateDir = filepath.Join(cfg.StateDir, "retire-"+strconv.Itoa(*id))
 			}
 		}

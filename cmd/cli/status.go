@@ -40,7 +40,8 @@ func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) (
 	api, err := state.ReadLocalAPI(cfg.StateDir)
 	if err == nil {
 		var answer []byte
-		if answer, err = fetch(ctx, api.URL+"/api/v1/policies", api.Token); err == nil {
+		answer, err = fetch(ctx, api.URL+"/api/v1/policies", api.Token)
+		if err == nil {
 			err = json.Unmarshal(answer, &live)
 		}
 	}

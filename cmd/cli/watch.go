@@ -33,7 +33,8 @@ type sighting struct {
 }
 
 func (s *sighting) setPayload(payload []byte) {
-	if s.raw = string(payload); utf8.Valid(payload) {
+	s.raw = string(payload)
+	if utf8.Valid(payload) {
 		s.Payload = &s.raw
 	} else {
 		s.Binary = []byte(s.raw)

@@ -222,7 +222,8 @@ func TestEncodeRefuses(t *testing.T) {
 	for _, c := range append(oversize, refused...) {
 		t.Run(c.typeName, func(t *testing.T) {
 			got, err := compileOne(t, catalog, Source{}, spec(c.typeName, c.rest)).Encode([]byte("kept"), []byte(c.payload), arrived)
-			if checkError(t, err, c.want); string(got) != "kept" {
+			checkError(t, err, c.want)
+			if string(got) != "kept" {
 				t.Errorf("Encode(%.80q) left %.80q, want dst as it was", c.payload, got)
 			}
 		})

@@ -168,7 +168,8 @@ func TestConcurrentUse(t *testing.T) {
 	}
 	group.Wait()
 	for i, got := range sequences {
-		if slices.Sort(got[:]); got != [workers]uint64{1, 2, 3, 4} {
+		slices.Sort(got[:])
+		if got != [workers]uint64{1, 2, 3, 4} {
 			t.Errorf("topic %d: got sequence numbers %v, want 1 to 4", i, got)
 		}
 	}

@@ -78,7 +78,8 @@ func (c *Catalog) compile(raw []byte, source Source) (*Output, error) {
 	if err != nil {
 		return nil, err
 	}
-	if typeName = strings.TrimSpace(typeName); typeName == "" {
+	typeName = strings.TrimSpace(typeName)
+	if typeName == "" {
 		return nil, errors.New(`it needs a "type", such as "std_msgs/msg/String"`)
 	}
 	t, err := c.library.Resolve(typeName)
@@ -86,13 +87,16 @@ func (c *Catalog) compile(raw []byte, source Source) (*Output, error) {
 		return nil, err
 	}
 	output := &Output{typeName: t.Name, route: route{source: source, domain: c.domain, wireType: wireType(t, c.library)}}
-	if name = strings.TrimSpace(name); name != "" {
+	name = strings.TrimSpace(name)
+	if name != "" {
 		output.topic = strings.TrimPrefix(name, "/")
-		if output.template, err = compileName(output.topic, source.Pattern); err != nil {
+		output.template, err = compileName(output.topic, source.Pattern)
+		if err != nil {
 			return nil, fmt.Errorf("topic %.100q: %w", name, err)
 		}
 	}
-	if output.encoder, err = cdr.Compile(t, mapping); err != nil {
+	output.encoder, err = cdr.Compile(t, mapping)
+	if err != nil {
 		return nil, err
 	}
 	output.identity = unique.Make(output.route)
@@ -111,7 +115,8 @@ func (o *Output) Encode(dst, payload []byte, arrived time.Time) ([]byte, error) 
 // Target returns the ROS name and the data key for a topic that matches the row. The template's
 // $N come from topic, and the default name from rewritten.
 func (o *Output) Target(topic, rewritten []byte) (name, key string, err error) {
-	if name, err = o.clean(o.wanted(nil, topic, rewritten)); err != nil {
+	name, err = o.clean(o.wanted(nil, topic, rewritten))
+	if err != nil {
 		return "", "", err
 	}
 	return name, o.key(name), nil

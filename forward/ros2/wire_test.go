@@ -152,7 +152,8 @@ func TestDecode(t *testing.T) {
 		"0/a/" + stringType:                          "CDR header",
 	} {
 		got, err := catalog.Decode(key, nil)
-		if checkError(t, err, want); got.Topic != "/a" {
+		checkError(t, err, want)
+		if got.Topic != "/a" {
 			t.Errorf("Decode(%q): got topic %q, want /a", key, got.Topic)
 		}
 	}

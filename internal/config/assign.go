@@ -219,7 +219,8 @@ func assignValue(into reflect.Value, value any) error {
 		}
 		list := []string{}
 		for _, item := range written {
-			if item = strings.TrimSpace(item); item != "" {
+			item = strings.TrimSpace(item)
+			if item != "" {
 				list = append(list, item)
 			}
 		}
@@ -236,7 +237,8 @@ func assignValue(into reflect.Value, value any) error {
 	if custom, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok {
 		return custom.UnmarshalText([]byte(written))
 	}
-	switch written = strings.TrimSpace(written); into.Kind() {
+	written = strings.TrimSpace(written)
+	switch into.Kind() {
 	case reflect.Bool:
 		parsed, err := strconv.ParseBool(strings.ToLower(written))
 		if err != nil {

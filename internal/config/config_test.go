@@ -244,7 +244,8 @@ func TestTheRoutersLogins(t *testing.T) {
 	} {
 		write(t, "users", saved)
 		_, err := load(t, content)
-		if wantFault(t, saved, err, "sluice.toml:3: zenoh.users_file … "+want); strings.Contains(fmt.Sprint(err), "hunter2") {
+		wantFault(t, saved, err, "sluice.toml:3: zenoh.users_file … "+want)
+		if strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("a password shows in: %v", err)
 		}
 	}

@@ -44,7 +44,8 @@ var (
 // finish fills in what depends on other settings, and checks them all.
 func (c *Config) finish(file string) *fault {
 	c.StateDir = cmp.Or(c.StateDir, filepath.Join(filepath.Dir(file), "sluice-state"))
-	if c.Policies.Optional = c.Policies.File == ""; c.Policies.Optional {
+	c.Policies.Optional = c.Policies.File == ""
+	if c.Policies.Optional {
 		folder := filepath.Dir(file)
 		if file == "" {
 			folder = c.StateDir
@@ -135,7 +136,8 @@ func checkUsers(path, file string) *fault {
 		return faultf(path, "Zenoh cannot read the encoding of %s: save it as UTF-8 without a byte order mark", file)
 	}
 	for i, line := range strings.Split(string(data), "\n") {
-		if line = strings.TrimSpace(line); line != "" && !login.MatchString(line) {
+		line = strings.TrimSpace(line)
+		if line != "" && !login.MatchString(line) {
 			return faultf(path, "%s:%d: write one USER:PASSWORD a line, with no comments", file, i+1)
 		}
 	}
@@ -214,7 +216,8 @@ func (w *Will) finish() *fault {
 		return faultf("topic", "it %w", err)
 	}
 	var err error
-	if w.Payload = []byte(w.Message); w.Encoding == "base64" {
+	w.Payload = []byte(w.Message)
+	if w.Encoding == "base64" {
 		w.Payload, err = base64.StdEncoding.DecodeString(string(w.Message))
 	}
 	return cmp.Or(between("qos", w.QoS, 0, 2), choice("encoding", cmp.Or(w.Encoding, "plain"), "plain", "base64"),

@@ -73,7 +73,8 @@ func (j *Journal) Begin(messages []message.Message) error {
 			e = entry{id: rand.Uint64() | 1<<63, digest: digest}
 			j.entries[m.PacketID], j.unsaved[m.PacketID] = e, struct{}{}
 		}
-		if m.ID = e.id; e.done {
+		m.ID = e.id
+		if e.done {
 			m.Fate = message.Surplus
 		}
 	}

@@ -83,7 +83,8 @@ func SplitPrefix(s []byte) (prefix, rest []byte) {
 	rest = s
 	for range levels {
 		var found bool
-		if _, rest, found = bytes.Cut(rest, []byte("/")); !found {
+		_, rest, found = bytes.Cut(rest, []byte("/"))
+		if !found {
 			return nil, s
 		}
 	}

@@ -151,7 +151,8 @@ func TestTheLeftmostLiteralWins(t *testing.T) {
 	want := []string{"fleet/r1/estop", "fleet/r1/estop/#", "fleet/r1/+", "fleet/+/estop", "fleet/#", "+/+/estop", "#"}
 	got := slices.Clone(want)
 	slices.Reverse(got)
-	if slices.SortFunc(got, topic.Compare); !slices.Equal(got, want) {
+	slices.SortFunc(got, topic.Compare)
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -65,7 +65,8 @@ func (e *Executor) serve(ctx context.Context) {
 		}
 		c, err := transport.Decode[command](item)
 		if err == nil {
-			if item, err = transport.Encode(e.execute(ctx, c)); err == nil {
+			item, err = transport.Encode(e.execute(ctx, c))
+			if err == nil {
 				err = e.Backend.Push(ctx, outcomeQueue(c.ID), item)
 			}
 		}

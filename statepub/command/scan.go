@@ -80,7 +80,8 @@ func (e *Executor) startScan(ctx, running context.Context, c command) (Scan, err
 	}
 	lease := scanLease + e.Bridge.Name + "\x00" + c.ID
 	// QoS 2, so that each message shows the level that it was published with.
-	if s.Granted, err = conn.Subscribe(ctx, bridge.Filter{Text: c.Scan, QoS: 2, Replay: true, KeepFlag: true}); err == nil {
+	s.Granted, err = conn.Subscribe(ctx, bridge.Filter{Text: c.Scan, QoS: 2, Replay: true, KeepFlag: true})
+	if err == nil {
 		err = e.Backend.Lease(ctx, lease, scanLeaseLife)
 	}
 	if err != nil {
@@ -108,7 +109,8 @@ func (e *Executor) supervise(ctx context.Context, s *scan, conn *bridge.Conn, le
 		}
 		// The leases are read once a round, so a new one takes a moment to show.
 		leased := e.Leased(lease)
-		if seen = seen || leased; !leased && (seen || time.Since(s.Started) > transport.PostTimeout+transport.PostEvery) {
+		seen = seen || leased
+		if !leased && (seen || time.Since(s.Started) > transport.PostTimeout+transport.PostEvery) {
 			break
 		}
 		if s.leftOut.Load() > scanMostLeftOut {

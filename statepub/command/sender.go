@@ -83,7 +83,8 @@ func (s *Sender) send(ctx context.Context, bridge string, c command) (outcome, e
 	}
 	for claimed := false; err == nil; {
 		var answer []byte
-		if answer, err = s.backend.Pop(ctx, outcomeQueue(c.ID)); answer != nil {
+		answer, err = s.backend.Pop(ctx, outcomeQueue(c.ID))
+		if answer != nil {
 			result, err := transport.Decode[outcome](answer)
 			if result.Error != "" {
 				err = errors.New(result.Error)
@@ -92,7 +93,8 @@ func (s *Sender) send(ctx context.Context, bridge string, c command) (outcome, e
 		}
 		if err == nil && !claimed && time.Since(c.Sent) > claimWithin {
 			var withdrawn bool
-			if withdrawn, err = s.backend.Withdraw(ctx, commandQueue(bridge), item); withdrawn {
+			withdrawn, err = s.backend.Withdraw(ctx, commandQueue(bridge), item)
+			if withdrawn {
 				return outcome{}, ErrUnclaimed
 			}
 			claimed = true

@@ -120,7 +120,8 @@ func (r *Reporter) step(ctx context.Context) (done bool, err error) {
 		r.stored[status.ID] = wanted[status.ID]
 	}
 	for _, id := range report.Gone {
-		if r.stored[id] = nil; err == nil {
+		r.stored[id] = nil
+		if err == nil {
 			delete(r.stored, id)
 		}
 	}

@@ -167,7 +167,8 @@ func TestAHangHoldsUpNeitherSetNorTheStop(t *testing.T) {
 		for i := range 3 {
 			reporter.Set([]policy.Status{active(i, "main")})
 		}
-		if stop(); time.Since(started) != farewell {
+		stop()
+		if time.Since(started) != farewell {
 			t.Errorf("it took %v, want %v", time.Since(started), farewell)
 		}
 	})

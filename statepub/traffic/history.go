@@ -24,7 +24,8 @@ func (s *Sampler) Watch(leases []string) {
 		for _, scanned := range []bool{false, true} {
 			key := s.tap.key(source{name.Bridge, scanned}, name.Topic)
 			e := s.entries[key]
-			if keys[key] = true; e != nil && s.histories[key] == nil {
+			keys[key] = true
+			if e != nil && s.histories[key] == nil {
 				first := e.Last
 				first.Value = bytes.Clone(first.Value)
 				s.histories[key], s.extended[key] = &HistoryRecord{name.Bridge, name.Topic, scanned, []SampleRecord{first}}, true
@@ -55,7 +56,8 @@ func (h *HistoryRecord) Trim() {
 func (s *Sampler) postHistories(ctx context.Context) error {
 	var changed, all []HistoryRecord
 	for key, history := range s.histories {
-		if all = append(all, *history); s.extended[key] {
+		all = append(all, *history)
+		if s.extended[key] {
 			changed = append(changed, *history)
 		}
 	}

@@ -243,7 +243,8 @@ func (s *Sampler) applyClearing(c clearing) {
 // sweep forgets the topics that have been silent for long.
 func (s *Sampler) sweep(now time.Time) {
 	oldest, before := now.Add(-forgetAfter), len(s.entries)
-	if s.swept = now; s.Full() {
+	s.swept = now
+	if s.Full() {
 		oldest = now.Add(-forgetWhenFull)
 	}
 	silent := func(e *topicEntry) bool { return e.Last.At < oldest.UnixNano() }

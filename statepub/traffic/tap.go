@@ -150,11 +150,13 @@ func (t *tap) observe(from source, batch *message.Batch) {
 		tally := &b.tallies[at]
 		tally.count, tally.bytes, tally.last = tally.count+1, tally.bytes+uint64(m.Size), now
 		if m.Retain {
-			if tally.retained = retentionSet; m.Size == 0 {
+			tally.retained = retentionSet
+			if m.Size == 0 {
 				tally.retained = retentionCleared
 			}
 		}
-		if tally.outdated = tally.count > 1 && !tally.watched && b.overBudget(); !tally.outdated {
+		tally.outdated = tally.count > 1 && !tally.watched && b.overBudget()
+		if !tally.outdated {
 			b.capture(at, m)
 		}
 	}

@@ -24,7 +24,8 @@ func Encode[T any](value T) ([]byte, error) {
 
 // Decode undoes Encode.
 func Decode[T any](data []byte) (value T, err error) {
-	if data, err = s2.Decode(nil, data); err == nil {
+	data, err = s2.Decode(nil, data)
+	if err == nil {
 		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&value)
 	}
 	if err != nil {
@@ -99,7 +100,8 @@ func (w *Writer[T]) split(some Records[T]) (chunks [][]byte, err error) {
 		w.pending = w.pending[:0]
 	}
 	for record := range some.Each {
-		if w.pending = append(w.pending, record); len(w.pending) == chunkRecords {
+		w.pending = append(w.pending, record)
+		if len(w.pending) == chunkRecords {
 			flush()
 		}
 	}
@@ -118,7 +120,8 @@ func Follow[T any](ctx context.Context, backend Backend, feed Feed, cursor *Curs
 	}
 	parts := make([][]T, len(chunks))
 	for i, chunk := range chunks {
-		if parts[i], err = Decode[[]T](chunk); err != nil {
+		parts[i], err = Decode[[]T](chunk)
+		if err != nil {
 			return nil, false, err
 		}
 	}

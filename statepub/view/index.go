@@ -96,7 +96,8 @@ func (x *topicIndex) dropStale() {
 	before := len(x.sorted)
 	x.sorted = slices.DeleteFunc(x.sorted, func(topic *indexed) bool {
 		had := len(topic.parts)
-		if topic.parts = slices.DeleteFunc(topic.parts, func(p part) bool { return p.stale }); len(topic.parts) < had && len(topic.parts) > 0 {
+		topic.parts = slices.DeleteFunc(topic.parts, func(p part) bool { return p.stale })
+		if len(topic.parts) < had && len(topic.parts) > 0 {
 			topic.merge()
 		}
 		return len(topic.parts) == 0

@@ -19,7 +19,8 @@ func newSearch(text string) *search {
 
 var asciiLower = func() (table [256]byte) {
 	for b := range table {
-		if table[b] = byte(b); 'A' <= b && b <= 'Z' {
+		table[b] = byte(b)
+		if 'A' <= b && b <= 'Z' {
 			table[b] += 'a' - 'A'
 		}
 	}
@@ -29,7 +30,8 @@ var asciiLower = func() (table [256]byte) {
 // finds lowers ASCII in place, since bytes.ToLower would allocate for each of a great many topics.
 func (s *search) finds(t *indexed) bool {
 	text := append(append(append(s.scratch[:0], t.Topic...), 0), t.Last.Value...)
-	if s.scratch = text; !s.ascii {
+	s.scratch = text
+	if !s.ascii {
 		return bytes.Contains(bytes.ToLower(text), s.wanted)
 	}
 	for i, b := range text {

@@ -233,7 +233,8 @@ func (v *View) Detail(ctx context.Context, name traffic.TopicName, judge Judge) 
 	history.Trim()
 	detail.History = make([]Sample, len(history.Samples))
 	for i, sample := range history.Samples {
-		if detail.History[i] = sampleOf(sample, traffic.MaxWatchedValue); !detail.History[i].At.Before(detail.Last.At) {
+		detail.History[i] = sampleOf(sample, traffic.MaxWatchedValue)
+		if !detail.History[i].At.Before(detail.Last.At) {
 			detail.Last = detail.History[i]
 		}
 	}

@@ -73,7 +73,8 @@ func (l *treeLayout) addLevel(topics []*indexed, shared, depth int) {
 			}
 			l.Rows = append(l.Rows, row)
 		}
-		if l.Total++; row.Open {
+		l.Total++
+		if row.Open {
 			l.addLevel(topics[:row.Below], len(row.Path)+1, depth+1)
 		}
 		topics = topics[row.Below:]

@@ -70,7 +70,8 @@ func (v *View) heartbeats(ctx context.Context) (beats []statepub.Heartbeat, rost
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
 		defer cancel()
 		v.beats, v.roster, v.problem = v.readHeartbeats(ctx)
-		if v.until = time.Now().Add(freshFor); v.problem != nil && time.Since(started) >= probeTimeout {
+		v.until = time.Now().Add(freshFor)
+		if v.problem != nil && time.Since(started) >= probeTimeout {
 			v.until = time.Now().Add(awayFor)
 		}
 	}
@@ -91,7 +92,8 @@ func (v *View) readHeartbeats(ctx context.Context) (beats []statepub.Heartbeat, 
 		if err != nil {
 			return nil, transport.Roster{}, err
 		}
-		if beats, copies[node] = append(beats, records...), v.copies[node]; copies[node] == nil {
+		beats, copies[node] = append(beats, records...), v.copies[node]
+		if copies[node] == nil {
 			copies[node] = &nodeCopy{}
 		}
 	}

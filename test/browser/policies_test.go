@@ -93,7 +93,8 @@ func TestTheFormJudgesPatternsAsTheBridgeDoes(t *testing.T) {
 	for _, c := range cases {
 		d.Fill(pattern, "")
 		d.Await(".invalid", "is required")
-		if d.Fill(pattern, strings.Repeat(c.Pattern, max(c.Repeat, 1))); c.Error == "" {
+		d.Fill(pattern, strings.Repeat(c.Pattern, max(c.Repeat, 1)))
+		if c.Error == "" {
 			d.AwaitGone(".invalid", "")
 		} else {
 			d.Await(".invalid", "Pattern "+c.Error)

@@ -31,7 +31,8 @@ func awaitTokens(t *testing.T, tokens *rig.Samples, count int) (held []string) {
 	rig.Until(t, "the ROS graph is as expected", func() bool {
 		alive := map[string]bool{}
 		for _, token := range tokens.All() {
-			if alive[token.Key] = true; token.Deleted {
+			alive[token.Key] = true
+			if token.Deleted {
 				delete(alive, token.Key)
 			}
 		}

@@ -75,7 +75,8 @@ func TestTheConfigurationReferenceIsTrue(t *testing.T) {
 		if !slices.Contains(config.Keys(), key) || variable != config.Variable(key) {
 			t.Fatalf("there is no key %s with the variable %s", key, variable)
 		}
-		if documented = append(documented, key, strings.Replace(key, "v5.last_will", "v4.last_will", 1)); row[4] != "" {
+		documented = append(documented, key, strings.Replace(key, "v5.last_will", "v4.last_will", 1))
+		if row[4] != "" {
 			documented = append(documented, key+"_file")
 		}
 		actual := valueAt(defaults, key)
@@ -158,7 +159,8 @@ func TestPolicyExamplesCompile(t *testing.T) {
 			if block[1] != "json" || !policyExample.MatchString(source) {
 				continue
 			}
-			if examples++; source[0] == '{' {
+			examples++
+			if source[0] == '{' {
 				source = "[" + source + "]"
 			}
 			var rows []policy.Row

@@ -1,4 +1,4 @@
-// Package layout holds the tests that span the tree: its import rules, and its docs.
+// Package layout holds the tests that span the tree: its rules for imports and statements, and its docs.
 package layout
 
 import (
@@ -16,32 +16,46 @@ const module = "github.com/sluice-bridge/sluice/"
 
 var tree = os.DirFS("../..")
 
-// imports returns what each package imports from the module, and "C". Test files do not count.
-func imports(t *testing.T) map[string][]string {
+// goFiles returns the path of every Go file in the tree.
+func goFiles(t *testing.T) (names []string) {
 	t.Helper()
-	graph := map[string][]string{}
 	err := fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
 		case entry.IsDir() && name != "." && (entry.Name()[0] == '.' || entry.Name() == "node_modules"):
 			return fs.SkipDir
-		case !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go"):
-			return nil
+		case strings.HasSuffix(name, ".go"):
+			names = append(names, name)
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return names
+}
+
+// imports returns what each package imports from the module, and "C". Test files do not count.
+func imports(t *testing.T) map[string][]string {
+	t.Helper()
+	graph := map[string][]string{}
+	for _, name := range goFiles(t) {
+		if strings.HasSuffix(name, "_test.go") {
+			continue
 		}
 		file, err := parser.ParseFile(token.NewFileSet(), "../../"+name, nil, parser.ImportsOnly)
 		if err != nil {
-			return err
+			t.Fatal(err)
 		}
 		for _, spec := range file.Imports {
 			if imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ours || imported == "C" {
 				graph[path.Dir(name)] = append(graph[path.Dir(name)], imported)
 			}
 		}
-		return nil
-	})
-	if err != nil || !slices.Contains(graph["forward/zenoh"], "C") {
-		t.Fatalf("the tree cannot be read: %v", err)
+	}
+	if !slices.Contains(graph["forward/zenoh"], "C") {
+		t.Fatal("the tree's imports were not found")
 	}
 	return graph
 }

@@ -71,7 +71,8 @@ func TestComposeFiles(t *testing.T) {
 			stack, published := services(t, folder, file), 0
 			for name, each := range stack {
 				for _, port := range each.Ports {
-					if published++; port.HostIP != "127.0.0.1" {
+					published++
+					if port.HostIP != "127.0.0.1" {
 						t.Errorf("%s publishes a port on %q, want loopback", name, port.HostIP)
 					}
 				}

@@ -65,7 +65,8 @@ func TestContainerImage(t *testing.T) {
 	for _, layer := range manifest.Layers {
 		size += layer.Size
 	}
-	if t.Logf("the layers hold %.1f MB, uncompressed", float64(size)/1e6); size > 150e6 {
+	t.Logf("the layers hold %.1f MB, uncompressed", float64(size)/1e6)
+	if size > 150e6 {
 		t.Error("the image is over 150 MB")
 	}
 

@@ -149,7 +149,8 @@ func everyField(s Store) {
 		if row.ID == "" || row.OrgID == "" || row.Rev < 1 || row.Status != policy.Pending {
 			s.T.Errorf("the store set %+v, want an id, an org, a revision and pending", row.Stored)
 		}
-		if saved[i].StatusDetail = ""; saved[i].Stored != row.Stored {
+		saved[i].StatusDetail = ""
+		if saved[i].Stored != row.Stored {
 			s.T.Errorf("Save returned %+v, and Load %+v", saved[i].Stored, row.Stored)
 		}
 	}

@@ -156,17 +156,20 @@ func (c *Encoder) mapField(target string, raw []byte) error {
 		if p.rule != nil {
 			return errOverlap
 		}
-		if field, p, err = p.descend(field, step); err != nil {
+		field, p, err = p.descend(field, step)
+		if err != nil {
 			return err
 		}
 	}
 	if p.rule != nil || p.parts != nil {
 		return errOverlap
 	}
-	if p.rule, err = compileRule(field, raw); err != nil || p.rule.path == "" {
+	p.rule, err = compileRule(field, raw)
+	if err != nil || p.rule.path == "" {
 		return err
 	}
-	if p.rule.slot, err = c.slot(p.rule.path); err != nil {
+	p.rule.slot, err = c.slot(p.rule.path)
+	if err != nil {
 		return err
 	}
 	c.mustFill = errors.New("the payload has none of the values that `fields` reads")
@@ -196,10 +199,12 @@ func (p *plan) descend(field *msg.Field, step string) (*msg.Field, *plan, error)
 		return nil, nil, fmt.Errorf("%s is too long to map by position; map it as a whole", field.Spelling())
 	case field.Shape != msg.Single:
 		limit := min(cmp.Or(field.Length, MaxEntries), MaxEntries)
-		if index = arrayIndex(step); index < 0 || index >= limit {
+		index = arrayIndex(step)
+		if index < 0 || index >= limit {
 			return nil, nil, fmt.Errorf("%s is %s, so a position from 0 to %d must follow it", field.Name, field.Spelling(), limit-1)
 		}
-		if count = index + 1; field.Shape == msg.Fixed {
+		count = index + 1
+		if field.Shape == msg.Fixed {
 			count = field.Length
 		}
 		if p.element == nil {
@@ -211,7 +216,8 @@ func (p *plan) descend(field *msg.Field, step string) (*msg.Field, *plan, error)
 	case field.Kind != msg.Message || len(field.Type.Fields) == 0:
 		return nil, nil, fmt.Errorf("%s has no fields", field.Spelling())
 	default:
-		if index = field.Type.Index(step); index < 0 {
+		index = field.Type.Index(step)
+		if index < 0 {
 			return nil, nil, fmt.Errorf("%s has no field %.100q; %s", field.TypeName, step, text.Suggest(step, field.Type.FieldNames()))
 		}
 		part, count = &field.Type.Fields[index], len(field.Type.Fields)

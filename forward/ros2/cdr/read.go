@@ -82,7 +82,8 @@ func (r *reader) field(field *msg.Field) error {
 	count := field.Length
 	if field.Shape != msg.Fixed {
 		var err error
-		if count, err = r.length(); err != nil {
+		count, err = r.length()
+		if err != nil {
 			return err
 		}
 	}

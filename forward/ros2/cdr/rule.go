@@ -81,7 +81,8 @@ func compileRule(field *msg.Field, raw []byte) (*rule, error) {
 	}
 	if s.zone != "" {
 		// "Local" would make the result depend on the host.
-		if r.fromPolicy.zone, err = time.LoadLocation(s.zone); err != nil || s.zone == "Local" {
+		r.fromPolicy.zone, err = time.LoadLocation(s.zone)
+		if err != nil || s.zone == "Local" {
 			return nil, fmt.Errorf(`unknown zone %.100q; use an IANA name such as "Europe/Berlin" or "UTC"`, s.zone)
 		}
 	}
@@ -91,7 +92,8 @@ func compileRule(field *msg.Field, raw []byte) (*rule, error) {
 		r.fromPayload.scale = scale(*s.scale)
 	}
 	if given(s.lookup) {
-		if r.fromPayload.lookup, err = compileLookup(field, s.lookup, &r.fromPolicy); err != nil {
+		r.fromPayload.lookup, err = compileLookup(field, s.lookup, &r.fromPolicy)
+		if err != nil {
 			return nil, fmt.Errorf("`map`: %w", err)
 		}
 	}

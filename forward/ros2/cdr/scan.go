@@ -61,7 +61,8 @@ func (n *pathNode) scan(d *jx.Decoder, found [][]byte) error {
 		return n.scanParts(d, found)
 	}
 	raw, err := d.Raw()
-	if found[n.slot] = bytes.TrimSpace(raw); err != nil || n.children == nil {
+	found[n.slot] = bytes.TrimSpace(raw)
+	if err != nil || n.children == nil {
 		return err
 	}
 	parts := open(raw)

@@ -143,7 +143,8 @@ func (e *encoding) writeElements(field *msg.Field, v value, how *conversion) (co
 		return len(v.data), nil
 	case v.kind == kindString && field.Octets() && how.scale == 0 && how.lookup == nil:
 		start := len(e.out)
-		if e.out, err = base64.StdEncoding.AppendDecode(e.out, v.data); err != nil {
+		e.out, err = base64.StdEncoding.AppendDecode(e.out, v.data)
+		if err != nil {
 			return 0, fmt.Errorf("%s is neither base64 nor an array of numbers", v)
 		}
 		return len(e.out) - start, nil

@@ -99,7 +99,8 @@ func (r *resolver) resolve(name string, outer []string) (*Type, error) {
 		if field.Kind != Message {
 			continue
 		}
-		if field.Type, err = r.resolve(field.TypeName, append(outer, name)); errors.Is(err, errNesting) {
+		field.Type, err = r.resolve(field.TypeName, append(outer, name))
+		if errors.Is(err, errNesting) {
 			return nil, err
 		} else if err != nil {
 			return nil, fmt.Errorf("field %s of %s: %w", field.Name, name, err)

@@ -35,7 +35,8 @@ func parseDefault(field *Field, literal string) ([]byte, error) {
 			list = append(list, ',')
 		}
 		var err error
-		if list, err = appendLiteral(list, field, strings.TrimSpace(element)); err != nil {
+		list, err = appendLiteral(list, field, strings.TrimSpace(element))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -87,7 +87,8 @@ func (t *Type) declare(line string) error {
 		return fmt.Errorf("a type may have at most %d fields", MaxFields)
 	}
 	if rest != "" {
-		if field.Default, err = parseDefault(&field, rest); err != nil {
+		field.Default, err = parseDefault(&field, rest)
+		if err != nil {
 			return fmt.Errorf("default of %s: %w", name, err)
 		}
 	}
@@ -122,7 +123,8 @@ func parseType(spelling, ownPackage string) (Field, error) {
 		if field.Kind != String && field.Kind != WString {
 			return Field{}, fmt.Errorf("only a string takes <=; a bounded array is written %s[<=%s]", base, stringBound)
 		}
-		if field.StringBound, err = parseBound(stringBound); err != nil {
+		field.StringBound, err = parseBound(stringBound)
+		if err != nil {
 			return Field{}, err
 		}
 	}
