@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/sluice-bridge/sluice/internal/nudge"
@@ -77,6 +78,14 @@ func (b *Bridge) passFences(ctx context.Context) {
 			}
 		})
 	}
+}
+
+// Drained reports whether all that the broker had for this node before the call has been passed on.
+func (b *Bridge) Drained(ctx context.Context) bool {
+	b.mutex.Lock()
+	members := slices.Collect(maps.Values(b.members))
+	b.mutex.Unlock()
+	return !slices.ContainsFunc(members, func(m *member) bool { return m.Pool != MonitorPool && !m.drained(ctx) })
 }
 
 // drained reports whether all that the broker had for the member before this call has been passed on.

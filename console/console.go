@@ -103,14 +103,14 @@ func New(options Options) http.Handler {
 	})
 }
 
-type route struct {
+type apiRoute struct {
 	pattern  string
 	options  routeOptions
 	endpoint endpoint
 }
 
-func (c *console) routes() []route {
-	return []route{
+func (c *console) routes() []apiRoute {
+	return []apiRoute{
 		{"GET /session", reading, c.session},
 		{"DELETE /session", reading, c.signOut},
 		{"GET /status", reading, c.status},

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/view"
@@ -19,7 +20,7 @@ import (
 type coverage struct {
 	stored []policy.Row
 	nodes  []statepub.Report
-	scopes map[string]func() *policy.Scope // by bridge, made when first needed
+	scopes map[string]func() *route.Scope // by bridge, made when first needed
 }
 
 func (c *console) judge(ctx context.Context) view.Judge {
@@ -29,16 +30,16 @@ func (c *console) judge(ctx context.Context) view.Judge {
 	if current == nil || !sameSlice(current.stored, stored) || !slices.EqualFunc(current.nodes, nodes, func(a, b statepub.Report) bool {
 		return sameSlice(a.Statuses, b.Statuses) && sameSlice(a.Configured, b.Configured)
 	}) {
-		current = &coverage{stored, nodes, map[string]func() *policy.Scope{}}
+		current = &coverage{stored, nodes, map[string]func() *route.Scope{}}
 		for _, bridge := range c.Bridges {
-			current.scopes[bridge.Name] = sync.OnceValue(func() *policy.Scope { return current.scopeOf(bridge.Name) })
+			current.scopes[bridge.Name] = sync.OnceValue(func() *route.Scope { return current.scopeOf(bridge.Name) })
 		}
 		c.coverage.Store(current)
 	}
 	return current.fate
 }
 
-func (c *coverage) scopeOf(bridge string) *policy.Scope {
+func (c *coverage) scopeOf(bridge string) *route.Scope {
 	rows, problems := slices.Clip(c.stored), map[string]error{}
 	for _, node := range c.nodes {
 		rows = append(rows, node.Configured...)
@@ -54,7 +55,11 @@ func (c *coverage) scopeOf(bridge string) *policy.Scope {
 			rules = append(rules, &policy.Rule{Row: row, Problem: problems[row.ID]})
 		}
 	}
-	return policy.ScopeOn(bridge, rules)
+	described := route.Bridge{Rows: policy.ScopeOn(bridge, rules)}
+	for _, rule := range described.Rows.Rules {
+		described.Specs = append(described.Specs, route.Spec{Rule: rule})
+	}
+	return route.NewTable(&policy.Table{}, map[string]route.Bridge{bridge: described}).Scope(message.Origin{Bridge: bridge, Pool: route.RowsPool})
 }
 
 func (c *coverage) fate(name traffic.TopicName) message.Fate {
@@ -62,14 +67,5 @@ func (c *coverage) fate(name traffic.TopicName) message.Fate {
 	if known == nil { // another node's bridge: leave its word standing
 		return message.Forwarded
 	}
-	scope := known()
-	switch winner := scope.Index.Best([]byte(name.Topic)); {
-	case winner == topic.None:
-		return message.NoPolicy
-	case scope.Rules[winner].Problem != nil:
-		return message.PolicyError
-	case !scope.Rules[winner].Forwards():
-		return message.Denied
-	}
-	return message.Forwarded
+	return known().Decide(&message.Message{Topic: []byte(name.Topic)}).Fate
 }

@@ -1,7 +1,5 @@
-// Package forward is the Zenoh side. It judges each message by the routes in
-// force, and takes it to the mesh on one of four lanes: confirmed or best effort,
-// at normal or high priority. A confirmed lane settles a message's receipt only
-// once a router has confirmed it or it is synced to the spool.
+// Package forward is the Zenoh end. It decides the fate of each message from a
+// broker, queues it for delivery, and is the sink that puts it into the mesh.
 package forward
 
 import (
@@ -12,24 +10,33 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/delivery"
 	"github.com/sluice-bridge/sluice/delivery/spool"
+	"github.com/sluice-bridge/sluice/delivery/tally"
+	"github.com/sluice-bridge/sluice/forward/cache"
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
-	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // Options describes a Forwarder.
 type Options struct {
-	Dialer     mesh.Dialer
-	Spool      *spool.Spool
-	Graph      *ros2.Graph
-	CacheBytes int64
-	// Replay passes on a broker's stored retained messages, once.
-	Replay func(ctx context.Context, bridge string, filters []string, receive func(*message.Batch)) error
+	Dialer   mesh.Dialer
+	KeyScope string
+	Graph    *ros2.Graph
+	Spool    *spool.Spool
+	Cache    *cache.Cache
+	Brokers  map[string]cache.Broker // by bridge
+	Book     *tally.Book
+	Budget   *budget.Budget
+	// MaxMessage is the size of the largest payload, which the slowest link has to be given time for.
+	MaxMessage int
 
-	// ReplayDelay is how long confirmed delivery waits for subscribers when the router is not LastRouter.
+	// ReplayDelay is how long confirmed delivery waits for subscribers that may have been cut off,
+	// as they are when the router is not LastRouter.
 	ReplayDelay time.Duration
 	LastRouter  string
 	SaveRouter  func(id string)
@@ -38,116 +45,129 @@ type Options struct {
 	Log     *zap.Logger
 }
 
-// Forwarder takes batches to the mesh. Apply must be called before Receive and Feed.
+// Forwarder takes batches to the mesh. Apply must be called before Receive.
 type Forwarder struct {
-	Options
-	routes   atomic.Pointer[Routes]
+	options      Options
+	normal, high *priority
+	presence     *presence
+	health       *health
+	pauses       *pauseCounter
+
 	applying sync.Mutex
-	graph    *ros2.Graph
-	accounts *accounts
-	lanes    [laneCount]*lane
-	cache    *cache
-	presence presence
-	reloads  nudge.Chan
-	health   health
+	routes   atomic.Pointer[delivery.Routes]
+}
+
+// A priority is a queue with its two sinks. Each sink has sessions of its own, since one that stalls would stall the others.
+type priority struct {
+	queue                 *delivery.Runner
+	bestEffort, confirmed *sink
 }
 
 // New returns a forwarder that counts what the spool holds as queued.
 func New(options Options) *Forwarder {
-	f := &Forwarder{Options: options, graph: options.Graph, accounts: newAccounts(), reloads: nudge.New()}
-	f.health.router = options.LastRouter
-	f.presence = presence{forwarder: f, stirred: nudge.New(), queries: make(chan mesh.Query, maxQueries)}
-	f.cache = newCache(f)
-	for id := range laneCount {
-		f.lanes[id] = newLane(f, id)
+	f := &Forwarder{options: options, health: newHealth(options.Log, options.Changed)}
+	shared := &uplink{
+		dialer: options.Dialer, health: f.health, patience: patienceFor(options.MaxMessage),
+		subscribers: newSubscribers(options.LastRouter, options.ReplayDelay, options.SaveRouter),
+		writing:     writerOptions{graph: options.Graph, keyScope: options.KeyScope, cache: options.Cache, memory: options.Budget},
 	}
-	f.lanes[bestEffort].needed.Store(true)
-	f.lanes[confirmed].needed.Store(true)
-	f.restore(f.lanes[confirmed], options.Spool.Normal)
-	f.restore(f.lanes[highConfirmed], options.Spool.High)
+	f.pauses = &shared.subscribers.pauses
+	newPriority := func(high bool, disk *spool.File) *priority {
+		wake := nudge.New()
+		p := &priority{
+			bestEffort: shared.newSink(mesh.Class{High: high}, wake.Send),
+			confirmed:  shared.newSink(mesh.Class{High: high, Reliable: true}, wake.Send),
+		}
+		p.queue = delivery.NewRunner(delivery.Options{
+			Sinks: [...]delivery.Sink{delivery.BestEffort: p.bestEffort, delivery.Confirmed: p.confirmed},
+			High:  high, Book: options.Book, Budget: options.Budget,
+		}, disk, wake, f.checkDisk)
+		return p
+	}
+	f.normal, f.high = newPriority(false, options.Spool.Normal), newPriority(true, options.Spool.High)
+	f.presence = newPresence(shared, options.Graph, options.Cache, f.withdrawOutputs)
+	f.health.require(f.normal.bestEffort, f.normal.confirmed)
+	f.normal.connect()
+	if !f.high.queue.Empty() {
+		f.high.connect()
+	}
 	return f
 }
 
-func (f *Forwarder) restore(l *lane, queue *spool.Queue) {
-	l.backlog, l.limiter.durable = newBacklog(queue), true
-	for id, count := range queue.Counts {
-		f.accounts.find(id).received.Add(uint64(count))
-	}
-	if err := queue.EachHeld(func(data []byte) error {
-		p, err := decodeParcel(data, f.accounts)
-		if err == nil {
-			l.limiter.restore(p)
-		}
-		return err
-	}); err != nil {
-		f.noteDamage(err)
-	}
-	if l.backlog.ahead() || len(l.limiter.holding) > 0 {
-		l.needed.Store(true)
-	}
+func (p *priority) connect() {
+	p.bestEffort.need()
+	p.confirmed.need()
 }
 
-// Apply puts routes in force, in one step.
-func (f *Forwarder) Apply(routes *Routes) {
+func (f *Forwarder) priorityOf(r *route.Route) *priority {
+	if r.High {
+		return f.high
+	}
+	return f.normal
+}
+
+// Apply puts a route table in force, in one step.
+func (f *Forwarder) Apply(table *route.Table) {
 	f.applying.Lock()
 	defer f.applying.Unlock()
-	routes.bind(f.accounts)
-	for route := range routes.each {
-		if route.fate != message.Forwarded {
-			continue
+	for _, r := range table.Routes() {
+		if r.Fate == message.Forwarded || r.Fate == message.PolicyError {
+			f.priorityOf(r).connect()
 		}
-		f.lanes[route.lanes[0]].needed.Store(true)
-		f.lanes[route.lanes[1]].needed.Store(true)
-		if route.retain >= retainCached || len(route.Outputs) > 0 {
-			f.lanes[presenceLane].needed.Store(true)
+		if r.Fate == message.Forwarded && (r.Cache != route.CacheNone || len(r.Outputs) > 0) {
+			f.presence.sink.need()
 		}
 	}
+	routes := delivery.Bind(table, f.options.Book)
+	f.options.Cache.SetRoutes(table)
+	f.normal.queue.SetRoutes(routes)
+	f.high.queue.SetRoutes(routes)
 	f.routes.Store(routes)
-	f.accounts.prune()
-	for _, l := range f.lanes {
-		l.woken.Send()
+	f.presence.changed.Send()
+}
+
+// Routes returns the table in force, or nil before the first Apply.
+func (f *Forwarder) Routes() *route.Table {
+	if routes := f.routes.Load(); routes != nil {
+		return routes.Table
 	}
-	f.reloads.Send()
-	f.presence.stirred.Send()
+	return nil
 }
 
 // withdrawOutputs ends the ROS 2 publishers of outputs that the routes no longer have.
 func (f *Forwarder) withdrawOutputs() {
 	f.applying.Lock()
 	defer f.applying.Unlock()
-	routes := f.routes.Load()
-	if routes == nil {
+	table := f.Routes()
+	if table == nil {
 		return
 	}
 	var outputs []*ros2.Output
-	for route := range routes.each {
-		if route.fate == message.Forwarded {
-			outputs = append(outputs, route.Outputs...)
+	for _, r := range table.Routes() {
+		for _, output := range r.Outputs {
+			if r.Fate == message.Forwarded {
+				outputs = append(outputs, output.(*ros2.Output))
+			}
 		}
 	}
-	f.graph.Keep(outputs)
+	f.options.Graph.Keep(outputs)
 }
 
 // Run forwards until ctx ends. What is then neither confirmed nor spooled is never acknowledged.
 func (f *Forwarder) Run(ctx context.Context) {
-	var workers sync.WaitGroup
-	for _, l := range f.lanes {
-		workers.Go(func() { l.run(ctx) })
+	// The links and the cache outlast the queues, which still confirm what is in flight.
+	linked, unlink := context.WithCancel(context.WithoutCancel(ctx))
+	var queues, others sync.WaitGroup
+	for _, p := range []*priority{f.normal, f.high} {
+		queues.Go(func() { p.queue.Run(ctx) })
+		others.Go(func() { p.bestEffort.run(linked) })
+		others.Go(func() { p.confirmed.run(linked) })
 	}
-	workers.Go(func() { f.cache.run(ctx, f.reloads) })
-	workers.Go(func() { f.presence.run(ctx) })
-	workers.Wait()
-}
-
-// Accounts returns the counters of the rows that have had a message.
-func (f *Forwarder) Accounts() []report.Account { return f.accounts.report() }
-
-// Drops returns the last drops, newest first.
-func (f *Forwarder) Drops() []report.Drop { return f.accounts.recent() }
-
-// Cached is the number of retained values.
-func (f *Forwarder) Cached() int {
-	f.cache.mutex.RLock()
-	defer f.cache.mutex.RUnlock()
-	return len(f.cache.values)
+	others.Go(func() { f.pauses.run(linked) })
+	others.Go(func() { f.presence.run(linked) })
+	others.Go(func() { f.options.Cache.Follow(ctx, f.options.Brokers, f.whenIdle) })
+	others.Go(func() { f.options.Cache.Save(linked) })
+	queues.Wait()
+	unlink()
+	others.Wait()
 }

@@ -2,14 +2,13 @@ package forward
 
 import (
 	"cmp"
-	"maps"
+	"fmt"
+	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/forward/cache"
 )
 
 // State is how the forwarder stands.
@@ -18,124 +17,108 @@ type State struct {
 	Connected bool
 	// MeshProblem and DiskProblem say what is wrong and what to do, or are empty.
 	MeshProblem, DiskProblem string
-	CacheFull                bool
-	Loads                    map[Filter]Load
+	Cache                    cache.State
 	Warnings                 map[string][]string // by row id
-}
-
-type health struct {
-	mutex     sync.Mutex
-	up        [laneCount]bool
-	down      [laneCount]string
-	connected bool
-	damage    string
-	spool     [laneCount]atomic.Pointer[string] // read on every turn of a lane
-
-	router    string
-	reachedAt time.Time
-	notBefore time.Time
 }
 
 // State returns a copy of how the forwarder stands.
 func (f *Forwarder) State() State {
-	state := State{Warnings: f.accounts.lasting()}
-	h := &f.health
+	f.checkDisk()
+	state := State{Cache: f.options.Cache.State(), Warnings: f.options.Book.Warnings()}
+	h := f.health
 	h.mutex.Lock()
-	state.Connected, state.MeshProblem = h.connected, h.meshProblem()
-	for id := range h.spool {
-		state.DiskProblem = cmp.Or(state.DiskProblem, *cmp.Or(h.spool[id].Load(), new(string)))
-	}
-	state.DiskProblem = cmp.Or(state.DiskProblem, h.damage)
-	h.mutex.Unlock()
-
-	f.cache.mutex.RLock()
-	defer f.cache.mutex.RUnlock()
-	state.Loads, state.CacheFull = maps.Clone(f.cache.loaded), time.Since(f.cache.fullAt) < warningLife
+	defer h.mutex.Unlock()
+	state.Connected, state.MeshProblem, state.DiskProblem = h.connected, h.meshProblem(), h.disk
 	return state
 }
 
-func (h *health) meshProblem() string {
-	if problem := cmp.Or(h.down[:]...); problem != "" || h.connected {
-		return problem
+// checkDisk reports a change in how the spool and the cache's file are doing.
+func (f *Forwarder) checkDisk() {
+	normal, normalDamage := f.normal.queue.Problem()
+	high, highDamage := f.high.queue.Problem()
+	problem := cmp.Or(normal, high)
+	if problem != nil {
+		problem = fmt.Errorf("%w; until then nothing unconfirmed is acknowledged, and the broker keeps what it can", problem)
 	}
-	return "connecting"
+	f.health.setDisk(describe(cmp.Or(problem, normalDamage, highDamage, f.options.Cache.Err())))
 }
 
-func (f *Forwarder) changeMesh(change func(*health)) {
-	h := &f.health
+func describe(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+// health collects the problems of the sinks and the disk, and logs each change once.
+type health struct {
+	log     *zap.Logger
+	changed func()
+
+	mutex     sync.Mutex
+	sinks     []sinkHealth
+	required  []*sink // the mesh counts as reached once these have been up together
+	connected bool
+	disk      string
+}
+
+type sinkHealth struct {
+	sink    *sink
+	problem string
+}
+
+func newHealth(log *zap.Logger, changed func()) *health { return &health{log: log, changed: changed} }
+
+func (h *health) require(sinks ...*sink) { h.required = sinks }
+
+func (h *health) meshProblem() string {
+	for _, s := range h.sinks {
+		if s.problem != "" {
+			return s.problem
+		}
+	}
+	if !h.connected {
+		return "connecting"
+	}
+	return ""
+}
+
+// set records that a sink is well, or why not.
+func (h *health) set(s *sink, problem error) {
 	h.mutex.Lock()
-	before := h.meshProblem()
-	change(h)
-	h.connected = h.connected || h.up[bestEffort] && h.up[confirmed]
-	after := h.meshProblem()
+	before, wasConnected := h.meshProblem(), h.connected
+	at := slices.IndexFunc(h.sinks, func(known sinkHealth) bool { return known.sink == s })
+	if at < 0 {
+		at, h.sinks = len(h.sinks), append(h.sinks, sinkHealth{sink: s})
+	}
+	h.sinks[at].problem = describe(problem)
+	h.connected = h.connected || !slices.ContainsFunc(h.required, func(s *sink) bool { return !slices.Contains(h.sinks, sinkHealth{sink: s}) })
+	after, connected := h.meshProblem(), h.connected
 	h.mutex.Unlock()
 	switch {
 	case before == after || after == "connecting":
 	case after == "":
-		f.Log.Info("connected to the mesh")
+		h.log.Info("connected to the mesh")
 	default:
-		f.Log.Warn("the mesh is away", zap.String("cause", after))
+		h.log.Warn("the mesh is away", zap.String("cause", after))
 	}
-	f.Changed()
-}
-
-func (f *Forwarder) linkUp(id laneID, link mesh.Link) {
-	if id == presenceLane {
-		f.presence.link.Store(&link)
-		f.presence.stirred.Send()
+	if before != after || connected != wasConnected {
+		h.changed()
 	}
-	f.changeMesh(func(h *health) { h.up[id], h.down[id] = true, "" })
 }
 
-func (f *Forwarder) linkDown(id laneID, cause error) {
-	f.changeMesh(func(h *health) { h.up[id], h.down[id] = false, cause.Error() })
-}
-
-// subscribersBack returns when the subscribers of a router that was just reached can
-// be expected. They have had to reconnect if it restarted, and may have if it was out of reach
-// for the try that began at failedAt.
-func (f *Forwarder) subscribersBack(router string, failedAt time.Time) time.Time {
-	h := &f.health
+func (h *health) setDisk(problem string) {
 	h.mutex.Lock()
-	previous := h.router
-	// One outage is one wait, however late another lane's next try comes.
-	if h.router = router; failedAt.After(h.reachedAt) || previous != "" && previous != router {
-		h.reachedAt = time.Now()
-		h.notBefore = h.reachedAt.Add(f.ReplayDelay)
-	}
-	notBefore := h.notBefore
+	before := h.disk
+	h.disk = problem
 	h.mutex.Unlock()
-	if previous != router {
-		// Saved only after the wait, so that a crash in it does not skip what is left of it.
-		time.AfterFunc(time.Until(notBefore), func() { f.SaveRouter(router) })
-	}
-	return notBefore
-}
-
-func (f *Forwarder) noteSpool(id laneID, err error) {
-	slot := &f.health.spool[id]
-	switch old := slot.Load(); {
-	case err == nil && old == nil:
+	switch problem {
+	case before:
 		return
-	case err == nil:
-		slot.Store(nil)
-		f.Log.Info("the spool takes messages again")
+	case "":
+		h.log.Info("the disk is well again")
 	default:
-		problem := heldBack(err).Error()
-		if slot.Store(&problem); old != nil && *old == problem {
-			return
-		}
-		f.Log.Error("the spool takes no messages", zap.String("cause", problem))
+		h.log.Error("the disk has a problem", zap.String("cause", problem))
 	}
-	f.Changed()
-}
-
-func (f *Forwarder) noteDamage(err error) {
-	f.health.mutex.Lock()
-	defer f.health.mutex.Unlock()
-	if f.health.damage == "" {
-		f.health.damage = err.Error()
-		f.Log.Error("part of the spool cannot be read, and stays where it is", zap.Error(err))
-		f.Changed()
-	}
+	h.changed()
 }

@@ -3,10 +3,11 @@ package forward
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/sluice-bridge/sluice/forward/cache"
 	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
@@ -20,10 +21,18 @@ const (
 
 // presence is what the forwarder declares in the mesh: ROS 2's tokens and the cache's queryables.
 type presence struct {
-	forwarder *Forwarder
-	stirred   nudge.Chan
-	link      atomic.Pointer[mesh.Link]
-	queries   chan mesh.Query
+	sink    *sink // carries no message: its link holds the tokens and answers queries
+	graph   *ros2.Graph
+	cache   *cache.Cache
+	prune   func() // ends the publishers that no route has
+	changed nudge.Chan
+	queries chan mesh.Query
+}
+
+func newPresence(shared *uplink, graph *ros2.Graph, cache *cache.Cache, prune func()) *presence {
+	p := &presence{graph: graph, cache: cache, prune: prune, changed: nudge.New(), queries: make(chan mesh.Query, maxQueries)}
+	p.sink = shared.newSink(mesh.Class{}, p.changed.Send)
+	return p
 }
 
 // declarations is what one link holds, by key.
@@ -52,33 +61,34 @@ func (d *declarations) match(wanted []string, declare func(key string) (func(), 
 }
 
 func (p *presence) run(ctx context.Context) {
-	f := p.forwarder
 	var workers sync.WaitGroup
 	defer workers.Wait()
+	workers.Go(func() { p.sink.run(ctx) })
 	for range queryWorkers {
 		workers.Go(func() { p.answer(ctx) })
 	}
-	var link *mesh.Link
+	var current *writer
 	var tokens, queryables declarations
 	for {
 		select {
-		case <-p.stirred:
-		case <-f.graph.Changed():
+		case <-p.changed:
+		case <-p.graph.Changed():
+		case <-p.cache.Changed():
 		case <-ctx.Done():
 			return
 		}
-		f.withdrawOutputs()
-		if now := p.link.Load(); now != link {
+		p.prune()
+		if now := p.sink.current.Load(); now != current {
 			// Those on the embedded router would outlive their link.
 			tokens.match(nil, nil)
 			queryables.match(nil, nil)
-			link = now
+			current = now
 		}
-		if link != nil {
+		if current != nil {
 			// Queryables first: a subscriber asks for history as soon as it sees a token.
-			wanted := f.graph.Tokens()
-			queryables.match(f.cache.expressions(), func(key string) (func(), error) { return (*link).Serve(key, p.enqueue) })
-			tokens.match(wanted, (*link).Announce)
+			wanted := p.graph.Tokens()
+			queryables.match(p.cache.Expressions(), func(key string) (func(), error) { return current.link.Serve(key, p.enqueue) })
+			tokens.match(wanted, current.link.Announce)
 		}
 		time.Sleep(presenceRest)
 	}
@@ -96,7 +106,7 @@ func (p *presence) answer(ctx context.Context) {
 	for {
 		select {
 		case query := <-p.queries:
-			p.forwarder.cache.answer(query)
+			p.cache.Answer(query)
 		case <-ctx.Done():
 			return
 		}

@@ -47,11 +47,9 @@ func (l *listener) receive(batch *message.Batch) {
 // checkBroker listens under the rows' plain filters, which get copies of their own and so take nobody's share.
 func checkBroker(ctx context.Context, settings config.Bridge, workspace Workspace) []Finding {
 	var filters []string
-	for _, scope := range append(workspace.Entries[settings.Name], workspace.Scopes[settings.Name]) {
-		for _, rule := range scope.Rules {
-			if rule.Forwards() && len(filters) < filtersTried && !slices.Contains(filters, rule.Pattern) {
-				filters = append(filters, rule.Pattern)
-			}
+	for _, rule := range slices.Concat(workspace.Entries[settings.Name], workspace.Scopes[settings.Name].Rules) {
+		if rule.Forwards() && len(filters) < filtersTried && !slices.Contains(filters, rule.Pattern) {
+			filters = append(filters, rule.Pattern)
 		}
 	}
 	subject := "broker " + settings.Name

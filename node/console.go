@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/explain"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/node/reconcile"
@@ -20,7 +20,7 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 	if !cfg.Redis.URL.Set() {
 		return errors.New(`a console on its own sees the nodes through Redis: set url under [redis], or use the console that "sluice run" serves`)
 	}
-	var explainer atomic.Pointer[forward.Explainer]
+	var explainer atomic.Pointer[explain.Explainer]
 	f := &follower{log: log}
 	f.apply = func(compiled *reconcile.Compiled) {
 		explainer.Store(new(Workspace{compiled, f.compiler.Catalog}.explainer()))

@@ -10,7 +10,9 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/delivery/spool"
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/cache"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
@@ -30,6 +32,8 @@ type engine struct {
 	log       *zap.Logger
 	folder    *state.Folder
 	spool     *spool.Spool
+	cache     *cache.Cache
+	book      *tally.Book
 	mesh      meshSide
 	follower  *follower
 	forwarder *forward.Forwarder
@@ -38,17 +42,21 @@ type engine struct {
 
 // newEngine opens the state folder and connects to nothing. Observe sees each batch once it is judged.
 func newEngine(cfg *config.Config, log *zap.Logger, changed func(), observe func(*message.Batch)) (_ *engine, err error) {
-	e := &engine{config: cfg, log: log, follower: &follower{log: log}, bridges: map[string]*bridge.Bridge{}}
-	if e.follower.compiler, err = reconcile.NewCompiler(cfg); err != nil {
+	e := &engine{config: cfg, log: log, book: tally.NewBook(), follower: &follower{log: log}, bridges: map[string]*bridge.Bridge{}}
+	e.follower.compiler, err = reconcile.NewCompiler(cfg)
+	if err != nil {
 		return nil, err
 	}
-	if e.follower.store, err = OpenStore(cfg, log); err != nil {
+	e.follower.store, err = OpenStore(cfg, log)
+	if err != nil {
 		return nil, err
 	}
-	if e.mesh, err = openMesh(cfg); err != nil {
+	e.mesh, err = openMesh(cfg)
+	if err != nil {
 		return nil, err
 	}
-	if e.folder, err = state.Open(cfg.StateDir, cfg.NodeID); err != nil {
+	e.folder, err = state.Open(cfg.StateDir, cfg.NodeID)
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -60,38 +68,45 @@ func newEngine(cfg *config.Config, log *zap.Logger, changed func(), observe func
 	if err := e.follower.recall(); err != nil {
 		return nil, err
 	}
-	if e.spool, err = spool.Open(cfg.StateDir, int64(cfg.Spool.MaxSize)); err != nil {
+	e.spool, err = spool.Open(cfg.StateDir, int64(cfg.Spool.MaxSize))
+	if err != nil {
 		return nil, err
 	}
 	lastRouter, err := state.Read[string](e.folder, "router")
 	if err != nil {
 		return nil, err
 	}
-	e.forwarder = forward.New(forward.Options{
-		Dialer: e.mesh, Spool: e.spool, CacheBytes: int64(cfg.Cache.MaxSize), Changed: changed, Log: log,
-		Graph:       ros2.NewGraph(e.follower.compiler.Catalog, "sluice_"+strconv.Itoa(cfg.NodeID)),
-		ReplayDelay: cfg.ReplayDelay.Std(), LastRouter: lastRouter,
-		// If the write fails, the cost is one needless wait after the next start.
-		SaveRouter: func(id string) { _ = state.Write(e.folder, "router", id) },
-		Replay: func(ctx context.Context, name string, filters []string, receive func(*message.Batch)) error {
-			return e.bridges[name].Replay(ctx, filters, receive)
-		},
-	})
+	graph := ros2.NewGraph(e.follower.compiler.Catalog, "sluice_"+strconv.Itoa(cfg.NodeID))
+	e.cache, err = cache.Open(cache.Options{Folder: cfg.StateDir, MaxBytes: int64(cfg.Cache.MaxSize), Graph: graph, KeyScope: cfg.Zenoh.Scope, Changed: changed})
+	if err != nil {
+		return nil, err
+	}
+	memory, brokers := newBudget(), map[string]cache.Broker{}
 	receive := func(batch *message.Batch) {
 		if batch.Origin.Pool == bridge.FeedPool {
-			e.forwarder.Feed(batch)
+			e.cache.Feed(batch)
 			return
 		}
 		e.forwarder.Receive(batch)
 		observe(batch)
 	}
 	for _, settings := range cfg.Bridges {
-		if e.bridges[settings.Name], err = bridge.New(bridge.Options{
-			Settings: settings, NodeID: cfg.NodeID, MaxPayload: int(cfg.MaxMessageSize), Records: bridge.Records{Folder: e.folder}, Receive: receive, Changed: changed, Log: log,
-		}); err != nil {
+		b, err := bridge.New(bridge.Options{
+			Settings: settings, NodeID: cfg.NodeID, MaxPayload: int(cfg.MaxMessageSize), BatchDelay: cfg.BatchDelay.Std(), Budget: memory,
+			Records: bridge.Records{Folder: e.folder}, Receive: receive, Changed: changed, Log: log,
+		})
+		if err != nil {
 			return nil, err
 		}
+		e.bridges[settings.Name], brokers[settings.Name] = b, b
 	}
+	e.forwarder = forward.New(forward.Options{
+		Dialer: e.mesh, KeyScope: cfg.Zenoh.Scope, Graph: graph, Spool: e.spool, Cache: e.cache, Brokers: brokers, Book: e.book,
+		Budget: memory, MaxMessage: int(cfg.MaxMessageSize), Changed: changed, Log: log,
+		ReplayDelay: cfg.ReplayDelay.Std(), LastRouter: lastRouter,
+		// If the write fails, the cost is one needless wait after the next start.
+		SaveRouter: func(id string) { _ = state.Write(e.folder, "router", id) },
+	})
 	return e, e.warnOfOrphans()
 }
 
@@ -135,6 +150,9 @@ func (e *engine) run(ctx context.Context) {
 func (e *engine) close() {
 	if e.spool != nil {
 		e.spool.Close()
+	}
+	if e.cache != nil {
+		e.cache.Close()
 	}
 	e.folder.Close()
 }

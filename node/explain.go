@@ -3,7 +3,7 @@ package node
 import (
 	"context"
 
-	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/explain"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
@@ -43,8 +43,8 @@ func (w Workspace) Plan() reconcile.Result {
 	return reconcile.Plan(reconcile.Inputs{Compiled: w.Compiled})
 }
 
-func (w Workspace) explainer() forward.Explainer {
-	return forward.NewExplainer(w.Plan().Routes, w.Catalog)
+func (w Workspace) explainer() explain.Explainer {
+	return explain.Explainer{Routes: w.Plan().Routes, Catalog: w.Catalog, KeyScope: w.Config.Zenoh.Scope}
 }
 
 // Explain says what would become of a message.
@@ -52,7 +52,7 @@ func (w Workspace) Explain(question report.Question) (report.Explanation, error)
 	return ask(w.Config, w.explainer(), question)
 }
 
-func ask(cfg *config.Config, explainer forward.Explainer, question report.Question) (report.Explanation, error) {
+func ask(cfg *config.Config, explainer explain.Explainer, question report.Question) (report.Explanation, error) {
 	settings, err := cfg.Bridges.Find(question.Bridge)
 	if err != nil {
 		return report.Explanation{}, &policy.Refusal{Reason: err.Error()}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/forward/explain"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
@@ -43,9 +42,7 @@ type node struct {
 
 // Run is "sluice run". It returns an error only for what stops the start. A generated token is shown on out.
 func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer) error {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50) // the message path makes no garbage, so a tighter heap costs it nothing
-	}
+	tuneRuntime()
 	backend, err := openLiveState(cfg)
 	if err != nil {
 		return err
@@ -58,7 +55,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 			return slices.ContainsFunc(cfg.Bridges, func(settings config.Bridge) bool { return bridge.Owns(settings, id) })
 		},
 	})
-	n.engine, err = newEngine(cfg, log, n.loop.Stir, func(batch *message.Batch) { n.publisher.Observe(batch) })
+	n.engine, err = newEngine(cfg, log, n.loop.Replan, func(batch *message.Batch) { n.publisher.Observe(batch) })
 	if err != nil {
 		return err
 	}
@@ -137,7 +134,7 @@ func (n *node) report() statepub.Report {
 	outcome := n.loop.Outcome()
 	return statepub.Report{
 		NodeID: n.config.NodeID, Version: Version, Started: n.started, At: time.Now().UTC(), Ready: outcome.Ready,
-		Health: n.health(), Spool: n.spool.Depth(), Cached: n.forwarder.Cached(), Drops: n.forwarder.Drops(), Accounts: n.forwarder.Accounts(),
+		Health: n.health(), Spool: n.spool.Depth(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: n.book.Accounts(),
 		Revision: outcome.Revision, Statuses: outcome.Statuses, Configured: outcome.Configured, Crossings: outcome.Crossings,
 	}
 }
@@ -169,9 +166,9 @@ func describe(err error) string {
 }
 
 func (n *node) explain(_ context.Context, question report.Question) (report.Explanation, error) {
-	explainer, ready := n.forwarder.Explainer(n.follower.compiler.Catalog)
-	if !ready {
+	routes := n.forwarder.Routes()
+	if routes == nil {
 		return report.Explanation{}, errNoPolicies
 	}
-	return ask(n.config, explainer, question)
+	return ask(n.config, explain.Explainer{Routes: routes, Catalog: n.follower.compiler.Catalog, KeyScope: n.config.Zenoh.Scope}, question)
 }

@@ -97,7 +97,7 @@ func (e *engine) drain(ctx context.Context) (forwarded uint64, err error) {
 			sessions += b.Sessions()
 		}
 		forwarded = 0
-		for _, account := range e.forwarder.Accounts() {
+		for _, account := range e.book.Accounts() {
 			forwarded, queued = forwarded+account.Forwarded, queued+account.Queued
 		}
 		if sessions == 0 && queued == 0 {

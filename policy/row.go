@@ -145,6 +145,9 @@ func (r Row) SubscribeQoS() byte {
 	return 1
 }
 
+// Caches reports whether the row keeps last values.
+func (r Row) Caches() bool { return r.Retained == RetainCache || r.Retained == RetainLast }
+
 // Name is the row's pattern, with its bridge if it names one. It is unique in an org.
 func (r Row) Name() string {
 	if r.Bridge == "" {

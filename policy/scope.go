@@ -10,6 +10,8 @@ import (
 type Scope struct {
 	Rules []*Rule
 	Index *topic.Index
+
+	crossedBy [][]int // by position; nil if no deny crosses a rule
 }
 
 // NewScope indexes rules that have valid patterns. Of two with the same, the first counts.
@@ -18,7 +20,37 @@ func NewScope(rules []*Rule) *Scope {
 	for i, rule := range rules {
 		patterns[i] = rule.Pattern
 	}
-	return &Scope{Rules: rules, Index: topic.NewIndex(patterns)}
+	s := &Scope{Rules: rules, Index: topic.NewIndex(patterns)}
+	for deny, rule := range rules {
+		if rule.Action == Deny {
+			s.cross(deny)
+		}
+	}
+	return s
+}
+
+// cross notes the rules that are more specific than a deny, and yet not wholly inside it.
+func (s *Scope) cross(deny int) {
+	pattern := s.Rules[deny].Pattern
+	for _, other := range s.Index.Overlapping(pattern) {
+		if rule := s.Rules[other]; rule.Action != Deny && topic.Compare(rule.Pattern, pattern) < 0 && !topic.Covers(pattern, rule.Pattern) {
+			if s.crossedBy == nil {
+				s.crossedBy = make([][]int, len(s.Rules))
+			}
+			s.crossedBy[other] = append(s.crossedBy[other], deny)
+		}
+	}
+}
+
+// Crossed reports whether any deny beats a rule that is more specific.
+func (s *Scope) Crossed() bool { return s.crossedBy != nil }
+
+// CrossedBy returns the positions of the denies that beat the rule at a position, although it is more specific.
+func (s *Scope) CrossedBy(position int) []int {
+	if s.crossedBy == nil {
+		return nil
+	}
+	return s.crossedBy[position]
 }
 
 // Broader returns the positions of the rules that share topics with the rule at a position and lose to it.
@@ -58,7 +90,8 @@ func (t *Table) Crossings(limit int) []Crossing {
 				if topic.Covers(crossing.Loser, crossing.Winner) || slices.Contains(found, crossing) {
 					continue
 				}
-				if found = append(found, crossing); len(found) == limit {
+				found = append(found, crossing)
+				if len(found) == limit {
 					return found
 				}
 			}

@@ -121,7 +121,8 @@ func (t *Table) NewRule(row Row, can Capabilities) *Rule {
 	if !rule.Forwards() {
 		return rule
 	}
-	if rule.Problem = t.applyLists(rule, can); rule.Problem == nil && row.ROS2 != nil {
+	rule.Problem = t.applyLists(rule, can)
+	if rule.Problem == nil && row.ROS2 != nil {
 		rule.Problem = can.CheckOutputs(row)
 	}
 	return rule

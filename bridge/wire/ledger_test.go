@@ -80,7 +80,8 @@ func TestQoS2IsJournalledBeforeItIsAcknowledged(t *testing.T) {
 		if fault != nil {
 			want = ""
 		}
-		if same(t, "the answer", string(s.sent()), want); !errors.Is(conn.Err(), fault) {
+		same(t, "the answer", string(s.sent()), want)
+		if !errors.Is(conn.Err(), fault) {
 			t.Errorf("the connection's error is %v, want %v", conn.Err(), fault)
 		}
 	}

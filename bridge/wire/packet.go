@@ -87,7 +87,8 @@ func (p *parser) parse(into *message.Message, flags byte, body []byte, length in
 func (p *parser) readProperties(into *message.Message, all message.Properties) (err error) {
 	var property message.Property
 	for rest := all; len(rest) > 0; {
-		if rest, err = rest.Next(&property); err != nil {
+		rest, err = rest.Next(&property)
+		if err != nil {
 			return fmt.Errorf("%w: %w", ErrMalformed, err)
 		}
 		switch property.Kind {

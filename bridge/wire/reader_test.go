@@ -62,7 +62,8 @@ func TestAnyChunkingReadsAsPahoDoes(t *testing.T) {
 			if int(s.Size) > options.MaxPayload {
 				s.Payload, s.TooLarge = "", true
 			}
-			if stream, want = append(stream, packet...), append(want, s); random.IntN(5) == 0 {
+			stream, want = append(stream, packet...), append(want, s)
+			if random.IntN(5) == 0 {
 				stream, wantPassed = append(append(stream, suback...), pingresp, 0), append(wantPassed, suback...)
 			}
 		}
@@ -102,7 +103,8 @@ func TestAnOversizeMessageIsNotBuffered(t *testing.T) {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	got, _, _ := play(&socket{stream: stream}, roomy)
-	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 1<<20 {
+	runtime.ReadMemStats(&after)
+	if after.TotalAlloc-before.TotalAlloc > 1<<20 {
 		t.Errorf("%d bytes were allocated", after.TotalAlloc-before.TotalAlloc)
 	}
 	if len(got) != 1 || !got[0].TooLarge || got[0].Topic != "a" || got[0].PacketID != 9 {
@@ -142,7 +144,8 @@ func TestMalformedPacketsEndTheConnectionAndKeepWhatCameBefore(t *testing.T) {
 	} {
 		good := encode(packets.Publish{Topic: "good"})
 		got, _, err := play(&socket{stream: welcomed(good, packet, good)}, roomy)
-		if same(t, name, got, []seen{{Topic: "good"}}); !errors.Is(err, ErrMalformed) {
+		same(t, name, got, []seen{{Topic: "good"}})
+		if !errors.Is(err, ErrMalformed) {
 			t.Errorf("%s: the connection ended with %v", name, err)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/sluice-bridge/sluice/bridge"
-	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
@@ -47,9 +47,9 @@ func sightingOf(m message.Message) sighting {
 		case message.UserProperty:
 			s.Properties = append(s.Properties, [2]string{string(property.Name), value})
 		case message.ResponseTopic:
-			s.Properties = append(s.Properties, [2]string{forward.ResponseName, value})
+			s.Properties = append(s.Properties, [2]string{render.ResponseName, value})
 		case message.CorrelationData:
-			s.Properties = append(s.Properties, [2]string{forward.CorrelationName, value})
+			s.Properties = append(s.Properties, [2]string{render.CorrelationName, value})
 		}
 	}
 	return s

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/forward/key"
+	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/internal/config"
@@ -126,7 +126,7 @@ func meshSighting(sample zenoh.Received, workspace node.Workspace) sighting {
 	if encoding := string(sample.Encoding); encoding != defaultEncoding {
 		s.ContentType = strings.TrimPrefix(encoding, defaultEncoding+";")
 	}
-	s.Properties = forward.ReadAttachment(sample.Attachment)
-	s.Retain = len(s.Properties) > 0 && s.Properties[0][0] == forward.RetainName
+	s.Properties = render.ReadAttachment(sample.Attachment)
+	s.Retain = len(s.Properties) > 0 && s.Properties[0][0] == render.RetainName
 	return s
 }

@@ -1,17 +1,12 @@
-// Package spool is the disk queue for messages that the mesh has not confirmed.
+// Package spool is the disk queue for messages that a sink has not confirmed.
 package spool
 
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
-	"fmt"
-	"maps"
 	"path/filepath"
-	"slices"
 	"sync/atomic"
 
-	"github.com/dustin/go-humanize"
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/sluice-bridge/sluice/internal/durable"
@@ -21,22 +16,21 @@ import (
 // Each record is a bucket of its own inside recordsBucket, since bbolt rewrites
 // the neighbours of a value that it adds, and records are large.
 const (
-	recordsBucket = "records"
-	heldBucket    = "held"   // the newest value of each rate-capped topic
-	countsBucket  = "counts" // messages in records, by account, so that a start need not read them all
+	recordsBucket = "records" // its sequence holds the size of the records
+	heldBucket    = "held"    // the newest value of each rate-capped topic
+	countsBucket  = "counts"  // messages in records, by row, so that a start need not read them all
 )
 
 const (
-	pageSize    = 16 << 10
+	pageSize    = 4 << 10
 	unloadEvery = 8 << 20
-	renewAbove  = 4 << 20
 )
 
 var valueKey = []byte{0}
 
-// Spool is two queues under one limit.
+// Spool is two files under one limit.
 type Spool struct {
-	Normal, High *Queue
+	Normal, High *File
 	limit        int64
 	bytes        atomic.Int64
 	messages     atomic.Int64
@@ -47,203 +41,122 @@ func Open(folder string, limit int64) (*Spool, error) {
 	s := &Spool{limit: limit}
 	var err error
 	// Telemetry must not take the last of the room from commands.
-	if s.Normal, err = s.openQueue(filepath.Join(folder, "spool.db"), limit-limit/16); err != nil {
+	s.Normal, err = s.open(filepath.Join(folder, "spool.db"), limit-limit/16, 2*diskReserve)
+	if err != nil {
 		return nil, err
 	}
-	if s.High, err = s.openQueue(filepath.Join(folder, "spool-high.db"), limit); err != nil {
+	s.High, err = s.open(filepath.Join(folder, "spool-high.db"), limit, diskReserve)
+	if err != nil {
 		s.Normal.file.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-// Depth is how much is spooled.
+// Depth is how much is spooled. Its bytes are those on the disk.
 func (s *Spool) Depth() report.Spool {
 	return report.Spool{Messages: s.messages.Load(), Bytes: s.bytes.Load(), Limit: s.limit}
 }
 
-// Close closes both queues.
+// Close closes both files.
 func (s *Spool) Close() {
 	s.Normal.file.Close()
 	s.High.file.Close()
 }
 
-// Queue holds records under rising keys. One goroutine uses it.
-type Queue struct {
-	spool  *Spool
-	file   *durable.File
-	limit  int64
-	tail   uint64
-	loaded int // bytes that have gone through the file since it was last unloaded
+// File holds records under rising keys. One goroutine may read it while another commits.
+type File struct {
+	spool          *Spool
+	file           *durable.File
+	limit, reserve int64
+	opened         Contents
+	loaded         atomic.Int64 // bytes that have gone through the file since it was last unloaded
 
-	// Counts is the number of messages in the records, by account.
-	Counts map[string]int64
+	// These belong to the goroutine that commits.
+	counts  map[string]int64
+	bytes   int64 // its part of the spool's
+	records bool  // it has some
+	held    bool
 }
 
-func (s *Spool) openQueue(path string, limit int64) (*Queue, error) {
+// Contents is what a file holds.
+type Contents struct {
+	Tail   uint64           // the key of the newest record
+	Counts map[string]int64 // the messages in the records, by row
+	Limit  int64            // of the whole spool
+}
+
+func (s *Spool) open(path string, limit, reserve int64) (*File, error) {
 	file, err := durable.Open(path, pageSize, recordsBucket, heldBucket, countsBucket)
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{spool: s, file: file, limit: limit, Counts: map[string]int64{}}
-	if err := file.View(func(tx *bolt.Tx) error {
-		records := tx.Bucket([]byte(recordsBucket))
-		s.bytes.Add(int64(records.Sequence())) // the sequence holds the records' size
-		if last, _ := records.Cursor().Last(); last != nil {
-			q.tail = binary.BigEndian.Uint64(last)
-		}
-		return tx.Bucket([]byte(countsBucket)).ForEach(func(account, sealed []byte) error {
-			value, err := file.Unseal(sealed)
-			if err == nil {
-				count := int64(binary.BigEndian.Uint64(value))
-				q.Counts[string(account[1:])] = count
-				s.messages.Add(count)
-			}
-			return err
-		})
-	}); err != nil {
+	f := &File{spool: s, file: file, limit: limit, reserve: reserve, counts: map[string]int64{}}
+	f.opened = Contents{Counts: map[string]int64{}, Limit: s.limit}
+	if err := file.View(f.survey); err != nil {
 		file.Close()
 		return nil, err
 	}
-	return q, nil
+	_ = f.shrink() // a failure shows at the first write
+	return f, nil
 }
 
-// Tail is the key of the newest record. The next one takes a higher key.
-func (q *Queue) Tail() uint64 { return q.tail }
-
-// Admit says why a record cannot be added after some bytes that are about to be, if it cannot.
-// An empty spool takes a record of any size.
-func (q *Queue) Admit(before, size int) error {
-	if used := q.spool.bytes.Load() + int64(before); used > 0 && used+int64(size) > q.limit {
-		return fmt.Errorf("the spool is full at %s: bring the mesh back, or raise max_size under [spool]", humanize.IBytes(uint64(q.spool.limit)))
+func (f *File) survey(tx *bolt.Tx) error {
+	if last, _ := tx.Bucket([]byte(recordsBucket)).Cursor().Last(); last != nil {
+		f.opened.Tail = binary.BigEndian.Uint64(last)
 	}
-	return nil
-}
-
-// Change is a set of writes that reach the disk together. A nil value removes.
-type Change struct {
-	Records map[uint64][]byte
-	Held    map[string][]byte
-	Counts  map[string]int64 // what to add
-}
-
-// NewChange returns an empty Change.
-func NewChange() *Change {
-	return &Change{Records: map[uint64][]byte{}, Held: map[string][]byte{}, Counts: map[string]int64{}}
-}
-
-// Commit returns once a change is on disk. The values' spare capacity is its to use.
-func (q *Queue) Commit(change *Change) error {
-	var grown int64
-	empty := false
-	if err := q.file.Update(func(tx *bolt.Tx) (err error) {
-		records, held, counts := tx.Bucket([]byte(recordsBucket)), tx.Bucket([]byte(heldBucket)), tx.Bucket([]byte(countsBucket))
-		records.FillPercent = 1
-		if grown, err = writeRecords(records, change.Records); err != nil {
-			return err
-		}
-		// In key order: bbolt splits a page only at the commit, so any other makes inserting quadratic.
-		for _, name := range slices.Sorted(maps.Keys(change.Held)) {
-			err = errors.Join(err, put(held, name, change.Held[name]))
-		}
-		for account, added := range change.Counts {
-			var value []byte
-			if count := q.Counts[account] + added; count > 0 {
-				value = binary.BigEndian.AppendUint64(nil, uint64(count))
-			}
-			err = errors.Join(err, put(counts, "#"+account, value)) // a key cannot be empty, and an account can
-		}
-		if empty = records.Sequence() == 0; empty {
-			first, _ := held.Cursor().First()
-			empty = first == nil
+	f.noteEmptiness(tx)
+	return tx.Bucket([]byte(countsBucket)).ForEach(func(key, sealed []byte) error {
+		value, err := f.file.Unseal(sealed)
+		if err == nil {
+			row, count := string(key[1:]), int64(binary.BigEndian.Uint64(value))
+			f.counts[row], f.opened.Counts[row] = count, count
+			f.spool.messages.Add(count)
 		}
 		return err
-	}); err != nil {
-		return err
-	}
-	q.spool.bytes.Add(grown)
-	for key := range change.Records {
-		q.tail = max(q.tail, key)
-	}
-	for account, added := range change.Counts {
-		q.spool.messages.Add(added)
-		if q.Counts[account] += added; q.Counts[account] <= 0 {
-			delete(q.Counts, account)
-		}
-	}
-	q.touch(int(max(grown, -grown)))
-	if empty && grown < 0 && q.file.Usage().Free > renewAbove {
-		return q.file.Clear()
-	}
-	return nil
+	})
 }
 
-func writeRecords(records *bolt.Bucket, changes map[uint64][]byte) (grown int64, err error) {
-	for number, data := range changes {
-		key := binary.BigEndian.AppendUint64(nil, number)
-		if old := records.Bucket(key); old != nil {
-			grown -= int64(len(old.Get(valueKey)))
-			if err := records.DeleteBucket(key); err != nil {
-				return 0, err
-			}
-		}
-		if data == nil {
-			continue
-		}
-		record, err := records.CreateBucket(key)
-		if err != nil {
-			return 0, err
-		}
-		sealed := durable.Seal(data)
-		if err := record.Put(valueKey, sealed); err != nil {
-			return 0, err
-		}
-		grown += int64(len(sealed))
-	}
-	return grown, records.SetSequence(uint64(int64(records.Sequence()) + grown))
-}
-
-func put(bucket *bolt.Bucket, key string, value []byte) error {
-	if value == nil {
-		return bucket.Delete([]byte(key))
-	}
-	return bucket.Put([]byte(key), durable.Seal(value))
-}
+// Contents is what the file held when it was opened.
+func (f *File) Contents() Contents { return f.opened }
 
 // touch keeps resident memory flat, however much goes through the file's mapping.
-func (q *Queue) touch(size int) {
-	if q.loaded += size; q.loaded >= unloadEvery {
-		q.loaded = 0
-		q.file.Unload()
+func (f *File) touch(size int) {
+	if f.loaded.Add(int64(size)) >= unloadEvery {
+		f.loaded.Store(0)
+		f.file.Unload()
 	}
 }
 
-// Next passes the first record after a key to read, and returns its key, or Tail
-// if there is none. Damage is an error, and the key returned leads past it.
-func (q *Queue) Next(after uint64, read func(key uint64, data []byte) error) (uint64, error) {
-	key, size := q.tail, 0
-	err := q.file.View(func(tx *bolt.Tx) error {
+// Next passes on the first record after a key, and returns its key, or zero if there is none.
+// Damage is an error, and the key returned leads past it.
+func (f *File) Next(after uint64, read func(data []byte) error) (key uint64, err error) {
+	size := 0
+	key = after + 1
+	err = f.file.View(func(tx *bolt.Tx) error {
 		records := tx.Bucket([]byte(recordsBucket))
-		found, _ := records.Cursor().Seek(binary.BigEndian.AppendUint64(nil, after+1))
+		found, _ := records.Cursor().Seek(binary.BigEndian.AppendUint64(nil, key))
 		if found == nil {
+			key = 0
 			return nil
 		}
-		key = min(max(binary.BigEndian.Uint64(found), after+1), q.tail)
-		data, err := q.file.Unseal(records.Bucket(found).Get(valueKey))
-		if size = len(data); err != nil {
+		key = max(binary.BigEndian.Uint64(found), key)
+		data, err := f.file.Unseal(records.Bucket(found).Get(valueKey))
+		if err != nil {
 			return err
 		}
-		return read(key, data)
+		size = len(data)
+		return read(data)
 	})
-	q.touch(size)
+	f.touch(size)
 	return key, err
 }
 
 // EachHeld passes on the held values. It returns the first error, after passing on all that it can.
-func (q *Queue) EachHeld(read func(data []byte) error) (first error) {
-	return cmp.Or(q.file.View(func(tx *bolt.Tx) error {
+func (f *File) EachHeld(read func(data []byte) error) (first error) {
+	return cmp.Or(f.file.View(func(tx *bolt.Tx) error {
 		return tx.Bucket([]byte(heldBucket)).ForEach(func(_, sealed []byte) error {
-			data, err := q.file.Unseal(sealed)
+			data, err := f.file.Unseal(sealed)
 			if err == nil {
 				err = read(data)
 			}

@@ -3,8 +3,11 @@ package mesh
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"time"
+
+	"github.com/zeebo/xxh3"
 )
 
 // Span is a part of a Samples' Data.
@@ -19,6 +22,7 @@ const (
 // Sample is one put or delete. It holds no pointer, so that a list of them crosses into C in one call.
 type Sample struct {
 	Key, Encoding, Attachment, Payload Span
+	Timestamp                          Span // empty, or as Stamp writes it
 	Flags                              uint32
 }
 
@@ -44,6 +48,16 @@ func (s *Samples) Extend(data []byte) Span {
 // Bytes returns a span of Data.
 func (s *Samples) Bytes(span Span) []byte { return s.Data[span.Offset : span.Offset+span.Length] }
 
+// Stamp gives a sample with a key a timestamp, in Unix nanoseconds.
+//
+// An advanced subscriber drops a sample that is not newer than the last one with the same timestamp id.
+// The id is a hash of the key, so that this holds for each key on its own, whichever session sent the sample.
+func (s *Samples) Stamp(sample *Sample, at int64) {
+	ntp64 := uint64(at/1e9)<<32 | uint64(at%1e9)<<32/1e9
+	id := xxh3.Hash(s.Bytes(sample.Key)) | 1 // zero is no id
+	sample.Timestamp = s.Extend(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(s.Data, ntp64), id))
+}
+
 // Class is a kind of traffic. Each has a session of its own, since one that stalls would stall the others.
 type Class struct {
 	Reliable bool // routers wait for a slow subscriber, and do not drop
@@ -52,11 +66,8 @@ type Class struct {
 
 // Dialer opens links.
 type Dialer interface {
-	// Dial's errors name the cause and the next step. The link calls wake, from
-	// any goroutine, when Echoed or Doubt has a new answer.
-	//
-	// Patience is how long one sample may take to be put. Keep it short: if the link dies under a put that
-	// waits, zenoh-c 1.7.2 sends nothing on any session of the process until that put has given up.
+	// Dial's errors name the cause and the next step. Patience is how long one sample may take to be put.
+	// The link calls wake, from any goroutine, when a prompt marker is confirmed or it comes into doubt.
 	Dial(ctx context.Context, class Class, patience time.Duration, wake func()) (Link, error)
 }
 
@@ -69,11 +80,17 @@ type Link interface {
 	Router() string
 	// Put may block for long, and its return proves nothing. Unless more is about to follow, nothing is held back for a batch.
 	Put(samples *Samples, more bool)
+	// Takes reports whether a Put of some bytes and a Mark surely return at once, after some that are unconfirmed.
+	Takes(unconfirmed, bytes int) bool
 	// Mark follows the samples put so far with a numbered marker. It may block like Put.
-	Mark(number uint64)
+	Mark(number uint64, prompt bool)
 	// Echoed is the last marker before which the router has surely read everything.
 	Echoed() uint64
+	// Answers reports whether the router answers in time, by a way that the samples do not clog.
+	Answers(within time.Duration) bool
+	// Doubt says why the link may have lost something, or is nil. Lost is closed once it is not.
 	Doubt() error
+	Lost() <-chan struct{}
 	// Close never waits.
 	Close()
 

@@ -215,19 +215,15 @@ func (g *Graph) Changed() <-chan struct{} { return g.changed }
 // Key returns the data key.
 func (p *Publisher) Key() string { return p.key }
 
-// AppendAttachment appends rmw_zenoh's 33 bytes and takes the next sequence number. Subscribers
-// report a gap as a lost message, so call it only for a sample that will be sent.
-func (p *Publisher) AppendAttachment(dst []byte, source time.Time) []byte {
-	return p.appendAttachment(dst, p.sequence.Add(1), source)
-}
+// NextSequence takes the next sequence number. Subscribers report a gap as a
+// lost message, so call it only for a sample that will be sent to all of them.
+func (p *Publisher) NextSequence() uint64 { return p.sequence.Add(1) }
 
-// AppendHistoryAttachment is AppendAttachment for a reply to one late subscriber. It takes
-// no number, which the other subscribers would miss.
-func (p *Publisher) AppendHistoryAttachment(dst []byte, source time.Time) []byte {
-	return p.appendAttachment(dst, p.sequence.Load(), source)
-}
+// Sequence returns the last number that was taken.
+func (p *Publisher) Sequence() uint64 { return p.sequence.Load() }
 
-func (p *Publisher) appendAttachment(dst []byte, sequence uint64, source time.Time) []byte {
+// AppendAttachment appends rmw_zenoh's 33 bytes.
+func (p *Publisher) AppendAttachment(dst []byte, sequence uint64, source time.Time) []byte {
 	const gidBytes = 16
 	dst = binary.LittleEndian.AppendUint64(dst, sequence)
 	dst = binary.LittleEndian.AppendUint64(dst, uint64(source.UnixNano()))

@@ -140,7 +140,7 @@ func TestKnownPublisherAllocatesNothing(t *testing.T) {
 	topic, attachment := []byte("uagv/v2/examplebots/a-robot-with-quite-a-long-name/state"), make([]byte, 0, 33)
 	for _, template := range []string{"", "fleet/$1/$2/battery"} {
 		output := named(t, Source{Pattern: "uagv/v2/+/+/state"}, template)
-		if got := testing.AllocsPerRun(100, func() { must(graph.Publisher(output, topic, topic)).AppendAttachment(attachment, arrived) }); got != 0 {
+		if got := testing.AllocsPerRun(100, func() { must(graph.Publisher(output, topic, topic)).AppendAttachment(attachment, 1, arrived) }); got != 0 {
 			t.Errorf("topic %q: got %v allocations, want 0", template, got)
 		}
 	}
@@ -160,7 +160,7 @@ func TestConcurrentUse(t *testing.T) {
 					t.Errorf("got message %q, want %q in it", message, word)
 				}
 				publisher := must(publish(graph, output, fmt.Sprint("t", i)))
-				sequences[i][worker] = binary.LittleEndian.Uint64(publisher.AppendAttachment(nil, arrived))
+				sequences[i][worker] = binary.LittleEndian.Uint64(publisher.AppendAttachment(nil, publisher.NextSequence(), arrived))
 				graph.Keep([]*Output{output})
 				graph.Tokens()
 			}

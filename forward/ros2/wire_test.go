@@ -119,7 +119,7 @@ func TestKeyTokensAndAttachment(t *testing.T) {
 		t.Errorf("tokens (-want +got):\n%s", diff)
 	}
 	for _, sequence := range []string{"01", "02"} {
-		got := publisher.AppendAttachment(nil, time.Unix(1_700_000_000, 0))
+		got := publisher.AppendAttachment(nil, publisher.NextSequence(), time.Unix(1_700_000_000, 0))
 		if want := unhex(sequence + "00000000000000 00002a36fe9c9717 10 a13d9cd6f29522c3091ebf621d862e7c"); !bytes.Equal(got, want) {
 			t.Errorf("got attachment %x, want %x", got, want)
 		}

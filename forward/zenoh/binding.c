@@ -1,6 +1,7 @@
 #include "binding.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -17,6 +18,18 @@ typedef struct {
 
 static void view_key(z_view_keyexpr_t *key, const sluice_sample *sample, const uint8_t *data) {
   z_view_keyexpr_from_substr_unchecked(key, (const char *)data + sample->key.offset, sample->key.length);
+}
+
+// stamp returns a sample's timestamp, or NULL. zenoh-c cannot make one from a time and an id, so
+// it is written as the library holds it: 8 bytes of time and 16 of id, in the order that it reads them.
+static z_timestamp_t *stamp(z_timestamp_t *storage, const sluice_sample *sample, const uint8_t *data) {
+  if (sample->timestamp.length == 0) return NULL;
+  _Static_assert(sizeof *storage == 24, "a timestamp has another layout");
+  *storage = (z_timestamp_t){{1}};
+  bool time_first = z_timestamp_ntp64_time(storage) == 1;
+  memcpy(storage->_0 + (time_first ? 0 : 16), data + sample->timestamp.offset, 8);
+  memcpy(storage->_0 + (time_first ? 8 : 0), data + sample->timestamp.offset + 8, 8);
+  return storage;
 }
 
 static void fill(parts *p, const sluice_sample *sample, const uint8_t *data, const uint8_t *borrowed, bool lend) {
@@ -66,6 +79,8 @@ int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, 
     if (__atomic_load_n(stop, __ATOMIC_ACQUIRE)) return SLUICE_STOPPED;
     parts p;
     z_result_t result;
+    z_timestamp_t time;
+    put.timestamp = delete.timestamp = stamp(&time, sample, data);
     if (sample->flags & SLUICE_DELETE) {
       view_key(&p.key, sample, data);
       result = z_delete(session, z_loan(p.key), &delete);
@@ -84,16 +99,15 @@ int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, 
   return Z_OK;
 }
 
-int sluice_reply(const z_loaned_session_t *session, const z_owned_query_t *query, const sluice_sample *sample,
-                 const uint8_t *data, const uint8_t *borrowed) {
+int sluice_reply(const z_owned_query_t *query, const sluice_sample *sample, const uint8_t *data, const uint8_t *borrowed) {
   parts p;
   fill(&p, sample, data, borrowed, false);
   z_query_reply_options_t options;
   z_query_reply_options_default(&options);
   options.attachment = p.attachment;
   options.encoding = p.encoding;
-  z_timestamp_t stamp;  // an advanced subscriber sorts history by it
-  if (z_timestamp_new(&stamp, session) == Z_OK) options.timestamp = &stamp;
+  z_timestamp_t time;
+  options.timestamp = stamp(&time, sample, data);
   return z_query_reply(z_query_loan(query), z_loan(p.key), z_move(p.payload), &options);
 }
 
@@ -123,6 +137,7 @@ static void pass_sample(const z_loaned_sample_t *sample, void *handle) {
       .payload = copy_bytes(z_sample_payload(sample), &payload),
       .deleted = z_sample_kind(sample) == Z_SAMPLE_KIND_DELETE,
   };
+  if (z_sample_timestamp(sample)) received.time = z_timestamp_ntp64_time(z_sample_timestamp(sample));
   if (z_sample_attachment(sample)) received.attachment = copy_bytes(z_sample_attachment(sample), &attachment);
   sluiceOnSample((uintptr_t)handle, &received);
   z_drop(z_move(payload));
@@ -172,18 +187,20 @@ int sluice_subscribe(const z_loaned_session_t *session, const char *key, int kin
   return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);
 }
 
-static void on_number(z_loaned_sample_t *sample, void *descriptor) {
-  uint8_t number[8];
+static void on_marker(z_loaned_sample_t *sample, void *context) {
+  sluice_echo *echo = context;
+  uint64_t marker;
   z_bytes_reader_t reader = z_bytes_get_reader(z_sample_payload(sample));
-  if (z_bytes_reader_read(&reader, number, sizeof number) != sizeof number) return;
-  if (write((intptr_t)descriptor, number, sizeof number) < 0) return;  // a full pipe: a later number stands for this one
+  if (z_bytes_reader_read(&reader, (uint8_t *)&marker, sizeof marker) != sizeof marker) return;
+  __atomic_store_n(&echo->marker, marker, __ATOMIC_RELEASE);
+  if (marker & 1 && write(echo->wake, "", 1) < 0) return;  // a full pipe wakes its reader anyway
 }
 
-static void close_pipe(void *descriptor) { close((intptr_t)descriptor); }
+static void close_pipe(void *echo) { close(((sluice_echo *)echo)->wake); }
 
-int sluice_pipe(const z_loaned_session_t *session, const char *key, int descriptor) {
+int sluice_witness(const z_loaned_session_t *session, const char *key, sluice_echo *echo) {
   z_owned_closure_sample_t closure;
-  z_closure_sample(&closure, on_number, close_pipe, (void *)(intptr_t)descriptor);
+  z_closure_sample(&closure, on_marker, close_pipe, echo);
   z_view_keyexpr_t parsed;
   z_view_keyexpr_from_str_unchecked(&parsed, key);
   return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);

@@ -117,13 +117,14 @@ func (c *Client) Dial(ctx context.Context, class mesh.Class, patience time.Durat
 }
 
 func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string, patience time.Duration) (err error) {
-	if l.witness, err = c.open(endpoint, patience); err != nil {
-		return err
+	for _, session := range []**Session{&l.witness, &l.session} {
+		*session, err = c.open(endpoint, patience)
+		if err != nil {
+			return err
+		}
 	}
-	if l.session, err = c.open(endpoint, patience); err != nil {
-		return err
-	}
-	if l.router = l.session.Router(); l.router != l.witness.Router() {
+	l.router = l.session.Router()
+	if l.router != l.witness.Router() {
 		return errors.New("two sessions reached different Zenoh routers: connect to each router's own address, not to a load balancer")
 	}
 	private := privateKey()
@@ -134,9 +135,10 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string, p
 	tokenSeen, markerSeen := make(chan struct{}), make(chan struct{})
 	sawToken, sawMarker := sync.OnceFunc(func() { close(tokenSeen) }), sync.OnceFunc(func() { close(markerSeen) })
 	// The subscription goes first, so that the router has it once the token is seen.
-	subscribeErr := l.witness.subscribeNumbers(private, func(marker uint64) {
-		l.echo(marker)
+	var subscribeErr error
+	l.returned, subscribeErr = l.witness.subscribeMarkers(private, func() {
 		sawMarker()
+		l.wake()
 	})
 	_, announceErr := l.witness.Announce(private)
 	if err := cmp.Or(subscribeErr, announceErr, l.session.Subscribe(private, Tokens, func(token Received) {
@@ -151,14 +153,14 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string, p
 	defer cancel()
 	select {
 	case <-tokenSeen:
-		l.Mark(0)
+		l.Mark(0, true)
 	case <-ctx.Done():
 	}
 	select {
 	case <-markerSeen:
 		return l.Doubt()
 	case <-ctx.Done():
-		return fmt.Errorf("the Zenoh router does not return Sluice's confirmation markers: if that lasts, allow %s in its access_control", ConfirmationKeys)
+		return fmt.Errorf("the Zenoh router does not return Sluice's confirmation markers: it may be held up by a frozen subscriber; if not, allow %s in its access_control", ConfirmationKeys)
 	}
 }
 

@@ -7,8 +7,8 @@ package zenoh
 import "C"
 
 import (
-	"encoding/binary"
 	"os"
+	"runtime"
 	"runtime/cgo"
 	"sync/atomic"
 	"syscall"
@@ -21,6 +21,7 @@ import (
 // Received is a sample from the mesh. Its slices are valid only during the call that it is passed to.
 type Received struct {
 	Key, Encoding, Attachment, Payload []byte
+	Time                               uint64 // of its timestamp, in NTP64, or zero
 	Deleted                            bool
 }
 
@@ -45,7 +46,7 @@ func (c callbacks) handle() C.uintptr_t { return C.uintptr_t(cgo.NewHandle(&c)) 
 
 //export sluiceOnSample
 func sluiceOnSample(handle C.uintptr_t, r *C.sluice_received) {
-	cgo.Handle(handle).Value().(*callbacks).sample(Received{view(r.key), view(r.encoding), view(r.attachment), view(r.payload), bool(r.deleted)})
+	cgo.Handle(handle).Value().(*callbacks).sample(Received{view(r.key), view(r.encoding), view(r.attachment), view(r.payload), uint64(r.time), bool(r.deleted)})
 }
 
 //export sluiceOnQuery
@@ -74,24 +75,30 @@ func (s *Session) Subscribe(expression string, feed Feed, receive func(Received)
 	})
 }
 
-// subscribeNumbers passes on the rising 8-byte numbers that arrive on a valid key, for as long as the
-// session lasts. They come through a pipe: after each call into Go from one of Zenoh's threads, the
-// scheduler polls for some milliseconds, which at the rate of markers is a tenth of a core.
-func (s *Session) subscribeNumbers(key string, receive func(uint64)) error {
-	return s.callOn(key, func(session *C.z_loaned_session_t, key *C.char) C.int {
+// subscribeMarkers keeps the last marker that arrives on a valid key, for as long as the session lasts,
+// and calls wake for one whose lowest bit is set. Zenoh's threads never call into Go for that: the scheduler
+// polls for some milliseconds after each such call. So wake comes through a pipe.
+func (s *Session) subscribeMarkers(key string, wake func()) (last *atomic.Uint64, err error) {
+	echo := new(C.sluice_echo)
+	return (*atomic.Uint64)(unsafe.Pointer(&echo.marker)), s.callOn(key, func(session *C.z_loaned_session_t, key *C.char) C.int {
 		var ends [2]int
 		if syscall.Pipe2(ends[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK) != nil {
 			return C.Z_EIO
 		}
+		var pinner runtime.Pinner
+		pinner.Pin(echo)
+		echo.wake = C.int(ends[1])
 		go func() {
-			numbers := os.NewFile(uintptr(ends[0]), "markers")
-			defer numbers.Close()
-			buffer := make([]byte, 8*64)
-			for n, err := numbers.Read(buffer); err == nil; n, err = numbers.Read(buffer) {
-				receive(binary.LittleEndian.Uint64(buffer[n-8:]))
+			defer pinner.Unpin() // the pipe ends when Zenoh lets go of the callback
+			pipe := os.NewFile(uintptr(ends[0]), "markers")
+			defer pipe.Close()
+			for buffer := make([]byte, 64); ; wake() {
+				if _, err := pipe.Read(buffer); err != nil {
+					return
+				}
 			}
 		}()
-		return C.sluice_pipe(session, key, C.int(ends[1]))
+		return C.sluice_witness(session, key, echo)
 	})
 }
 
@@ -171,8 +178,8 @@ func (q query) Expression() string { return string(view(C.sluice_query_key(q.own
 func (query) Matches(expression, key string) bool { return intersects(expression, key) }
 
 func (q query) Reply(samples *mesh.Samples, position int) error {
-	return q.session.call(func(session *C.z_loaned_session_t) C.int {
-		return C.sluice_reply(session, q.owned, (*C.sluice_sample)(unsafe.Pointer(&samples.List[position])),
+	return q.session.call(func(*C.z_loaned_session_t) C.int {
+		return C.sluice_reply(q.owned, (*C.sluice_sample)(unsafe.Pointer(&samples.List[position])),
 			(*C.uint8_t)(unsafe.SliceData(samples.Data)), (*C.uint8_t)(unsafe.SliceData(samples.Borrowed)))
 	})
 }

@@ -18,11 +18,12 @@ type link struct {
 
 	stop   *uint32 // apart from the rest, since C may not be given memory that holds pointers
 	doubt  atomic.Pointer[error]
+	lost   chan struct{}
 	echoed atomic.Uint64
 }
 
 func newLink(class mesh.Class, slow time.Duration, wake func()) *link {
-	return &link{manner: Manner{Class: class, Lend: true, Slow: slow}, wake: wake, stop: new(uint32)}
+	return &link{manner: Manner{Class: class, Lend: true, Slow: slow}, wake: wake, stop: new(uint32), lost: make(chan struct{})}
 }
 
 func (l *link) Router() string { return l.router }
@@ -34,19 +35,25 @@ func (l *link) put(samples *mesh.Samples, manner Manner) {
 }
 
 func (l *link) distrust(cause error) {
-	l.doubt.CompareAndSwap(nil, &cause)
-	atomic.StoreUint32(l.stop, 1)
-	l.wake()
-}
-
-func (l *link) echo(number uint64) {
-	if l.doubt.Load() == nil {
-		l.echoed.Store(number)
+	if l.doubt.CompareAndSwap(nil, &cause) {
+		atomic.StoreUint32(l.stop, 1)
+		close(l.lost)
 		l.wake()
 	}
 }
 
-func (l *link) Echoed() uint64 { return l.echoed.Load() }
+// trust takes a marker as confirmed unless the link is in doubt, and returns the last one that was.
+func (l *link) trust(number uint64) uint64 {
+	for {
+		trusted := l.echoed.Load()
+		if number <= trusted || l.doubt.Load() != nil {
+			return trusted
+		}
+		l.echoed.CompareAndSwap(trusted, number)
+	}
+}
+
+func (l *link) Lost() <-chan struct{} { return l.lost }
 
 func (l *link) Doubt() error {
 	if cause := l.doubt.Load(); cause != nil {
@@ -70,27 +77,44 @@ func (l *link) Serve(expression string, answer func(mesh.Query)) (func(), error)
 // was put meanwhile. It sees the witness's liveliness token go whenever that happens.
 type witnessed struct {
 	*link
-	witness *Session
-	marker  mesh.Samples
-	flush   mesh.Samples // empty, on a key that nobody subscribes to
-	marked  atomic.Uint64
-	closing *sync.WaitGroup
+	witness  *Session
+	marker   mesh.Samples
+	flush    mesh.Samples // empty, on a key that nobody subscribes to
+	marked   atomic.Uint64
+	returned *atomic.Uint64 // the last marker that the witness got: its number, and below that a bit for prompt
+	closing  *sync.WaitGroup
 }
 
 // Echoed never runs ahead of Mark. That also orders the end of each put before
 // the reuse of its memory, which the way through the router does not do for Go.
-func (l *witnessed) Echoed() uint64 { return min(l.link.Echoed(), l.marked.Load()) }
+func (l *witnessed) Echoed() uint64 { return l.trust(min(l.returned.Load()>>1, l.marked.Load())) }
 
-func (l *witnessed) Mark(number uint64) {
+// Takes relies on the smallest send buffer that Linux gives a socket, and on Zenoh's queue being empty once that has taken everything.
+func (l *witnessed) Takes(unconfirmed, bytes int) bool {
+	return unconfirmed <= 24<<10 && bytes <= 48<<10
+}
+
+// Answers asks by way of the witness. Nobody serves the query, so only its end tells.
+func (l *witnessed) Answers(within time.Duration) bool {
+	began := time.Now()
+	return l.witness.Get(privateKey(), within, func(Received) {}) == nil && time.Since(began) < within*9/10
+}
+
+func (l *witnessed) Mark(number uint64, prompt bool) {
 	l.marked.Store(number)
-	binary.LittleEndian.PutUint64(l.marker.Bytes(l.marker.List[0].Payload), number)
+	marker := number << 1
+	if prompt {
+		marker |= 1
+	}
+	binary.NativeEndian.PutUint64(l.marker.Bytes(l.marker.List[0].Payload), marker)
 	l.follow(&l.marker)
 }
 
 // Put flushes with a sample of its own, since Zenoh would wait a millisecond or two for more. If the data
 // itself were express, the router would send it on unbatched too, and drop QoS 0 at its first short delay.
 func (l *witnessed) Put(samples *mesh.Samples, more bool) {
-	if l.put(samples, l.manner); !more {
+	l.put(samples, l.manner)
+	if !more {
 		l.follow(&l.flush)
 	}
 }
@@ -115,14 +139,26 @@ func (l *witnessed) Close() {
 // local is a link to the router in this process, which has a sample once the put has returned.
 type local struct {
 	*link
-	owner *Router
+	release func()
 }
 
 func (l *local) Put(samples *mesh.Samples, _ bool) { l.put(samples, l.manner) }
 
-func (l *local) Mark(number uint64) { l.echo(number) }
+// Takes is never sure, since a put here waits for each subscriber.
+func (*local) Takes(_, _ int) bool { return false }
+
+func (l *local) Mark(number uint64, prompt bool) {
+	l.trust(number)
+	if prompt {
+		l.wake()
+	}
+}
+
+func (l *local) Echoed() uint64 { return l.echoed.Load() }
+
+func (*local) Answers(time.Duration) bool { return true }
 
 func (l *local) Close() {
 	l.distrust(ErrClosed)
-	l.owner.forget(l)
+	l.release()
 }

@@ -71,7 +71,8 @@ func (r *Router) Dial(ctx context.Context, class mesh.Class, _ time.Duration, wa
 		r.mutex.Lock()
 		wanted := r.wanted
 		if r.session != nil && bytes.Equal(wanted, r.running) {
-			l := &local{link: newLink(class, time.Hour, wake), owner: r}
+			l := &local{link: newLink(class, time.Hour, wake)}
+			l.release = func() { r.forget(l) }
 			l.session, l.router, r.links[l] = r.session, r.session.ID(), true
 			r.mutex.Unlock()
 			return l, nil
@@ -92,8 +93,8 @@ func OpenRouter(file string, listen []string, settings ...Setting) (*Session, er
 func (r *Router) restart(accessControl json.RawMessage) (err error) {
 	r.stop()
 	settings := []Setting{
-		// A frozen subscriber holds up reliable traffic for this long, and is then disconnected.
-		{Key: congestion + "block/wait_before_close", Value: (2 * time.Second).Microseconds(), Default: true},
+		// A subscriber that takes nothing for this long, with its buffers full, is disconnected. Until then it holds up reliable traffic.
+		{Key: congestion + "block/wait_before_close", Value: (500 * time.Millisecond).Microseconds(), Default: true},
 		// Zenoh's 1 ms would lose QoS 0 whenever a healthy subscriber misses one time slice.
 		{Key: congestion + "drop/wait_before_drop", Value: (50 * time.Millisecond).Microseconds(), Default: true},
 	}

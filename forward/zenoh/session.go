@@ -17,6 +17,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"runtime"
 	"slices"
@@ -34,6 +35,16 @@ const Version = C.ZENOH_C
 
 // The two layouts must agree, or this does not compile.
 var _ [unsafe.Sizeof(mesh.Sample{})]byte = [C.sizeof_sluice_sample]byte{}
+
+// A put that waits for a frozen peer holds up one of Zenoh's receiving threads, of which it has only two.
+// Zenoh reads this when the first session opens.
+func init() {
+	if _, set := os.LookupEnv(runtimeVariable); !set {
+		_ = os.Setenv(runtimeVariable, "(rx: (worker_threads: 8))")
+	}
+}
+
+const runtimeVariable = "ZENOH_RUNTIME"
 
 // ErrClosed is returned by a session that is closed.
 var ErrClosed = errors.New("the Zenoh session is closed")
@@ -208,9 +219,10 @@ func (s *Session) Close() {
 	if s.closed.Swap(true) {
 		return
 	}
-	C.z_close(C.z_session_loan_mut(s.owned), nil)
+	// A close under a put that blocks would hold up a thread which every session of the process needs.
 	s.inUse.Lock()
 	defer s.inUse.Unlock()
+	C.z_close(C.z_session_loan_mut(s.owned), nil)
 	for _, drop := range s.declared {
 		drop()
 	}

@@ -175,10 +175,13 @@ func (f *File) Damaged(how string) error {
 	return fmt.Errorf("%s %w (%s): restore it from a backup, or stop Sluice and move it aside to go on without what it holds", f.Path, ErrDamaged, how)
 }
 
+// Full words a disk that has no room for the file.
+func (f *File) Full() error { return fmt.Errorf("the disk of %s is full: free some space", f.Path) }
+
 func (f *File) unwritable(err error) error {
 	for _, full := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
 		if strings.Contains(err.Error(), full.Error()) { // bbolt keeps only the text of some errors
-			return fmt.Errorf("the disk of %s is full: free some space", f.Path)
+			return f.Full()
 		}
 	}
 	return fmt.Errorf("%s cannot be written (%w): check the disk, and that state_dir is this user's to write", f.Path, err)
@@ -239,7 +242,8 @@ type Usage struct {
 // Usage measures the file.
 func (f *File) Usage() (usage Usage) {
 	_ = f.View(func(tx *bolt.Tx) error {
-		usage.Free = int64(tx.DB().Stats().FreeAlloc)
+		stats := tx.DB().Stats()
+		usage.Free = int64((stats.FreePageN + stats.PendingPageN) * tx.DB().Info().PageSize)
 		usage.Used = tx.Size() - usage.Free
 		return nil
 	})

@@ -37,23 +37,28 @@ func (p Properties) Next(into *Property) (Properties, error) {
 	switch into.Kind {
 	case SubscriptionID:
 		value, size := binary.Uvarint(p)
-		if ok = size > 0 && size <= 4; ok {
+		ok = size > 0 && size <= 4
+		if ok {
 			into.Number, p = uint32(value), p[size:]
 		}
 	case PayloadFormat:
-		if ok = len(p) >= 1; ok {
+		ok = len(p) >= 1
+		if ok {
 			into.Number, p = uint32(p[0]), p[1:]
 		}
 	case TopicAlias:
-		if ok = len(p) >= 2; ok {
+		ok = len(p) >= 2
+		if ok {
 			into.Number, p = uint32(binary.BigEndian.Uint16(p)), p[2:]
 		}
 	case ExpiryInterval:
-		if ok = len(p) >= 4; ok {
+		ok = len(p) >= 4
+		if ok {
 			into.Number, p = binary.BigEndian.Uint32(p), p[4:]
 		}
 	case UserProperty:
-		if into.Name, p, ok = CutString(p); ok {
+		into.Name, p, ok = CutString(p)
+		if ok {
 			into.Value, p, ok = CutString(p)
 		}
 	case ContentType, ResponseTopic, CorrelationData:
@@ -70,7 +75,8 @@ func (p Properties) All(yield func(Property) bool) {
 	var property Property
 	for len(p) > 0 {
 		var err error
-		if p, err = p.Next(&property); err != nil || !yield(property) {
+		p, err = p.Next(&property)
+		if err != nil || !yield(property) {
 			return
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/file"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 const maxCrossings = 100
@@ -22,7 +23,7 @@ type Compiled struct {
 	Snapshot policy.Snapshot
 	// Configured holds the read-only rows: those of policies.forward, and the entries.
 	Configured []policy.Row
-	Entries    map[string][]*policy.Scope // by bridge, then by position
+	Entries    map[string][]*policy.Rule // by bridge, then by position
 
 	enforcer string
 	outputs  map[outputKey]compiledOutputs
@@ -34,12 +35,12 @@ type outputKey struct {
 }
 
 type compiledOutputs struct {
-	outputs []*ros2.Output
+	outputs []route.Output
 	err     error
 }
 
 func keyOf(row policy.Row) outputKey {
-	return outputKey{row.ID, string(row.ROS2), ros2.Source{Pattern: row.Pattern, Reliable: row.QoS != policy.QoS0, Latched: row.Retained == policy.RetainCache}}
+	return outputKey{row.ID, string(row.ROS2), ros2.Source{Pattern: row.Pattern, Reliable: row.QoS != policy.QoS0, Latched: row.Caches()}}
 }
 
 // Compiler compiles one snapshot after another. A row that has not changed keeps its ROS 2 outputs.
@@ -63,13 +64,17 @@ func NewCompiler(cfg *config.Config) (*Compiler, error) {
 
 // Compile cannot fail: each fault stays with its row.
 func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
-	compiled := &Compiled{Config: c.Config, Snapshot: snapshot, Entries: map[string][]*policy.Scope{}, outputs: map[outputKey]compiledOutputs{}}
+	compiled := &Compiled{Config: c.Config, Snapshot: snapshot, Entries: map[string][]*policy.Rule{}, outputs: map[outputKey]compiledOutputs{}}
 	can := c.capabilities()
 	can.CheckOutputs = func(row policy.Row) error {
 		key := keyOf(row)
 		result, known := c.outputs[key]
 		if !known || result.err != nil {
-			result.outputs, result.err = c.Catalog.Compile(row.ROS2, key.source)
+			outputs, err := c.Catalog.Compile(row.ROS2, key.source)
+			result = compiledOutputs{err: err}
+			for _, output := range outputs {
+				result.outputs = append(result.outputs, output)
+			}
 		}
 		compiled.outputs[key] = result
 		return result.err
@@ -80,13 +85,17 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 	c.Access, c.outputs = compiled.Access, compiled.outputs
 
 	for _, bridge := range c.Config.Bridges {
-		for position, entry := range bridge.Entries {
-			rule := compiled.NewRule(entryRow(c.Config, bridge.Name, position, entry), can)
+		seen := map[string]int{}
+		for _, entry := range bridge.Entries {
+			// An entry is known by its topics, so that its counters and spooled messages stay with it when others come and go.
+			name := fmt.Sprintf("%s entry %q %q", bridge.Name, entry.Remote.Topic, entry.Local.Topic)
+			seen[name]++
+			rule := compiled.NewRule(entryRow(configured(c.Config, fmt.Sprint(name, seen[name])), bridge.Name, entry), can)
 			if rule.Problem == nil && !rule.Audience.Open() {
 				rule.Problem = errors.New("the workspace's subscribers list cannot be enforced on an entry: make the entry a policy")
 			}
 			compiled.Configured = append(compiled.Configured, rule.Row)
-			compiled.Entries[bridge.Name] = append(compiled.Entries[bridge.Name], policy.NewScope([]*policy.Rule{rule}))
+			compiled.Entries[bridge.Name] = append(compiled.Entries[bridge.Name], rule)
 		}
 	}
 	return compiled
@@ -124,10 +133,10 @@ func forwardRows(cfg *config.Config, stored []policy.Row) (rows []policy.Row) {
 	return rows
 }
 
-func entryRow(cfg *config.Config, bridge string, position int, entry config.Entry) policy.Row {
+func entryRow(stored policy.Stored, bridge string, entry config.Entry) policy.Row {
 	_, filter := entry.Filter()
 	row := policy.NewRow(filter)
-	row.Stored, row.Bridge = configured(cfg, fmt.Sprint(bridge, " entry ", position)), bridge
+	row.Stored, row.Bridge = stored, bridge
 	row.QoS = [...]string{policy.QoS0, policy.QoSUpTo1, policy.QoSUpTo2}[entry.Remote.QoS]
 	row.Ordered = filter == entry.Remote.Topic
 	if retain := entry.Local.Retain; retain != nil && *retain {

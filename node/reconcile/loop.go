@@ -15,8 +15,8 @@ import (
 	"github.com/sluice-bridge/sluice/policy"
 )
 
-// lookEvery paces the look at what changes without telling: warnings that come and go, and peers.
-const lookEvery = time.Second
+// pollEvery is how often the polled inputs are read.
+const pollEvery = time.Second
 
 // Outcome is what the last plan says of the rows.
 type Outcome struct {
@@ -37,7 +37,7 @@ type Loop struct {
 	Report  func([]policy.Status)
 	Log     *zap.Logger
 
-	stirred  nudge.Chan
+	wake     nudge.Chan
 	compiled atomic.Pointer[Compiled]
 	outcome  atomic.Pointer[Outcome]
 	applied  *Compiled
@@ -45,27 +45,27 @@ type Loop struct {
 
 // NewLoop returns a loop whose fields are to be set before Run.
 func NewLoop() *Loop {
-	l := &Loop{stirred: nudge.New()}
+	l := &Loop{wake: nudge.New()}
 	l.outcome.Store(&Outcome{})
 	return l
 }
 
-// Stir asks for a new plan. It never blocks.
-func (l *Loop) Stir() {
-	l.stirred.Send()
+// Replan asks for a new plan. It never blocks.
+func (l *Loop) Replan() {
+	l.wake.Send()
 }
 
 // Set replaces the policies.
 func (l *Loop) Set(compiled *Compiled) {
 	l.compiled.Store(compiled)
-	l.Stir()
+	l.Replan()
 }
 
 // Outcome returns the last one.
 func (l *Loop) Outcome() *Outcome { return l.outcome.Load() }
 
-// weather is the cheap part of the inputs.
-type weather struct {
+// polled holds the inputs that change without notice. They are cheap to read, so the loop compares them at every tick.
+type polled struct {
 	mesh     forward.State
 	peers    Peers
 	warnings map[string][]string
@@ -73,23 +73,23 @@ type weather struct {
 
 // Run plans until ctx ends. Nothing is put in force before the first Set, since no answer is not "no policies".
 func (l *Loop) Run(ctx context.Context) {
-	ticker := time.NewTicker(lookEvery)
+	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
-	var last weather
+	var last polled
 	for {
-		stirred := false
+		woken := false
 		select {
-		case <-l.stirred:
-			stirred = true
+		case <-l.wake:
+			woken = true
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
 		}
-		now := weather{l.Forwarder.State(), l.Peers(), map[string][]string{}}
+		now := polled{l.Forwarder.State(), l.Peers(), map[string][]string{}}
 		for name, b := range l.Bridges {
 			now.warnings[name] = b.Warnings()
 		}
-		if compiled := l.compiled.Load(); compiled != nil && (stirred || !reflect.DeepEqual(now, last)) {
+		if compiled := l.compiled.Load(); compiled != nil && (woken || !reflect.DeepEqual(now, last)) {
 			l.step(Inputs{Compiled: compiled, Mesh: now.mesh, Peers: now.peers})
 		}
 		last = now
@@ -122,7 +122,8 @@ func (l *Loop) step(in Inputs) {
 		l.Report(next.Statuses)
 	}
 	next.Ready = next.Ready || in.Mesh.Connected && !slices.ContainsFunc(next.Statuses, func(s policy.Status) bool { return s.State == policy.Pending })
-	if l.applied = in.Compiled; next.Ready && !previous.Ready {
+	l.applied = in.Compiled
+	if next.Ready && !previous.Ready {
 		l.Log.Info("ready", zap.Int("policies", len(in.Rules)))
 	}
 	l.outcome.Store(&next)

@@ -6,18 +6,18 @@ import (
 	"strconv"
 
 	"github.com/sluice-bridge/sluice/bridge"
-	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // The policies' pools, as entry indexes of client ids. These, the hash and the
 // placement below must never change: brokers keep sessions and queued messages under them.
 const (
-	confirmedPool  = config.MaxEntries
-	bestEffortPool = config.MaxEntries + 1
-	highPool       = config.MaxEntries + 2
+	confirmedPool  = route.RowsPool
+	bestEffortPool = route.RowsPool + 1
+	highPool       = route.RowsPool + 2
 	// Without subscription ids, rows that overlap go in further layers of pools.
 	layerStep = 10
 
@@ -126,7 +126,8 @@ func (p *placer) subscriptions(position int) []bridge.Subscription {
 		Filter:  bridge.Filter{Text: p.text(rule.Pattern), QoS: rule.SubscribeQoS(), ID: p.ids[position], KeepFlag: true},
 		Attempt: rule.Rev,
 	}
-	if s.Fence = s.Text; p.state.NoIDs { // there a copy is known by its pool, so a move is a new handover
+	s.Fence = s.Text
+	if p.state.NoIDs { // there a copy is known by its pool, so a move is a new handover
 		s.Fence += " " + strconv.Itoa(s.Pool)
 	}
 	if rule.Ordered || !p.shares(rule.Pattern) {
@@ -135,30 +136,25 @@ func (p *placer) subscriptions(position int) []bridge.Subscription {
 	return onEachMember(s, p.settings.PoolSize)
 }
 
-// departed returns routes for what the broker holds and the plan no longer wants, or nil. Without
+// departed returns routes for what the broker holds and the plan no longer wants. Without
 // them, the last copies under a broad row that was removed would repeat the narrower rows' messages.
-func (p *placer) departed(wanted []bridge.Subscription) *forward.Scope {
+func (p *placer) departed(wanted []bridge.Subscription) (specs []route.Spec) {
 	staying := make(map[bridge.Place]bool, len(wanted))
 	for _, s := range wanted {
 		staying[bridge.Place{Member: s.Member, Text: s.Text}] = true
 	}
-	var routes []forward.Route
-	var patterns []string
 	for _, place := range p.state.Held {
 		if staying[place] || place.Pool < confirmedPool || place.Pool%layerStep > highPool%layerStep {
 			continue
 		}
 		_, pattern := topic.SplitPrefix([]byte(place.Text))
-		route := forward.Route{Rule: &policy.Rule{Row: policy.NewRow(string(pattern))}, Subscribed: true, Pool: place.Pool}
+		spec := route.Spec{Rule: &policy.Rule{Row: policy.NewRow(string(pattern))}, Subscribed: true, Pool: place.Pool}
 		if !p.state.NoIDs {
-			route.SubscriptionID = subscriptionID(route.Pattern)
+			spec.SubscriptionID = subscriptionID(spec.Pattern)
 		}
-		routes, patterns = append(routes, route), append(patterns, route.Pattern)
+		specs = append(specs, spec)
 	}
-	if routes == nil {
-		return nil
-	}
-	return &forward.Scope{Index: topic.NewIndex(patterns), Routes: routes}
+	return specs
 }
 
 func onEachMember(s bridge.Subscription, size int) []bridge.Subscription {
@@ -175,15 +171,4 @@ func feed(rule *policy.Rule) bridge.Subscription {
 		Member: bridge.Member{Pool: bridge.FeedPool, Number: 1}, Attempt: rule.Rev,
 		Filter: bridge.Filter{Text: rule.Pattern, QoS: 1, KeepFlag: true},
 	}
-}
-
-func entrySubscriptions(settings config.Bridge, position int) []bridge.Subscription {
-	entry, size := settings.Entries[position], 1
-	if prefix, _ := entry.Filter(); prefix != "" {
-		size = settings.PoolSize
-	}
-	return onEachMember(bridge.Subscription{
-		Member: bridge.Member{Pool: position},
-		Filter: bridge.Filter{Text: entry.Remote.Topic, QoS: byte(entry.Remote.QoS), KeepFlag: true},
-	}, size)
 }

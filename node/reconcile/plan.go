@@ -5,8 +5,10 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/cache"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // Inputs is all that a plan depends on.
@@ -22,28 +24,27 @@ type Peers struct{ Alive, Absent []int }
 
 // Result is what should be in force.
 type Result struct {
-	Routes        *forward.Routes
+	Routes        *route.Table
 	Subscriptions map[string][]bridge.Subscription // by bridge
 	Statuses      []policy.Status
 }
 
 // Plan is a pure function.
 func Plan(in Inputs) Result {
-	result := Result{
-		Routes:        &forward.Routes{Table: in.Table, KeyScope: in.Config.Zenoh.Scope, Bridges: map[string]*forward.BridgeRoutes{}},
-		Subscriptions: map[string][]bridge.Subscription{},
-		Statuses:      in.workspaceStatuses(),
-	}
+	result := Result{Subscriptions: map[string][]bridge.Subscription{}, Statuses: in.workspaceStatuses()}
+	routes := map[string]route.Bridge{}
 	for _, settings := range in.Config.Bridges {
 		b := bridgePlan{Inputs: &in, settings: settings, state: in.Bridges[settings.Name], statuses: result.Statuses}
 		b.state.NoIDs = b.state.NoIDs || !settings.MQTT5()
 		b.warnings = b.bridgeWarnings()
-		routes := &forward.BridgeRoutes{Policies: b.planPolicies(), FlagMeansReplay: !settings.MQTT5(), Expiry: settings.ExpiryInterval.Std()}
-		for position := range settings.Entries {
-			routes.Entries = append(routes.Entries, b.planEntry(position))
+		planned := route.Bridge{Rows: in.Scopes[settings.Name], FlagMeansReplay: !settings.MQTT5(), Expiry: settings.ExpiryInterval.Std()}
+		planned.Specs, planned.Departed = b.planRows()
+		for position, pool := range entryPools(settings.Entries, b.state.Held) {
+			planned.Entries = append(planned.Entries, b.planEntry(position, pool))
 		}
-		result.Routes.Bridges[settings.Name], result.Subscriptions[settings.Name], result.Statuses = routes, b.subscriptions, b.statuses
+		routes[settings.Name], result.Subscriptions[settings.Name], result.Statuses = planned, b.subscriptions, b.statuses
 	}
+	result.Routes = route.NewTable(in.Table, routes)
 	return result
 }
 
@@ -58,8 +59,8 @@ type bridgePlan struct {
 	statuses      []policy.Status
 }
 
-// standing is what the broker has said to a rule's subscriptions.
-type standing struct {
+// grant is what the broker has said to a rule's subscriptions.
+type grant struct {
 	unanswered bool
 	refusal    *bridge.Refusal
 	granted    byte
@@ -70,8 +71,8 @@ type standing struct {
 }
 
 // want adds subscriptions to the plan, and returns how they stand.
-func (b *bridgePlan) want(subscriptions ...bridge.Subscription) standing {
-	s := standing{granted: 2}
+func (b *bridgePlan) want(subscriptions ...bridge.Subscription) grant {
+	s := grant{granted: 2}
 	for _, wanted := range subscriptions {
 		wanted.Attempt += b.Snapshot.Saved
 		b.subscriptions = append(b.subscriptions, wanted)
@@ -90,46 +91,47 @@ func (b *bridgePlan) want(subscriptions ...bridge.Subscription) standing {
 	return s
 }
 
-func (b *bridgePlan) planPolicies() forward.Scope {
+func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 	scope := b.Scopes[b.settings.Name]
 	placer := newPlacer(b.settings, b.state, scope)
-	routes := make([]forward.Route, len(scope.Rules))
-	standings := make(map[*policy.Rule]standing, len(routes))
+	specs = make([]route.Spec, len(scope.Rules))
+	grants := make(map[*policy.Rule]grant, len(specs))
 	for position, rule := range scope.Rules {
-		route := &routes[position]
-		if route.Rule = rule; !rule.Forwards() {
-			standings[rule] = standing{}
+		spec := &specs[position]
+		spec.Rule = rule
+		if !rule.Forwards() {
+			grants[rule] = grant{}
 			continue
 		}
 		subscriptions := placer.subscriptions(position)
 		s, first := b.want(subscriptions...), subscriptions[0]
-		route.Subscribed, route.SubscriptionID, route.Pool, route.Settled = true, first.ID, first.Pool, b.state.Settled[first.Fence]
-		route.Refused = s.refusal != nil
+		spec.Subscribed, spec.SubscriptionID, spec.Pool, spec.Settled = true, first.ID, first.Pool, b.state.Settled[first.Fence]
+		spec.Refused = s.refusal != nil
 		if rule.ROS2 != nil {
-			route.Outputs = b.outputs[keyOf(rule.Row)].outputs
+			spec.Outputs = b.outputs[keyOf(rule.Row)].outputs
 		}
-		if rule.Retained == policy.RetainCache && !route.Refused {
-			route.Feed = b.planCache(rule, &s)
+		if rule.Caches() && !spec.Refused {
+			spec.Feed = b.planCache(rule, &s)
 		}
-		if !route.Settled && !s.unanswered && slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Forwards() }) {
+		if !spec.Settled && !s.unanswered && slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Forwards() }) {
 			s.awaited = "taking its topics over from a broader row, whose backlog is draining"
 		}
 		s.notes = append(s.notes, b.sharingWarnings(rule, placer.shares(rule.Pattern))...)
-		standings[rule] = s
+		grants[rule] = s
 	}
 	for _, rule := range b.Rules {
 		if rule.Bridge == "" || rule.Bridge == b.settings.Name {
-			s, inScope := standings[rule]
+			s, inScope := grants[rule]
 			b.report(rule, s, inScope)
 		}
 	}
-	return forward.Scope{Index: scope.Index, Routes: routes, Departed: placer.departed(b.subscriptions)}
+	return specs, placer.departed(b.subscriptions)
 }
 
 // planCache adds a cache row's feed, and returns its epoch.
-func (b *bridgePlan) planCache(rule *policy.Rule, s *standing) uint64 {
+func (b *bridgePlan) planCache(rule *policy.Rule, s *grant) uint64 {
 	fed := b.want(feed(rule))
-	load := b.Mesh.Loads[forward.Filter{Bridge: b.settings.Name, Pattern: rule.Pattern}]
+	load := b.Mesh.Cache.Loads[cache.Filter{Bridge: b.settings.Name, Pattern: rule.Pattern}]
 	switch {
 	case fed.refusal != nil:
 		s.notes = append(s.notes, "no retained value is cached, because "+fed.refusal.Error())
@@ -144,14 +146,13 @@ func (b *bridgePlan) planCache(rule *policy.Rule, s *standing) uint64 {
 	return fed.epoch
 }
 
-func (b *bridgePlan) planEntry(position int) forward.Scope {
-	scope := b.Entries[b.settings.Name][position]
-	route := forward.Route{Rule: scope.Rules[0], Entry: &b.settings.Entries[position], Subscribed: true, Pool: position}
-	var s standing
-	if route.Forwards() {
-		s = b.want(entrySubscriptions(b.settings, position)...)
-		route.Refused = s.refusal != nil
+func (b *bridgePlan) planEntry(position, pool int) route.Spec {
+	spec := route.Spec{Rule: b.Entries[b.settings.Name][position], Entry: &b.settings.Entries[position], Subscribed: true, Pool: pool}
+	var s grant
+	if spec.Forwards() {
+		s = b.want(entrySubscriptions(b.settings, *spec.Entry, pool)...)
+		spec.Refused = s.refusal != nil
 	}
-	b.report(route.Rule, s, true)
-	return forward.Scope{Index: scope.Index, Routes: []forward.Route{route}}
+	b.report(spec.Rule, s, true)
+	return spec
 }

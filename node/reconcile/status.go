@@ -41,7 +41,7 @@ func (in *Inputs) workspaceStatuses() []policy.Status {
 func (in *Inputs) enforcedBy() string { return "the subscribers list is enforced by " + in.enforcer }
 
 // report adds a rule's status on this bridge.
-func (b *bridgePlan) report(rule *policy.Rule, s standing, inScope bool) {
+func (b *bridgePlan) report(rule *policy.Rule, s grant, inScope bool) {
 	status := statusOf(policy.KindPolicy, rule.Stored, rule.Problem)
 	status.Bridge = b.settings.Name
 	switch {
@@ -90,12 +90,12 @@ func GivenUp(settings config.Bridge) (warnings []string) {
 	return warnings
 }
 
-func (b *bridgePlan) rowWarnings(rule *policy.Rule, s standing) []string {
+func (b *bridgePlan) rowWarnings(rule *policy.Rule, s grant) []string {
 	warnings := slices.Concat(s.notes, b.Mesh.Warnings[rule.ID])
 	if s.granted < rule.SubscribeQoS() {
 		warnings = append(warnings, fmt.Sprintf("the broker granted only QoS %d", s.granted))
 	}
-	if rule.Retained == policy.RetainCache && b.Mesh.CacheFull {
+	if rule.Caches() && b.Mesh.Cache.Full {
 		warnings = append(warnings, "the cache is full, so some retained values are missing: raise max_size under [cache]")
 	}
 	if !rule.Audience.Open() {

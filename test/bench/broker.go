@@ -23,7 +23,8 @@ func publish(t rig.T, broker string, clients int, qos byte, gap time.Duration) {
 		go func() {
 			for due := time.Now(); device.Publish(context.Background(), bridge.Publication{Topic: name, Payload: stamp(), QoS: qos}) == nil; {
 				// Go's own sleep rounds up to a millisecond, which would send in bursts.
-				if due = due.Add(gap); time.Until(due) > 0 {
+				due = due.Add(gap)
+				if time.Until(due) > 0 {
 					_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(time.Until(due)))), nil)
 				}
 			}

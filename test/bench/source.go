@@ -124,7 +124,8 @@ func (c *session) answer(kind byte, body []byte) {
 	}
 	switch kind {
 	case 1:
-		if c.mqtt5 = body[6]&0x7F == 5; c.mqtt5 {
+		c.mqtt5 = body[6]&0x7F == 5
+		if c.mqtt5 {
 			if at := bytes.IndexByte(body[11:][:body[10]], 0x21); at >= 0 { // Receive Maximum
 				c.window = cmp.Or(int64(binary.BigEndian.Uint16(body[12+at:])), c.window) // Mosquitto's bridge says 0 for no limit
 			}
@@ -210,7 +211,8 @@ func (c *session) stream() {
 	for next, lap := 0, 0; !c.stopped.Load(); {
 		n := min(perWrite, count-next)
 		if c.qos > 0 {
-			if n = min(n, int(window-c.inFlight.Load())); n <= 0 {
+			n = min(n, int(window-c.inFlight.Load()))
+			if n <= 0 {
 				select {
 				case <-c.acked:
 				case <-time.After(100 * time.Millisecond):
@@ -223,7 +225,8 @@ func (c *session) stream() {
 			return
 		}
 		c.sent.Add(uint64(n))
-		if next = (next + n) % count; next == 0 && c.everNew {
+		next = (next + n) % count
+		if next == 0 && c.everNew {
 			lap++
 			ring, starts = c.build(index, lap)
 		}

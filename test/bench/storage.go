@@ -156,7 +156,8 @@ func footprint(r *results) {
 		s := rig.NewStack(t, rig.StackOptions{}, rowsOver(100)...)
 		var starts series
 		for i := range 5 {
-			if starts = append(starts, timed(1, func() { s.Start() })...); i < 4 {
+			starts = append(starts, timed(1, func() { s.Start() })...)
+			if i < 4 {
 				s.Stop()
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
-	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -240,7 +240,7 @@ func TestQoS2IsNotForwardedTwice(t *testing.T) {
 			equal(t, "the samples", samples.Lines(4), []string{"n 0", "n 1", "n 0", "n 1"})
 			ids := map[string]bool{}
 			for _, sample := range samples.All() {
-				pair := forward.ReadAttachment([]byte(sample.Attachment))[0]
+				pair := render.ReadAttachment([]byte(sample.Attachment))[0]
 				ids[pair[1]] = pair[0] == "mqtt.message_id"
 			}
 			equal(t, "the number of message ids", len(ids), 4)

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice-bridge/sluice/bridge"
-	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -35,12 +35,12 @@ func TestOnlyWhatAPolicyNamesIsForwarded(t *testing.T) {
 	s.AwaitStatus("bad/#/pattern", policy.Error, "whole last level")
 	s.AwaitStatus("robots/+/debug", policy.Active, "")
 	equal(t, "the hole's drops", s.Settled("robots/+/debug", 1).Dropped, map[string]uint64{"denied": 1})
-	equal(t, "the bad row's drops", s.Settled("robots/r2/#", 1).Dropped, map[string]uint64{"policy_error": 1})
+	s.AwaitRow("robots/r2/#", "has parked its message", func(row rig.Row) bool { return row.Counters.Queued == 1 })
 	row := s.AwaitRow("robots/#", "has forwarded", func(row rig.Row) bool { return row.Counters.Forwarded == 3 })
 	if row.Counters.LastMessage.IsZero() {
 		t.Error("the row shows no last message")
 	}
-	equal(t, "the newest drop", s.Status().Drops[0].Topic, "robots/r4/state")
+	equal(t, "the newest drop", s.Status().Drops[0].Topic, "robots/r1/debug")
 
 	_, metrics := s.Request(http.MethodGet, "/metrics", "")
 	labels := fmt.Sprintf(`{pattern="robots/#",policy_id=%q} `, row.ID)
@@ -87,13 +87,13 @@ func TestKeysAndProperties(t *testing.T) {
 		UserProperties: [][2]string{{"b", "1"}, {"a", "2"}, {"b", "3"}, {"mqtt.retain", "forged"}},
 	})
 	equal(t, "the payload and encoding", [2]string{got.Payload, got.Encoding}, [2]string{binary, "application/json"})
-	equal(t, "the attachment", forward.ReadAttachment([]byte(got.Attachment)), [][2]string{
+	equal(t, "the attachment", render.ReadAttachment([]byte(got.Attachment)), [][2]string{
 		{"mqtt.retain", "true"}, {"mqtt.response_topic", "answers"}, {"mqtt.correlation_data", "\xFE"},
 		{"b", "1"}, {"a", "2"}, {"b", "3"}, {"mqtt.user.mqtt.retain", "forged"},
 	})
 	long := strings.Repeat("x", 300)
 	got = arrives(bridge.Publication{Topic: "long", QoS: 1, ContentType: long})
-	equal(t, "a content type that Zenoh cannot carry", forward.ReadAttachment([]byte(got.Attachment)), [][2]string{{"mqtt.content_type", long}})
+	equal(t, "a content type that Zenoh cannot carry", render.ReadAttachment([]byte(got.Attachment)), [][2]string{{"mqtt.content_type", long}})
 	equal(t, "a bare message's attachment", arrives(bridge.Publication{Topic: "bare", QoS: 1}).Attachment, "")
 
 	equal(t, "a clear under pass is a delete", arrives(bridge.Publication{Topic: "full", QoS: 1, Retain: true}).Deleted, true)

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
@@ -26,7 +26,7 @@ func TestAStateFolderOfFormat1Opens(t *testing.T) {
 	equal(t, "the samples", slices.Sorted(slices.Values(samples.Lines(4))), []string{"n first", "n second", "slow held", "stop now"})
 	for _, sample := range samples.All() {
 		if sample.Payload == "second" {
-			equal(t, "its properties", forward.ReadAttachment([]byte(sample.Attachment)), [][2]string{{"mqtt.retain", "true"}, {"unit", "mm"}})
+			equal(t, "its properties", render.ReadAttachment([]byte(sample.Attachment)), [][2]string{{"mqtt.retain", "true"}, {"unit", "mm"}})
 		}
 	}
 }

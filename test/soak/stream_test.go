@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
-	"github.com/sluice-bridge/sluice/forward"
+	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 )
 
@@ -58,13 +58,14 @@ func (s *stream) arrive(sample zenoh.Received, repeatsAllowed bool, fault string
 	}
 	s.last = n
 	id := ""
-	if pairs := forward.ReadAttachment(sample.Attachment); len(pairs) > 0 {
+	if pairs := render.ReadAttachment(sample.Attachment); len(pairs) > 0 {
 		id = pairs[0][1]
 	} else if s.qos == 2 {
 		s.strays = append(s.strays, fmt.Sprintf("%s %d came with no id during %q", s.topic, n, fault))
 	}
 	if s.copies[n] > 0 {
-		if s.repeats++; !repeatsAllowed || id != s.ids[n] {
+		s.repeats++
+		if !repeatsAllowed || id != s.ids[n] {
 			s.strays = append(s.strays, fmt.Sprintf("%s %d came again during %q, with the id %q after %q", s.topic, n, fault, id, s.ids[n]))
 		}
 		return

@@ -1,34 +1,28 @@
-package forward
+// Package explain says what would become of a message, by running it through the code that forwards.
+package explain
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
-// Explainer says what would become of a message, by running it through the code that forwards.
+// Explainer explains by one route table.
 type Explainer struct {
-	routes  *Routes
-	catalog *ros2.Catalog
-}
-
-// NewExplainer takes routes that no Forwarder has been given.
-func NewExplainer(routes *Routes, catalog *ros2.Catalog) Explainer {
-	routes.bind(newAccounts())
-	return Explainer{routes, catalog}
-}
-
-// Explainer explains by the routes in force, and reports false while there are none.
-func (f *Forwarder) Explainer(catalog *ros2.Catalog) (Explainer, bool) {
-	routes := f.routes.Load()
-	return Explainer{routes, catalog}, routes != nil
+	Routes   *route.Table
+	Catalog  *ros2.Catalog
+	KeyScope string
 }
 
 // Explain answers a question whose bridge is known and whose topic is valid.
@@ -37,13 +31,15 @@ func (e Explainer) Explain(q report.Question) report.Explanation {
 	if q.Payload != nil {
 		m.Payload = []byte(*q.Payload)
 	}
-	identity := e.routes.Table.Identity
+	identity := e.Routes.Policies.Identity
 	m.Properties = stamp(stamp(nil, identity.Username.Property, q.Username), identity.ClientID.Property, q.ClientID)
 
-	bridge := e.routes.Bridges[q.Bridge]
-	explanation := e.explainIn(&bridge.Policies, q, m)
-	for i := range bridge.Entries {
-		if entry := e.explainIn(&bridge.Entries[i], q, m); len(entry.Matches) > 0 {
+	explanation := e.explainIn(e.Routes.Scope(message.Origin{Bridge: q.Bridge, Pool: route.RowsPool}), q, m)
+	for _, r := range e.Routes.Routes() {
+		if r.Entry == nil || r.Origin.Bridge != q.Bridge {
+			continue
+		}
+		if entry := e.explainIn(e.Routes.Scope(r.Origin), q, m); len(entry.Matches) > 0 {
 			explanation.Entries = append(explanation.Entries, entry)
 		}
 	}
@@ -67,35 +63,34 @@ func stamp(properties message.Properties, name, value string) message.Properties
 	return properties
 }
 
-func (e Explainer) explainIn(scope *Scope, q report.Question, m *message.Message) report.Explanation {
+func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.Message) report.Explanation {
 	x := report.Explanation{Bridge: q.Bridge, Topic: q.Topic, Matches: []report.Match{}}
-	route := scope.winner(m.Topic)
-	scope.Index.First(m.Topic, func(position int) bool {
-		other := &scope.Routes[position]
-		x.Matches = append(x.Matches, report.Match{PolicyID: other.ID, Pattern: other.Pattern, Wins: other == route, Why: ranking(route, other)})
-		return false
-	})
-	fate, why := route.admit(m)
+	decision := scope.Decide(m)
+	winner, fate, why := decision.Route, decision.Fate, decision.Why
+	for _, other := range scope.Matches(m.Topic) {
+		x.Matches = append(x.Matches, report.Match{PolicyID: other.ID, Pattern: other.Pattern, Wins: other == winner, Why: ranking(winner, other)})
+	}
 	if fate == message.Forwarded || fate == message.ACL {
-		x.ACL = e.verdict(route, m, fate)
+		x.ACL = verdict(winner, m, fate)
 	}
 	if fate == message.Forwarded {
-		fate, why = e.follow(&x, route, m, q.Payload != nil)
+		fate, why = e.follow(&x, winner, m, q.Payload != nil)
 	}
-	if x.Forwarded = fate == message.Forwarded; !x.Forwarded {
+	x.Forwarded = fate == message.Forwarded
+	if !x.Forwarded {
 		x.Reason = fate.String()
 	}
 	switch {
 	case fate == message.Forwarded:
-		x.Why = "forwarded under " + route.Name()
+		x.Why = "forwarded under " + winner.Name()
 	case fate == message.NoPolicy:
 		x.Why = "not forwarded: no enabled row matches the topic"
 	case fate == message.Denied:
-		x.Why = "not forwarded: " + route.Name() + " denies it"
-	case route.Refused:
-		x.Why = "not forwarded: " + route.Name() + " is in error, because the broker refused it"
+		x.Why = "not forwarded: " + winner.Name() + " denies it"
+	case winner.Refused:
+		x.Why = "not forwarded: " + winner.Name() + " is in error, because the broker refused it"
 	case fate == message.PolicyError:
-		x.Why = fmt.Sprintf("not forwarded: %s is in error, because %v", route.Name(), route.Problem)
+		x.Why = fmt.Sprintf("not forwarded: %s is in error, because %v", winner.Name(), winner.Problem)
 	default:
 		x.Why = fmt.Sprintf("not forwarded: %v", why)
 	}
@@ -103,9 +98,12 @@ func (e Explainer) explainIn(scope *Scope, q report.Question, m *message.Message
 }
 
 // ranking says why a matching route wins or loses.
-func ranking(winner, other *Route) string {
+func ranking(winner, other *route.Route) string {
 	if winner == other {
 		return "the most specific match"
+	}
+	if other.Entry != nil || topic.Compare(other.Pattern, winner.Pattern) < 0 {
+		return "loses to a deny that it does not lie wholly inside"
 	}
 	wins, loses := strings.Split(winner.Pattern, "/"), strings.Split(other.Pattern, "/")
 	for i := range min(len(wins), len(loses)) {
@@ -116,10 +114,10 @@ func ranking(winner, other *Route) string {
 	return "loses to the pattern that ends with the topic"
 }
 
-func (e Explainer) verdict(route *Route, m *message.Message, fate message.Fate) string {
+func verdict(winner *route.Route, m *message.Message, fate message.Fate) string {
 	verdict := "anyone may publish"
-	switch username := e.routes.Table.Identity.Username.Read(m.Topic, m.Properties.User); {
-	case !route.Guarded():
+	switch username := winner.Username(m); {
+	case !winner.Guarded():
 	case fate == message.Forwarded:
 		verdict = fmt.Sprintf("the publisher %q is listed", username)
 	case len(username) == 0:
@@ -128,18 +126,18 @@ func (e Explainer) verdict(route *Route, m *message.Message, fate message.Fate) 
 		verdict = fmt.Sprintf("the publisher %q is not listed", username)
 	}
 	switch {
-	case route.Audience.Open():
+	case winner.Audience.Open():
 		return verdict + "; anyone may subscribe"
-	case len(route.Audience) == 0:
+	case len(winner.Audience) == 0:
 		return verdict + "; nobody may subscribe"
 	}
-	return verdict + "; only " + strings.Join(route.Audience, ", ") + " may subscribe"
+	return verdict + "; only " + strings.Join(winner.Audience, ", ") + " may subscribe"
 }
 
 // follow renames and renders, on a ROS 2 graph of its own so that no token is declared.
-func (e Explainer) follow(x *report.Explanation, route *Route, m *message.Message, hasPayload bool) (message.Fate, error) {
-	r := renderer{graph: ros2.NewGraph(e.catalog, "explain")}
-	name, rule, err := r.rename(route, m)
+func (e Explainer) follow(x *report.Explanation, winner *route.Route, m *message.Message, hasPayload bool) (message.Fate, error) {
+	r := render.Renderer{Graph: ros2.NewGraph(e.Catalog, "explain"), KeyScope: e.KeyScope, Sequence: (*ros2.Publisher).Sequence}
+	name, rule, err := r.Rename(winner, m)
 	if err == nil && string(name) != x.Topic {
 		x.Renamed = string(name)
 	}
@@ -149,32 +147,43 @@ func (e Explainer) follow(x *report.Explanation, route *Route, m *message.Messag
 	var samples mesh.Samples
 	samples.Reset(m.Payload)
 	now := time.Now()
-	fate, why := r.render(&samples, route, m, now.UnixNano(), uint32(len(m.Payload)))
-	if err != nil || fate == message.InvalidTopic && route.Raw {
+	fate, why := r.Render(&samples, render.Input{Message: m, Route: winner, Arrived: now.UnixNano(), PayloadEnd: uint32(len(m.Payload))})
+	if err != nil || fate == message.InvalidTopic && winner.Raw {
 		return fate, why
 	}
-	if route.Raw {
+	if winner.Raw {
 		x.Key = string(samples.Bytes(samples.List[0].Key))
 	}
-	for _, output := range route.Outputs {
-		result := report.ROS2{Type: output.Type()}
-		if result.Topic, result.Key, err = output.Target(m.Topic, name); err == nil && hasPayload {
-			var encoded []byte
-			if encoded, err = output.Encode(nil, m.Payload, now); err == nil {
-				var decoded ros2.Decoded
-				decoded, err = e.catalog.Decode(result.Key, encoded)
-				result.Message = decoded.Message
-			}
-		}
-		if err != nil {
-			result.Error = err.Error()
-		}
-		x.ROS2 = append(x.ROS2, result)
+	for _, output := range winner.Outputs {
+		x.ROS2 = append(x.ROS2, e.explainOutput(output.(*ros2.Output), m, name, hasPayload))
 	}
 	if !hasPayload { // the outputs cannot be judged
 		return message.Forwarded, nil
 	}
 	return fate, why
+}
+
+func (e Explainer) explainOutput(output *ros2.Output, m *message.Message, name []byte, hasPayload bool) report.ROS2 {
+	result := report.ROS2{Type: output.Type()}
+	var err error
+	result.Topic, result.Key, err = output.Target(m.Topic, name)
+	if err == nil && hasPayload {
+		result.Message, err = e.roundTrip(output, result.Key, m.Payload)
+	}
+	if err != nil {
+		result.Error = err.Error()
+	}
+	return result
+}
+
+// roundTrip returns the ROS message for a payload as a subscriber would read it.
+func (e Explainer) roundTrip(output *ros2.Output, key string, payload []byte) (json.RawMessage, error) {
+	encoded, err := output.Encode(nil, payload, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	decoded, err := e.Catalog.Decode(key, encoded)
+	return decoded.Message, err
 }
 
 func describeRule(rule *policy.Renaming, applied bool) string {

@@ -1,4 +1,4 @@
-package forward
+package tally
 
 import (
 	"maps"
@@ -42,14 +42,14 @@ type dropLog struct {
 }
 
 type drop struct {
-	at      time.Time
-	account string
-	topic   []byte
-	fate    message.Fate
-	why     error
+	at    time.Time
+	row   string
+	topic []byte
+	fate  message.Fate
+	why   error
 }
 
-type warning struct{ account, text string }
+type warning struct{ row, text string }
 
 // enter takes the lock. In a flood of drops it gives up if the lock is held, so that connections do not queue for it.
 func (d *dropLog) enter() bool {
@@ -61,23 +61,33 @@ func (d *dropLog) enter() bool {
 	return true
 }
 
-func (d *dropLog) note(a *account, topic []byte, fate message.Fate, why error) {
+// Drop counts a message that is not forwarded, and notes it.
+func (b *Book) Drop(c *Counters, topic []byte, fate message.Fate, why error) {
+	c.fates[fate].Add(1)
+	b.Note(c, topic, fate, why)
+}
+
+// Note adds to the last drops, and counts nothing.
+func (b *Book) Note(c *Counters, topic []byte, fate message.Fate, why error) {
+	d := &b.drops
 	if !d.enter() {
 		return
 	}
 	defer d.logging.Unlock()
 	entry := &d.drops[d.count%dropsKept]
-	*entry = drop{time.Now(), a.id, append(entry.topic[:0], topic[:min(len(topic), dropTopicKept)]...), fate, why}
+	*entry = drop{time.Now(), c.ID, append(entry.topic[:0], topic[:min(len(topic), dropTopicKept)]...), fate, why}
 	d.count++
 	if text := dropWarnings[fate]; text != "" {
-		d.keepWarning(warning{a.id, text}, entry.at)
+		d.keepWarning(warning{c.ID, text}, entry.at)
 	}
 }
 
-func (d *dropLog) warn(a *account, text string) {
+// Warn puts a warning on a row for a while.
+func (b *Book) Warn(c *Counters, text string) {
+	d := &b.drops
 	if d.enter() {
 		defer d.logging.Unlock()
-		d.keepWarning(warning{a.id, text}, time.Now())
+		d.keepWarning(warning{c.ID, text}, time.Now())
 	}
 }
 
@@ -88,14 +98,15 @@ func (d *dropLog) keepWarning(w warning, at time.Time) {
 	d.warnings[w] = at
 }
 
-// recent returns the drops, newest first.
-func (d *dropLog) recent() []report.Drop {
+// Drops returns the last drops, newest first.
+func (b *Book) Drops() []report.Drop {
+	d := &b.drops
 	d.logging.Lock()
 	defer d.logging.Unlock()
 	all := make([]report.Drop, min(d.count, dropsKept))
 	for i := range all {
 		entry := d.drops[(d.count-1-i)%dropsKept]
-		all[i] = report.Drop{At: entry.at.UTC(), PolicyID: entry.account, Topic: strings.ToValidUTF8(string(entry.topic), "\uFFFD"), Reason: entry.fate.String()}
+		all[i] = report.Drop{At: entry.at.UTC(), PolicyID: entry.row, Topic: strings.ToValidUTF8(string(entry.topic), "\uFFFD"), Reason: entry.fate.String()}
 		if entry.why != nil {
 			all[i].Detail = entry.why.Error()
 		}
@@ -103,16 +114,17 @@ func (d *dropLog) recent() []report.Drop {
 	return all
 }
 
-// lasting returns the warnings, by account.
-func (d *dropLog) lasting() map[string][]string {
+// Warnings returns the warnings that still hold, by row id.
+func (b *Book) Warnings() map[string][]string {
+	d := &b.drops
 	d.logging.Lock()
 	defer d.logging.Unlock()
 	d.lately.Store(0)
 	maps.DeleteFunc(d.warnings, func(_ warning, at time.Time) bool { return time.Since(at) > warningLife })
 	all := map[string][]string{}
 	for w := range d.warnings {
-		all[w.account] = append(all[w.account], w.text)
-		slices.Sort(all[w.account])
+		all[w.row] = append(all[w.row], w.text)
+		slices.Sort(all[w.row])
 	}
 	return all
 }

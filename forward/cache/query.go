@@ -1,4 +1,4 @@
-package forward
+package cache
 
 import (
 	"maps"
@@ -6,15 +6,17 @@ import (
 	"strings"
 
 	"github.com/sluice-bridge/sluice/forward/mesh"
-	"github.com/sluice-bridge/sluice/internal/message"
 )
 
 // maxRoots is the number of first levels past which the cache serves every key with one queryable.
 const maxRoots = 64
 
-// expressions returns the key expressions on which the cache has to answer. An
+// Changed receives once after any number of changes to Expressions.
+func (c *Cache) Changed() <-chan struct{} { return c.rootsChanged }
+
+// Expressions returns the key expressions on which the cache has to answer. An
 // advanced subscriber asks for history below @adv, which no wildcard matches.
-func (c *cache) expressions() (all []string) {
+func (c *Cache) Expressions() (all []string) {
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
 	prefixes := []string{""}
@@ -28,32 +30,28 @@ func (c *cache) expressions() (all []string) {
 	return all
 }
 
-// A hit is a cached record under a key that a query may cover.
+// A hit is a copy of a value, under a key that a query may cover.
 type hit struct {
-	key     string
-	origin  message.Origin
-	record  []byte
-	arrived int64
+	key string
+	value
 }
 
-// find returns the newest record of each key that starts like an expression.
-func (c *cache) find(expression string) (hits []hit) {
+// find returns the newest value of each key that starts like an expression.
+func (c *Cache) find(expression string) (hits []hit) {
 	prefix, exact := expression, true
 	if wildcard := strings.IndexAny(expression, "*$"); wildcard >= 0 {
 		prefix, exact = strings.TrimSuffix(expression[:wildcard], "/"), false // a/** covers a
 	}
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
-	var m message.Message
 	c.byKey.AscendGreaterOrEqual(indexed{key: prefix}, func(entry indexed) bool {
 		if !strings.HasPrefix(entry.key, prefix) || exact && entry.key != prefix {
 			return false
 		}
-		found := hit{key: entry.key, origin: entry.value.origin, record: entry.value.record}
-		found.arrived, _ = readRecord(found.record, &m)
+		found := hit{entry.key, *entry.value}
 		if last := len(hits) - 1; last < 0 || hits[last].key != found.key {
 			hits = append(hits, found)
-		} else if found.arrived >= hits[last].arrived {
+		} else if found.stamp >= hits[last].stamp {
 			hits[last] = found
 		}
 		return true
@@ -61,20 +59,19 @@ func (c *cache) find(expression string) (hits []hit) {
 	return hits
 }
 
-// answer replies to a query, judging each value by the routes now in force.
-func (c *cache) answer(query mesh.Query) {
+// Answer replies to a query, judging each value by the routes now in force.
+func (c *Cache) Answer(query mesh.Query) {
 	defer query.Close()
 	expression, _, _ := strings.Cut(query.Expression(), "/@adv/")
-	routes := c.forwarder.routes.Load()
-	r := renderer{graph: c.forwarder.graph, history: true}
-	var samples mesh.Samples
+	routes, history := c.routes.Load(), newHistorian(c.options)
+	samples := &history.samples
 	for _, found := range c.find(expression) {
 		if !query.Matches(expression, found.key) {
 			continue
 		}
-		r.renderCached(&samples, routes, found.origin, found.record)
+		history.render(routes, found.value)
 		for i, sample := range samples.List {
-			if string(samples.Bytes(sample.Key)) == found.key && query.Reply(&samples, i) != nil {
+			if string(samples.Bytes(sample.Key)) == found.key && query.Reply(samples, i) != nil {
 				return
 			}
 		}

@@ -1,0 +1,164 @@
+// Package tally counts what becomes of each row's messages, and keeps the last drops.
+package tally
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/report"
+)
+
+type fateCounts [message.Fates]atomic.Uint64
+
+// Counters counts one row's messages. A message stays with the row that it came in under.
+type Counters struct {
+	ID string
+
+	received, bytes atomic.Uint64
+	last            atomic.Int64
+	fates           fateCounts
+	outputs         atomic.Pointer[[]*Output]
+
+	// The book's mutex guards these.
+	pattern string
+	current bool
+}
+
+// Receive counts messages that came at a time in Unix nanoseconds, or zero if they come from the disk.
+func (c *Counters) Receive(messages, bytes uint64, arrived int64) {
+	c.received.Add(messages)
+	c.bytes.Add(bytes)
+	if arrived > c.last.Load() {
+		c.last.Store(arrived)
+	}
+}
+
+// Forward counts messages that were confirmed. With none, c may be nil.
+func (c *Counters) Forward(messages uint64) {
+	if messages > 0 {
+		c.fates[message.Forwarded].Add(messages)
+	}
+}
+
+// Surplus counts a further copy of a message.
+func (c *Counters) Surplus() { c.fates[message.Surplus].Add(1) }
+
+// Output counts what one output of a row makes of its messages.
+type Output struct {
+	kind  string
+	fates fateCounts
+}
+
+// Count adds one outcome.
+func (o *Output) Count(fate message.Fate) { o.fates[fate].Add(1) }
+
+// SetOutputs returns counters for outputs of some types. Those whose place and type are unchanged keep theirs.
+func (c *Counters) SetOutputs(types []string) []*Output {
+	var kept, old []*Output
+	if previous := c.outputs.Load(); previous != nil {
+		old = *previous
+	}
+	for i, kind := range types {
+		if i < len(old) && old[i].kind == kind {
+			kept = append(kept, old[i])
+		} else {
+			kept = append(kept, &Output{kind: kind})
+		}
+	}
+	if len(old)+len(kept) > 0 {
+		c.outputs.Store(&kept)
+	}
+	return kept
+}
+
+// Book is every row's counters, and the last drops. It is safe for concurrent use.
+type Book struct {
+	mutex sync.Mutex
+	byID  map[string]*Counters
+	drops dropLog
+}
+
+// NewBook returns an empty book.
+func NewBook() *Book { return &Book{byID: map[string]*Counters{}} }
+
+// Find returns the counters of a row, which need not exist any more.
+func (b *Book) Find(id string) *Counters {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.find(id)
+}
+
+func (b *Book) find(id string) *Counters {
+	if b.byID[id] == nil {
+		b.byID[id] = &Counters{ID: id}
+	}
+	return b.byID[id]
+}
+
+// Open returns the counters of a row that is in force.
+func (b *Book) Open(id, pattern string) *Counters {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	c := b.find(id)
+	c.pattern, c.current = pattern, true
+	return c
+}
+
+// Prune drops the counters that have not been opened since the last call, unless they have messages queued.
+func (b *Book) Prune() {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	maps.DeleteFunc(b.byID, func(_ string, c *Counters) bool {
+		current := c.current
+		c.current = false
+		return !current && c.report().Queued == 0
+	})
+}
+
+// Accounts returns the counters of the rows that have had a message, by id.
+func (b *Book) Accounts() (all []report.Account) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	for _, c := range b.byID {
+		if c.received.Load()+c.fates[message.Surplus].Load() > 0 {
+			all = append(all, c.report())
+		}
+	}
+	slices.SortFunc(all, func(a, b report.Account) int { return strings.Compare(a.PolicyID, b.PolicyID) })
+	return all
+}
+
+func (c *Counters) report() report.Account {
+	dropped, drops := c.fates.drops()
+	r := report.Account{
+		PolicyID: c.ID, Pattern: c.pattern, Dropped: dropped,
+		Forwarded: c.fates[message.Forwarded].Load(), Surplus: c.fates[message.Surplus].Load(), Bytes: c.bytes.Load(),
+	}
+	r.Received = c.received.Load() // read last, so that it covers all that has left
+	r.Queued = r.Received - min(r.Received, r.Forwarded+drops)
+	if last := c.last.Load(); last != 0 {
+		r.LastMessage = time.Unix(0, last).UTC()
+	}
+	if outputs := c.outputs.Load(); outputs != nil {
+		for _, output := range *outputs {
+			dropped, _ := output.fates.drops()
+			r.Outputs = append(r.Outputs, report.Output{Type: output.kind, Published: output.fates[message.Forwarded].Load(), Dropped: dropped})
+		}
+	}
+	return r
+}
+
+func (f *fateCounts) drops() (byReason map[string]uint64, total uint64) {
+	byReason = map[string]uint64{}
+	for fate := message.NoPolicy; fate < message.Fates; fate++ {
+		if count := f[fate].Load(); count > 0 {
+			byReason[fate.String()], total = count, total+count
+		}
+	}
+	return byReason, total
+}

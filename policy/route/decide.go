@@ -1,0 +1,88 @@
+package route
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+// Decision is what the policies make of a message.
+type Decision struct {
+	Route *Route // never nil: a topic that no row matches has a route with no id
+	Why   error  // more on the Fate, if there is more to say
+	Fate  message.Fate
+}
+
+var errNotListed = errors.New("the publisher is not on the row's publishers list")
+
+// Decide gives a message its fate. Forwarding, explaining and the console all ask here.
+func (s *Scope) Decide(m *message.Message) Decision {
+	r := s.winner(m.Topic)
+	switch {
+	case m.Fate == message.TooLarge:
+		return Decision{r, fmt.Errorf("its payload has %d bytes: raise max_message_size to forward it", m.Size), message.TooLarge}
+	case r.Fate == message.Forwarded && r.Guarded() && !r.Admits(r.Username(m)):
+		return Decision{r, errNotListed, message.ACL}
+	}
+	return Decision{Route: r, Fate: r.Fate}
+}
+
+// Username returns the user name that a message gives for its publisher.
+func (r *Route) Username(m *message.Message) []byte {
+	return r.policies.Identity.Username.Read(m.Topic, m.Properties.User)
+}
+
+// winner returns the most specific route for a topic that no deny overrules.
+func (s *Scope) winner(name []byte) *Route {
+	position := s.index.Best(name)
+	switch {
+	case position == topic.None:
+		return s.unmatched
+	case s.rows != nil:
+		if deny := s.rows.deny(name); deny != nil {
+			return deny
+		}
+	case s.rules.CrossedBy(position) != nil:
+		position = s.index.First(name, func(position int) bool { return !s.overruled(position, name) })
+	}
+	return &s.routes[position]
+}
+
+// overruled reports whether a topic is under a deny that crosses the route at a position.
+func (s *Scope) overruled(position int, name []byte) bool {
+	denies := s.rules.CrossedBy(position)
+	return denies != nil && s.index.First(name, func(other int) bool { return slices.Contains(denies, other) }) != topic.None
+}
+
+// deny returns the deny that holds for a topic, or nil if there is none or a row inside it opens the topic again.
+func (s *Scope) deny(name []byte) *Route {
+	position := s.index.First(name, func(position int) bool { return s.routes[position].Action == policy.Deny })
+	if position == topic.None || s.winner(name).Fate == message.Forwarded {
+		return nil
+	}
+	return &s.routes[position]
+}
+
+// Matches returns the routes that match a topic, most specific first.
+func (s *Scope) Matches(name []byte) (all []*Route) {
+	s.index.First(name, func(position int) bool {
+		all = append(all, &s.routes[position])
+		return false
+	})
+	return all
+}
+
+// Caching returns the most specific route that caches a topic, or nil. It need not win: the row that does may go.
+func (s *Scope) Caching(name []byte) *Route {
+	position := s.index.First(name, func(position int) bool {
+		return s.routes[position].Cache != CacheNone && s.routes[position].Fate != message.Denied
+	})
+	if position == topic.None {
+		return nil
+	}
+	return &s.routes[position]
+}
