@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // Member is one connection of a pool. Pool is the entry index of its client id, and Number counts from 1.
@@ -22,12 +23,18 @@ type Member struct {
 	Number int `json:"number"`
 }
 
-// Pools that are not a policy's or an entry's. Their sessions are never kept.
+// The pools that follow those of the entries. They must never change: brokers keep sessions under them.
 const (
-	FeedPool    = config.MaxEntries + 8 // plain subscriptions that keep the retained cache current
-	MonitorPool = config.MaxEntries + 9 // always connected, to know the broker's health with no rows
+	ConfirmedPool  = route.RowsPool     // rows at QoS 1 or 2
+	BestEffortPool = route.RowsPool + 1 // rows at QoS 0
+	HighPool       = route.RowsPool + 2 // rows of high priority
+	FeedPool       = route.RowsPool + 8 // plain subscriptions that keep the retained cache current
+	MonitorPool    = route.RowsPool + 9 // always connected, to know the broker's health and to lock the node id
 )
 
+var monitorMember = Member{MonitorPool, 1}
+
+// persistent reports whether the member's session keeps messages while it is away.
 func (m Member) persistent() bool { return m.Pool != FeedPool && m.Pool != MonitorPool }
 
 // Subscription is a filter that one member should hold.
@@ -80,6 +87,7 @@ type State struct {
 type Options struct {
 	Settings   config.Bridge
 	NodeID     int
+	Claim      Claim
 	MaxPayload int
 	BatchDelay time.Duration
 	Budget     *budget.Budget
@@ -96,7 +104,14 @@ type Bridge struct {
 	saving  sync.Mutex // taken before mutex
 	failing bool       // under saving: the last write of the record failed
 
-	mutex       sync.Mutex
+	known bool // the record was made under this claim's name
+
+	mutex   sync.Mutex
+	claimed bool  // the pools may connect
+	refusal error // why they may not, for good
+	// keepLock leaves the lock at a stop, so that a folder which had the node id before looks for stray sessions.
+	keepLock    bool
+	foreign     []string           // see Record
 	planned     bool               // Want has been called
 	members     map[string]*member // by client id
 	fences      map[string]*fence  // by name
@@ -121,7 +136,7 @@ func New(options Options) (*Bridge, error) {
 	if err := b.loadRecord(); err != nil {
 		return nil, err
 	}
-	b.member(Member{MonitorPool, 1}).wanted[DroppedTopic] = Subscription{Filter: Filter{Text: DroppedTopic, Replay: true}}
+	b.member(monitorMember).wanted[DroppedTopic] = Subscription{Filter: Filter{Text: DroppedTopic, Replay: true}}
 	return b, nil
 }
 
@@ -225,31 +240,50 @@ func (b *Bridge) problem() string {
 			return ""
 		}
 	}
-	return b.member(Member{MonitorPool, 1}).problem
+	return b.member(monitorMember).problem
 }
 
-// Run keeps the connections until ctx ends. It then stops intake, waits until
-// grace ends for the last batches to be settled, and disconnects.
-func (b *Bridge) Run(ctx, grace context.Context) {
+// Run keeps the connections until ctx ends. It then stops intake, waits until grace ends for the last
+// batches to be settled, and disconnects. If the claim fails, it passes an ErrNotOurs to refused, and ends.
+func (b *Bridge) Run(ctx, grace context.Context, refused func(error)) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	var workers sync.WaitGroup
-	defer workers.Wait()
 	workers.Go(func() { b.passFences(ctx) })
-	for {
+	for ctx.Err() == nil {
 		b.mutex.Lock()
-		wake := b.wake
+		wake, refusal := b.wake, b.refusal
 		for _, m := range b.members {
-			if !m.running && (b.planned || m.Pool == MonitorPool) {
+			if !m.running && (b.claimed || m.Pool == MonitorPool) {
 				m.running = true
 				workers.Go(func() { m.run(ctx, grace) })
 			}
 		}
 		b.mutex.Unlock()
+		if refusal != nil {
+			refused(refusal)
+			stop()
+		}
 		select {
 		case <-wake:
 		case <-ctx.Done():
-			return
 		}
 	}
+	b.mutex.Lock()
+	release := b.claimed && !b.keepLock && b.member(monitorMember).problem == ""
+	b.mutex.Unlock()
+	workers.Wait()
+	if release {
+		b.releaseLock(ctx)
+	}
+}
+
+// Idle reports whether the broker is known to hold no persistent session for this node.
+func (b *Bridge) Idle() bool {
+	b.mutex.Lock()
+	claimed := b.claimed
+	b.mutex.Unlock()
+	return claimed && b.Sessions() == 0
 }
 
 // Sessions counts the persistent sessions that the broker may hold for this node.

@@ -65,9 +65,10 @@ type Features struct {
 // Terms is what a broker said when it took the connection.
 type Terms struct {
 	Features
-	Keepalive     time.Duration
-	SessionExpiry time.Duration
-	MaxPacket     int // zero if unsaid
+	SessionPresent bool
+	Keepalive      time.Duration
+	SessionExpiry  time.Duration
+	MaxPacket      int // zero if unsaid
 }
 
 // protocol is one version's client library.

@@ -46,7 +46,7 @@ func TestAFenceIsOnDiskBeforeItShowsAsSettled(t *testing.T) {
 
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { b.Run(ctx, ctx) })
+	running.Go(func() { b.Run(ctx, ctx, func(err error) { t.Error(err) }) })
 	defer running.Wait()
 	defer stop()
 	rig.Until(t, "the fence is recorded and settled", func() bool { return len(shownEarly) > 0 && b.State().Settled["fence"] })

@@ -8,6 +8,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/internal/message"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 
 var (
 	errEnded = errors.New("the session is ended")
-	// Mosquitto discards packets for a full socket. It keeps their messages, but sends them again only to a new connection.
+	// errRenew asks for a new connection at once.
 	errRenew = errors.New("the connection is renewed")
 )
 
@@ -39,6 +41,8 @@ type member struct {
 	conn      *Conn  // nil while away
 	since     uint64 // the bridge's epoch when conn was made
 	problem   string
+	recorded  bool // it was in the record at the start
+	inherited bool // see guardInherited
 	tried     bool
 	running   bool
 	takenOver time.Time
@@ -66,6 +70,10 @@ func (m *member) run(ctx, grace context.Context) {
 		if errors.Is(err, errEnded) || ctx.Err() != nil {
 			return
 		}
+		if errors.Is(err, ErrNotOurs) {
+			b.giveUp(err)
+			return
+		}
 		if errors.Is(err, errRenew) {
 			continue
 		}
@@ -85,11 +93,14 @@ func (m *member) run(ctx, grace context.Context) {
 		switch {
 		case errors.Is(err, ErrTakenOver):
 			pause, reconnected = takeoverRetry.NextBackOff(), nil
-		case hangUps >= 3:
+		case hangUps >= takeoverHangUps:
 			err = fmt.Errorf("the broker keeps closing the connection, so perhaps %w %s: %s", ErrTakenOver, m.clientID, takeoverAdvice)
 			fallthrough
 		case connected:
 			reconnected = nil
+		}
+		if m.Pool == MonitorPool && connected && b.retakesLock() {
+			pause = min(pause, retakePause)
 		}
 		m.setProblem(err)
 		select {
@@ -146,16 +157,33 @@ func (m *member) session() (Session, error) {
 	return session, err
 }
 
+// prepare returns what the member connects with, and the receiver of its messages.
+func (m *member) prepare(ctx context.Context) (Session, func(*message.Batch), error) {
+	b := m.bridge
+	b.mutex.Lock()
+	planned, claimed, inherited := b.planned, b.claimed, m.inherited
+	b.mutex.Unlock()
+	switch {
+	case m.Pool == MonitorPool && !planned: // a claim needs the plan, and the broker's health does not
+		return Session{ClientID: VisitorID(b.Settings, "monitor"), Clean: true}, b.watchDrops, nil
+	case m.Pool == MonitorPool && !claimed:
+		return b.resumed(m.clientID), b.watchDrops, b.claim(ctx)
+	case m.Pool == MonitorPool:
+		return b.resumed(m.clientID), b.watchDrops, nil
+	}
+	session, err := m.session()
+	if inherited {
+		return session, m.guardInherited(b.Receive), err
+	}
+	return session, m.watchForLeftovers(b.Receive), err
+}
+
 // serve is the life of one connection.
 func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	b := m.bridge
-	session, err := m.session()
+	session, receive, err := m.prepare(ctx)
 	if err != nil {
 		return false, err
-	}
-	receive := b.Receive
-	if m.Pool == MonitorPool {
-		receive = b.watchDrops
 	}
 	conn, err := Connect(ctx, b.Settings, session, receive)
 	if err != nil {
@@ -187,7 +215,7 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	return true, err
 }
 
-// end discards the drained session, which a clean connection does in both protocol versions.
+// end discards the drained session.
 func (m *member) end(ctx context.Context) error {
 	b := m.bridge
 	if m.persistent() {
@@ -195,11 +223,9 @@ func (m *member) end(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		conn, err := Connect(ctx, b.Settings, Session{ClientID: m.clientID, Clean: true, Journal: session.Journal}, nil)
-		if err != nil {
+		if err := b.discard(ctx, Session{ClientID: m.clientID, Journal: session.Journal}); err != nil {
 			return err
 		}
-		conn.Close()
 	}
 	b.update(func() {
 		m.running = false

@@ -35,7 +35,7 @@ func connect3(ctx context.Context, conn *wire.Conn, settings config.Bridge, sess
 	token := c.client.Connect()
 	<-token.Done() // the caller ends the connection when ctx ends
 	return c, Terms{
-		Features:  Features{NoIDs: true},
+		Features: Features{NoIDs: true}, SessionPresent: token.(*mqtt.ConnectToken).SessionPresent(),
 		Keepalive: settings.Keepalive.Std(), SessionExpiry: session.Expiry,
 	}, errors.Join(token.Error(), ctx.Err())
 }

@@ -44,10 +44,11 @@ func connect5(ctx context.Context, conn *wire.Conn, settings config.Bridge, sess
 	}
 	said := answer.Properties
 	return mqtt5{client}, Terms{
-		Features:      Features{NoSharing: !said.SharedSubAvailable, NoIDs: !said.SubIDAvailable},
-		Keepalive:     time.Duration(*cmp.Or(said.ServerKeepAlive, &request.KeepAlive)) * time.Second,
-		SessionExpiry: time.Duration(*cmp.Or(said.SessionExpiryInterval, seconds(session.Expiry), new(uint32))) * time.Second,
-		MaxPacket:     int(*cmp.Or(said.MaximumPacketSize, new(uint32))),
+		Features:       Features{NoSharing: !said.SharedSubAvailable, NoIDs: !said.SubIDAvailable},
+		SessionPresent: answer.SessionPresent,
+		Keepalive:      time.Duration(*cmp.Or(said.ServerKeepAlive, &request.KeepAlive)) * time.Second,
+		SessionExpiry:  time.Duration(*cmp.Or(said.SessionExpiryInterval, seconds(session.Expiry), new(uint32))) * time.Second,
+		MaxPacket:      int(*cmp.Or(said.MaximumPacketSize, new(uint32))),
 	}, nil
 }
 

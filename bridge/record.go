@@ -23,11 +23,16 @@ const recordPrefix = "bridge:"
 
 // Load returns what was last saved for a bridge, or the zero Record.
 func (r Records) Load(bridge string) (Record, error) {
-	return state.Read[Record](r.Folder, recordPrefix+bridge)
+	record, err := state.Read[Record](r.Folder, recordPrefix+bridge)
+	if record.Restores != r.Restores() {
+		record.Settled = nil // those filters may have been removed since the backup, and then no twin is queued under them
+	}
+	return record, err
 }
 
 // Save returns once the record is on disk.
 func (r Records) Save(bridge string, record Record) error {
+	record.Restores = r.Restores()
 	return state.Write(r.Folder, recordPrefix+bridge, record)
 }
 
@@ -41,6 +46,11 @@ type Record struct {
 	Sessions map[string]HeldSession `json:"sessions"` // by client id
 	Settled  []string               `json:"settled"`
 	Dropped  *uint64                `json:"dropped"` // the broker's counter, as last seen
+	// Claim names the broker and the client ids that the sessions were claimed for. The first release left it out.
+	Claim *string `json:"claim"`
+	// Foreign holds the sessions that were there before the first claim, and that no row has needed. They are left alone.
+	Foreign  []string `json:"foreign,omitempty"`
+	Restores int      `json:"restores,omitempty"` // the folder's, when this was saved
 }
 
 // HeldSession is one persistent session.
@@ -52,8 +62,11 @@ type HeldSession struct {
 func (b *Bridge) loadRecord() error {
 	record, err := b.Records.Load(b.Settings.Name)
 	b.features, b.monitor.dropped = record.Features, record.Dropped
+	b.known = record.Sessions != nil && (record.Claim == nil || *record.Claim == b.claimName())
+	b.foreign = record.Foreign
 	for clientID, session := range record.Sessions {
 		m := b.memberWithID(clientID, session.Member)
+		m.recorded = true
 		for _, text := range session.Filters {
 			m.held[text] = true
 		}
@@ -81,13 +94,17 @@ func (b *Bridge) saveRecord() {
 	b.saving.Lock()
 	defer b.saving.Unlock()
 	b.mutex.Lock()
-	if !b.unsaved {
+	if !b.unsaved || !b.claimed {
 		b.mutex.Unlock()
 		return
 	}
 	record := Record{
 		Features: b.features, Sessions: map[string]HeldSession{},
 		Settled: slices.Collect(maps.Keys(b.fencesAt(fencePassed))), Dropped: b.monitor.dropped,
+		Claim: new(b.claimName()), Foreign: b.foreign,
+	}
+	if b.refusal != nil {
+		record.Claim = new("")
 	}
 	for clientID, m := range b.members {
 		if m.persistent() {

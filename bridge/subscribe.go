@@ -38,6 +38,7 @@ func (m *member) maintain(ctx context.Context, conn *Conn) error {
 		draining := slices.Contains(slices.Collect(maps.Values(m.held)), false)
 		unused := len(m.wanted) == 0 && len(m.held) == 0
 		dropped := m.Pool != MonitorPool && b.monitor.droppedAt.After(conn.opened)
+		claimDue := b.planned && !b.claimed
 		b.mutex.Unlock()
 		if dropped {
 			recheck = time.After(time.Second) // the sign of an overrun may come only with the next message
@@ -49,6 +50,9 @@ func (m *member) maintain(ctx context.Context, conn *Conn) error {
 			return ctx.Err()
 		case conn.Err() != nil:
 			return conn.Err()
+		case claimDue:
+			return errRenew
+		// Mosquitto discards packets for a full socket. It keeps their messages, but sends them again only to a new connection.
 		case dropped && conn.wire.Overrun():
 			return errRenew
 		case len(add) > 0:

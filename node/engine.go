@@ -41,7 +41,7 @@ type engine struct {
 }
 
 // newEngine opens the state folder and connects to nothing. Observe sees each batch once it is judged.
-func newEngine(cfg *config.Config, log *zap.Logger, changed func(), observe func(*message.Batch)) (_ *engine, err error) {
+func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, changed func(), observe func(*message.Batch)) (_ *engine, err error) {
 	e := &engine{config: cfg, log: log, book: tally.NewBook(), follower: &follower{log: log}, bridges: map[string]*bridge.Bridge{}}
 	e.follower.compiler, err = reconcile.NewCompiler(cfg)
 	if err != nil {
@@ -92,7 +92,7 @@ func newEngine(cfg *config.Config, log *zap.Logger, changed func(), observe func
 	}
 	for _, settings := range cfg.Bridges {
 		b, err := bridge.New(bridge.Options{
-			Settings: settings, NodeID: cfg.NodeID, MaxPayload: int(cfg.MaxMessageSize), BatchDelay: cfg.BatchDelay.Std(), Budget: memory,
+			Settings: settings, NodeID: cfg.NodeID, Claim: claim, MaxPayload: int(cfg.MaxMessageSize), BatchDelay: cfg.BatchDelay.Std(), Budget: memory,
 			Records: bridge.Records{Folder: e.folder}, Receive: receive, Changed: changed, Log: log,
 		})
 		if err != nil {
@@ -124,7 +124,8 @@ func (e *engine) warnOfOrphans() error {
 }
 
 // run forwards until ctx ends. Then intake stops first, and the mesh last.
-func (e *engine) run(ctx context.Context) {
+// A bridge whose claim fails calls refused, which must end ctx.
+func (e *engine) run(ctx context.Context, refused func(error)) {
 	grace, endGrace := context.WithCancel(context.WithoutCancel(ctx))
 	defer endGrace()
 	context.AfterFunc(ctx, func() { time.AfterFunc(settleTime, endGrace) })
@@ -137,7 +138,7 @@ func (e *engine) run(ctx context.Context) {
 	}()
 	var bridges sync.WaitGroup
 	for _, b := range e.bridges {
-		bridges.Go(func() { b.Run(ctx, grace) })
+		bridges.Go(func() { b.Run(ctx, grace, refused) })
 	}
 	bridges.Wait()
 	endGrace()

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -40,7 +41,8 @@ type node struct {
 	started    time.Time
 }
 
-// Run is "sluice run". It returns an error only for what stops the start. A generated token is shown on out.
+// Run is "sluice run". It returns an error only for what stops the start, or for sessions that are another folder's.
+// A generated token is shown on out.
 func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer) error {
 	tuneRuntime()
 	backend, err := openLiveState(cfg)
@@ -55,12 +57,18 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 			return slices.ContainsFunc(cfg.Bridges, func(settings config.Bridge) bool { return bridge.Owns(settings, id) })
 		},
 	})
-	n.engine, err = newEngine(cfg, log, n.loop.Replan, func(batch *message.Batch) { n.publisher.Observe(batch) })
+	claim := bridge.ClaimOwn
+	if cfg.Adopt {
+		claim = bridge.ClaimAlways
+	}
+	n.engine, err = newEngine(cfg, log, claim, n.loop.Replan, func(batch *message.Batch) { n.publisher.Observe(batch) })
 	if err != nil {
 		return err
 	}
 	defer n.close()
 	n.wireLoop()
+	ctx, refused := context.WithCancelCause(ctx)
+	defer refused(nil)
 
 	web, err := listen(cfg, log, out)
 	if err != nil {
@@ -71,6 +79,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	defer removeLocalAPI()
 	web.mount(n.follower, backend, n.report, n.explain)
 	web.routes.Handle("GET /metrics", metrics.Handler(n.report))
+	web.routes.Handle("GET "+BackupPath, web.backupHandler())
 	web.ready = func() bool { return ctx.Err() == nil && n.loop.Outcome().Ready }
 	log.Info("starting", zap.String("version", Version), zap.Int("node_id", cfg.NodeID), zap.String("console", web.url))
 
@@ -85,10 +94,18 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 		workers.Go(func() { n.reporter.Run(ctx) })
 		workers.Go(func() { n.watchPeers(ctx) })
 	}
-	n.run(ctx)
+	n.run(ctx, refused)
 	stopServing()
 	workers.Wait()
 	log.Info("stopped")
+	return claimError(ctx)
+}
+
+// claimError returns the failed claim that ended a context, if one did.
+func claimError(ctx context.Context) error {
+	if cause := context.Cause(ctx); errors.Is(cause, bridge.ErrNotOurs) {
+		return cause
+	}
 	return nil
 }
 

@@ -25,7 +25,7 @@ func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded
 		return 0, err
 	}
 	defer backend.Close()
-	e, err := newEngine(cfg, log, func() {}, func(*message.Batch) {})
+	e, err := newEngine(cfg, log, bridge.ClaimIdle, func() {}, func(*message.Batch) {})
 	if err != nil {
 		return 0, err
 	}
@@ -74,34 +74,42 @@ func (e *engine) refuseIfAlive(ctx context.Context, backend transport.Backend) e
 		}
 	}
 	if alive {
-		return fmt.Errorf("node %d is running, or was a moment ago: stop it first", e.config.NodeID)
+		return e.stillRunning()
 	}
 	return err
 }
 
+func (e *engine) stillRunning() error {
+	return fmt.Errorf("node %d is running, or was a moment ago: stop it first", e.config.NodeID)
+}
+
 func (e *engine) drain(ctx context.Context) (forwarded uint64, err error) {
-	running, stop := context.WithCancel(ctx)
+	running, stop := context.WithCancelCause(ctx)
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		e.run(running)
+		e.run(running, stop)
 	}()
 	defer func() {
-		stop()
+		stop(nil)
 		<-stopped
 	}()
 	for {
 		var sessions int
 		var queued uint64
+		idle := true
 		for _, b := range e.bridges {
-			sessions += b.Sessions()
+			sessions, idle = sessions+b.Sessions(), idle && b.Idle()
 		}
 		forwarded = 0
 		for _, account := range e.book.Accounts() {
 			forwarded, queued = forwarded+account.Forwarded, queued+account.Queued
 		}
-		if sessions == 0 && queued == 0 {
+		if idle && queued == 0 {
 			return forwarded, nil
+		}
+		if claimError(running) != nil {
+			return forwarded, e.stillRunning()
 		}
 		if !nudge.Sleep(ctx, 50*time.Millisecond) {
 			return forwarded, fmt.Errorf("%d sessions and %d messages are left, and nothing is lost: mend what the log names, or any row in error, and run it again", sessions, queued)

@@ -49,7 +49,7 @@ Exit codes: 0 done, 1 failed or timed out, 2 bad usage or configuration.`,
 		Version: node.Version, SilenceUsage: true, SilenceErrors: true,
 	}
 	root.AddCommand(runCommand(), consoleCommand(), checkCommand(), explainCommand(), policyCommand(), pubCommand(), subCommand(), waitCommand(),
-		aclCommand(), retireCommand(), healthcheckCommand(), versionCommand())
+		aclCommand(), retireCommand(), backupCommand(), healthcheckCommand(), versionCommand())
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {

@@ -31,7 +31,12 @@ func runCommand() *cobra.Command {
   sluice run --broker 127.0.0.1:1883 --forward 'robots/#'
   sluice run --forward 'robots/#' --zenoh-listen tcp/127.0.0.1:7447`,
 	}
-	command.RunE = serves(settingsOf(command, brokerFlag, forwardFlag, policiesFlag, zenohConnectFlag, zenohListenFlag, httpFlag, stateFlag, nodeFlag), node.Run)
+	s := settingsOf(command, brokerFlag, forwardFlag, policiesFlag, zenohConnectFlag, zenohListenFlag, httpFlag, stateFlag, nodeFlag)
+	adopt := command.Flags().Bool("adopt", false, "take this node id's sessions at the broker, whoever made them, and drop what no row forwards")
+	command.RunE = serves(s, func(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer) error {
+		cfg.Adopt = *adopt
+		return node.Run(ctx, cfg, log, out)
+	})
 	return command
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -93,23 +94,33 @@ func healthcheckCommand() *cobra.Command {
 	return command
 }
 
-// fetch asks the node on this machine, never through a proxy.
+// fetch returns a short answer of the node on this machine.
 func fetch(ctx context.Context, url, token string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	var answer bytes.Buffer
+	err := download(ctx, &answer, url, token)
+	return answer.Bytes(), err
+}
+
+// download copies an answer of the node on this machine, never through a proxy.
+func download(ctx context.Context, to io.Writer, url, token string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	client := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, ResponseHeaderTimeout: 10 * time.Second}}
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, fmt.Errorf("no Sluice answers: %w", err)
+		return fmt.Errorf("no Sluice answers: %w", err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answers %s", url, response.Status)
+		return fmt.Errorf("%s answers %s", url, response.Status)
 	}
-	return io.ReadAll(response.Body)
+	_, err = io.Copy(to, response.Body)
+	return err
 }

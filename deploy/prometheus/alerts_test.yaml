@@ -29,6 +29,7 @@ tests:
       - {series: sluice_spool_bytes, values: 90+0x20}
       - {series: sluice_spool_limit_bytes, values: 100+0x20}
       - {series: 'sluice_messages_dropped_total{reason="shed"}', values: 0+9x20}
+      - {series: 'sluice_messages_dropped_total{reason="no_policy"}', values: 0+9x20}
       - {series: 'sluice_messages_dropped_total{reason="too_large"}', values: _x13 1+0x7}
       - {series: 'sluice_ros2_dropped_total{reason="invalid_payload"}', values: 0+9x20}
     promql_expr_test:
@@ -43,5 +44,5 @@ tests:
           - {labels: '{alertname="SluicePolicyInError"}', value: 1}
           - {labels: '{alertname="SluicePolicyPending"}', value: 1}
           - {labels: '{alertname="SluiceSpoolFilling"}', value: 1}
-          - {labels: '{alertname="SluiceLosingMessages"}', value: 2}
+          - {labels: '{alertname="SluiceLosingMessages"}', value: 3}
           - {labels: '{alertname="SluiceROS2OutputFailing"}', value: 1}

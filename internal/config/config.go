@@ -28,6 +28,8 @@ type Config struct {
 	HTTP           HTTP      `toml:"http"`
 	Log            Log       `toml:"log"`
 
+	Adopt bool // set by --adopt alone, since it is meant for one run
+
 	origins map[string]string // where each setting came from, by path
 }
 

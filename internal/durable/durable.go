@@ -59,7 +59,7 @@ func Open(path string, pageSize int, buckets ...string) (*File, error) {
 		return nil, f.Damaged("it is empty")
 	}
 	if f.db != nil {
-		return f, nil
+		return f.register(), nil
 	}
 	if err := f.guard(func() (err error) { f.db, err = f.open(path); return err }); err != nil {
 		return nil, f.explain(err)
@@ -68,7 +68,7 @@ func Open(path string, pageSize int, buckets ...string) (*File, error) {
 		f.Close()
 		return nil, err
 	}
-	return f, nil
+	return f.register(), nil
 }
 
 func (f *File) open(path string) (*bolt.DB, error) {
@@ -264,7 +264,10 @@ func (f *File) Unload() {
 }
 
 // Close releases the file and its lock.
-func (f *File) Close() { f.replace(nil) }
+func (f *File) Close() {
+	opened.CompareAndDelete(filepath.Clean(f.Path), f)
+	f.replace(nil)
+}
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 

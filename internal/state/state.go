@@ -14,13 +14,16 @@ import (
 )
 
 const (
+	mainFile = "state.db" // its lock is the folder's
+
 	valuesBucket  = "values" // sealed JSON, by name
 	journalBucket = "qos2"
 )
 
 // Folder is an open state folder. It is locked against other processes until it is closed.
 type Folder struct {
-	file *durable.File
+	file     *durable.File
+	restores int
 
 	mutex    sync.Mutex
 	journals map[string]*Journal
@@ -31,20 +34,25 @@ func Open(path string, node int) (*Folder, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the state folder (%w): set state_dir to a place that this user may write", err)
 	}
-	file, err := durable.Open(filepath.Join(path, "state.db"), 0, valuesBucket, journalBucket)
+	file, err := durable.Open(filepath.Join(path, mainFile), 0, valuesBucket, journalBucket)
 	if err != nil {
 		return nil, err
 	}
 	f := &Folder{file: file, journals: map[string]*Journal{}}
-	if err := f.claim(path, node); err != nil {
+	err = f.check(path, node)
+	if err == nil {
+		err = f.noteRestore(path)
+	}
+	if err != nil {
 		f.Close()
 		return nil, err
 	}
 	return f, nil
 }
 
-func (f *Folder) claim(path string, node int) error {
-	// Everything is read once, so that damage shows now and not in the middle of a shift.
+// check finds damage, and another node's folder. A new folder becomes this node's.
+func (f *Folder) check(path string, node int) error {
+	// Everything is read once, so that damage stops the start, and not a node in service.
 	if err := f.file.View(func(tx *bolt.Tx) error {
 		check := func(_, sealed []byte) error { _, err := f.file.Unseal(sealed); return err }
 		if err := tx.Bucket([]byte(valuesBucket)).ForEach(check); err != nil {

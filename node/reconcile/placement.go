@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"hash/fnv"
 	"slices"
 	"strconv"
 
@@ -15,22 +14,12 @@ import (
 // The policies' pools, as entry indexes of client ids. These, the hash and the
 // placement below must never change: brokers keep sessions and queued messages under them.
 const (
-	confirmedPool  = route.RowsPool
-	bestEffortPool = route.RowsPool + 1
-	highPool       = route.RowsPool + 2
+	confirmedPool  = bridge.ConfirmedPool
+	bestEffortPool = bridge.BestEffortPool
+	highPool       = bridge.HighPool
 	// Without subscription ids, rows that overlap go in further layers of pools.
 	layerStep = 10
-
-	maxSubscriptionID = 1<<28 - 1
 )
-
-func hash(pattern string) uint64 {
-	h := fnv.New64a()
-	_, _ = h.Write([]byte(pattern))
-	return h.Sum64()
-}
-
-func subscriptionID(pattern string) uint32 { return uint32(hash(pattern)%maxSubscriptionID) + 1 }
 
 func poolOf(rule *policy.Rule) int {
 	switch {
@@ -81,9 +70,9 @@ func (p *placer) identify() {
 		if !rule.Forwards() {
 			continue
 		}
-		id := subscriptionID(rule.Pattern)
+		id := bridge.SubscriptionID(rule.Pattern)
 		if other, taken := holder[id]; taken && slices.Contains(p.scope.Index.Overlapping(rule.Pattern), other) {
-			id = id%maxSubscriptionID + 1
+			id = id%bridge.MaxSubscriptionID + 1
 		}
 		p.pools[position], p.ids[position], holder[id] = poolOf(rule), id, position
 	}
@@ -122,7 +111,7 @@ func (p *placer) separate() {
 func (p *placer) subscriptions(position int) []bridge.Subscription {
 	rule := p.scope.Rules[position]
 	s := bridge.Subscription{
-		Member:  bridge.Member{Pool: p.pools[position], Number: 1 + int(hash(rule.Pattern)>>32%uint64(p.settings.PoolSize))},
+		Member:  bridge.Member{Pool: p.pools[position], Number: 1 + int(bridge.PatternHash(rule.Pattern)>>32%uint64(p.settings.PoolSize))},
 		Filter:  bridge.Filter{Text: p.text(rule.Pattern), QoS: rule.SubscribeQoS(), ID: p.ids[position], KeepFlag: true},
 		Attempt: rule.Rev,
 	}
@@ -150,7 +139,7 @@ func (p *placer) departed(wanted []bridge.Subscription) (specs []route.Spec) {
 		_, pattern := topic.SplitPrefix([]byte(place.Text))
 		spec := route.Spec{Rule: &policy.Rule{Row: policy.NewRow(string(pattern))}, Subscribed: true, Pool: place.Pool}
 		if !p.state.NoIDs {
-			spec.SubscriptionID = subscriptionID(spec.Pattern)
+			spec.SubscriptionID = bridge.SubscriptionID(spec.Pattern)
 		}
 		specs = append(specs, spec)
 	}

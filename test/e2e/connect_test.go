@@ -82,7 +82,8 @@ func TestEachConnectionFailureNamesItsCauseAndTheNextStep(t *testing.T) {
 func TestAnotherClientWithOurID(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{}, "a/#")
-	id := regexp.MustCompile(`sluice-local:main:ingress:1:1000:\d`).FindString(s.Broker.Output())
+	ids := regexp.MustCompile(`sluice-local:main:ingress:1:1000:\d`).FindAllString(s.Broker.Output(), -1)
+	id := ids[len(ids)-1] // the earlier ones are the claim's looks
 	// A Mosquitto that only hangs up has to do so several times before that means anything.
 	rig.Until(t, "the status names the takeover", func() bool {
 		s.Run("sub", "x", "--client-id", id, "--timeout", "300ms")

@@ -1,0 +1,162 @@
+package bridge
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/internal/topic"
+)
+
+// A look at a session ends when no message has come for peekQuiet, or after peekTime.
+const (
+	peekQuiet = 300 * time.Millisecond
+	peekTime  = 2 * time.Second
+)
+
+// findings are the sessions that the broker has for this node id, and that the state folder has no record of.
+type findings struct {
+	adopted []Member
+	left    []string // client ids
+}
+
+// survey looks at each session that this node's settings could have made, and takes no message from any.
+func (b *Bridge) survey(ctx context.Context) (found findings, err error) {
+	filters, candidates := b.explainer(), b.unrecorded()
+	for _, at := range candidates {
+		id := ClientID(b.Settings, b.NodeID, at)
+		seen, err := b.peek(ctx, id, filters)
+		b.mutex.Lock()
+		needed := b.members[id] != nil
+		b.mutex.Unlock()
+		switch {
+		case err != nil:
+			return found, err
+		case !seen.present:
+		case b.Claim != ClaimOwn:
+			found.adopted = append(found.adopted, at)
+		case seen.unexplained != nil && !b.known:
+			return found, b.unexplained(seen.unexplained)
+		// An empty session says nothing of its owner. To a known folder, one that has appeared since
+		// its first claim is a stray, which may hold a share of its filters.
+		case needed, seen.unexplained == nil && (seen.messages || b.known && !b.isForeign(id)):
+			found.adopted = append(found.adopted, at)
+		default:
+			found.left = append(found.left, id)
+		}
+	}
+	return found, nil
+}
+
+// unrecorded lists the wanted members and those of the policies' pools, less those that the record vouches for.
+func (b *Bridge) unrecorded() []Member {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	members := map[Member]bool{}
+	for _, pool := range []int{ConfirmedPool, BestEffortPool, HighPool} {
+		for number := range b.Settings.PoolSize {
+			members[Member{pool, number + 1}] = true
+		}
+	}
+	for _, m := range b.members {
+		members[m.Member] = true
+		if !m.persistent() || m.recorded && b.known {
+			delete(members, m.Member)
+		}
+	}
+	return slices.Collect(maps.Keys(members))
+}
+
+// A sighting is what a look at a session showed.
+type sighting struct {
+	present, messages bool
+	unexplained       []byte // the first topic that no filter matches
+}
+
+// peek resumes a session and reads what the broker sends, which is at most one window of its
+// queue. It acknowledges nothing. If there was no session, it ends the one that it made.
+func (b *Bridge) peek(ctx context.Context, clientID string, filters explainer) (seen sighting, err error) {
+	arrived := nudge.New()
+	conn, err := Connect(ctx, b.Settings, b.resumed(clientID), func(batch *message.Batch) {
+		withhold(batch)
+		seen.messages = true
+		if seen.unexplained == nil {
+			seen.unexplained = filters.unexplained(batch)
+			arrived.Send()
+		}
+	})
+	if err != nil {
+		return sighting{}, err
+	}
+	for began, busy := time.Now(), conn.SessionPresent; busy && time.Since(began) < peekTime; {
+		select {
+		case <-arrived:
+		case <-time.After(peekQuiet):
+			busy = false
+		}
+	}
+	err = conn.Err()
+	conn.leave() // after which the receiver no longer runs
+	seen.present = conn.SessionPresent || seen.messages
+	if !seen.present {
+		return seen, b.discard(ctx, Session{ClientID: clientID})
+	}
+	return seen, err
+}
+
+// withhold is a receiver that leaves every message unacknowledged, so that the broker keeps it.
+func withhold(batch *message.Batch) { batch.Receipt.Hold() }
+
+// leave disconnects without waiting for withheld batches.
+func (c *Conn) leave() {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	c.finish(ended)
+	c.wire.Wait()
+}
+
+// discard ends a session, which a clean connection does in both protocol versions.
+func (b *Bridge) discard(ctx context.Context, session Session) error {
+	session.Clean = true
+	conn, err := Connect(ctx, b.Settings, session, nil)
+	if err == nil {
+		conn.Close()
+	}
+	return err
+}
+
+// An explainer holds the filters that are wanted or on record.
+type explainer struct{ index *topic.Index }
+
+func (b *Bridge) explainer() explainer {
+	b.mutex.Lock()
+	patterns := map[string]bool{}
+	for _, m := range b.members {
+		for _, text := range slices.AppendSeq(slices.Collect(maps.Keys(m.wanted)), maps.Keys(m.held)) {
+			if m.persistent() {
+				_, pattern := topic.SplitPrefix([]byte(text))
+				patterns[string(pattern)] = true
+			}
+		}
+	}
+	b.mutex.Unlock()
+	return explainer{topic.NewIndex(slices.Collect(maps.Keys(patterns)))}
+}
+
+// unexplained returns a copy of the first topic that no filter matches, or nil.
+func (e explainer) unexplained(batch *message.Batch) []byte {
+	for i := range batch.Messages {
+		if name := batch.Messages[i].Topic; e.index.Best(name) == topic.None {
+			return append([]byte{}, name...)
+		}
+	}
+	return nil
+}
+
+func (b *Bridge) unexplained(name []byte) error {
+	return b.notOurs(fmt.Sprintf("they hold a message on %.200q, which no row here forwards and which stays at the broker", name))
+}
