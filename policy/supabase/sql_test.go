@@ -69,6 +69,7 @@ func TestOnPostgreSQL(t *testing.T) {
 	t.Run("characters", db.testCharacters)
 	t.Run("values", db.testValues)
 	t.Run("saving", db.testSaving)
+	t.Run("merged statuses", db.testMerged)
 }
 
 // as runs a statement for someone and undoes it. It returns the count of rows, or the error's text.

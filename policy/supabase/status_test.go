@@ -103,32 +103,6 @@ func testMergedStatus(t *testing.T, project *rig.Supabase, org string) {
 	want("error refused")
 	two.send(supabase.Report{Gone: []string{row.ID}})
 	want("error node 1: refused")
-
-	for _, c := range storetest.StatusCases(t) {
-		t.Run(c.Name, func(t *testing.T) { testStatusCase(t, project, c) })
-	}
-}
-
-func testStatusCase(t *testing.T, project *rig.Supabase, c storetest.StatusCase) {
-	org := project.NewOrg()
-	bridge, admin := connect(t, newMember(project, org, "bridge")), connect(t, newMember(project, org, "admin"))
-	subject := admin.must.MustSave(policy.NewRow("a"))[0].Stored
-	if c.Kind == policy.KindRewrite {
-		rule, err := admin.SaveRewrite(t.Context(), policy.Rewrite{Action: policy.OnAll, SourceTopic: "a", DestTopic: "b", Enabled: true})
-		rig.Must(t, err)
-		subject = rule.Stored
-	}
-	for _, id := range c.Live {
-		var statuses []policy.Status
-		for _, report := range c.Reports {
-			if report.Node == id {
-				report.ID, report.Rev = subject.ID, subject.Rev
-				statuses = append(statuses, report.Status)
-			}
-		}
-		newNode(t, bridge, id).say(statuses...)
-	}
-	wantStatus(t, project, bridge, subject.ID, strings.TrimSpace(string(c.Status)+" "+c.Detail))
 }
 
 func testStatusAndEdits(t *testing.T, project *rig.Supabase, org string) {

@@ -1,0 +1,91 @@
+package state_test
+
+import (
+	"testing"
+
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/test/rig"
+)
+
+func journal(t *testing.T, folder *state.Folder, clientID string) *state.Journal {
+	t.Helper()
+	j, err := folder.Journal("main", clientID)
+	rig.Must(t, err)
+	return j
+}
+
+func arrival(packet uint16, payload string) []message.Message {
+	return []message.Message{{Topic: []byte("t"), Payload: []byte(payload), QoS: 2, PacketID: packet}}
+}
+
+func begin(t *testing.T, j *state.Journal, packet uint16, payload string) message.Message {
+	t.Helper()
+	messages := arrival(packet, payload)
+	rig.Must(t, j.Begin(messages))
+	return messages[0]
+}
+
+func surplus(m message.Message) bool { return m.Fate == message.Surplus }
+
+// Each case is run on one open folder, and with a restart before the second arrival.
+func TestASecondArrivalUnderOnePacketID(t *testing.T) {
+	done := func(j *state.Journal) error { return j.Advance([]uint16{1}, nil) }
+	for name, c := range map[string]struct {
+		between         func(*state.Journal) error
+		client, payload string
+		sameID, surplus bool
+	}{
+		"a redelivery that was not done": {func(*state.Journal) error { return nil }, "c", "a", true, false},
+		"a redelivery that was done":     {done, "c", "a", true, true},
+		"another payload":                {done, "c", "b", false, false},
+		"another session":                {done, "c2", "a", false, false},
+		"reuse after the release":        {func(j *state.Journal) error { return j.Advance([]uint16{1}, []uint16{1}) }, "c", "a", false, false},
+		"reuse in a new session":         {(*state.Journal).Clear, "c", "a", false, false},
+	} {
+		for _, restart := range []bool{false, true} {
+			path := t.TempDir()
+			folder := open(t, path)
+			first := begin(t, journal(t, folder, "c"), 1, "a")
+			rig.Must(t, c.between(journal(t, folder, "c")))
+			if restart {
+				folder.Close()
+				folder = open(t, path)
+			}
+			second := begin(t, journal(t, folder, c.client), 1, c.payload)
+			if first.ID == 0 || second.ID == 0 || (second.ID == first.ID) != c.sameID || surplus(second) != c.surplus {
+				t.Errorf("%s, restart %t: got ids %x and %x, and the fate %v", name, restart, first.ID, second.ID, second.Fate)
+			}
+		}
+	}
+}
+
+func TestOnlyQoS2IsJournaled(t *testing.T) {
+	j := journal(t, open(t, t.TempDir()), "c")
+	begin(t, j, 1, "a")
+	rig.Must(t, j.Advance([]uint16{1}, nil))
+	messages := arrival(1, "a")
+	messages[0].QoS = 1
+	if err := j.Begin(messages); err != nil || messages[0].ID != 0 || surplus(messages[0]) {
+		t.Errorf("got %+v, %v", messages[0], err)
+	}
+}
+
+func TestAFailedWriteIsMadeGoodByTheNext(t *testing.T) {
+	path := t.TempDir()
+	folder := open(t, path)
+	j := journal(t, folder, "c")
+	first := begin(t, j, 1, "a")
+	free := rig.FillOwnDisk(t)
+	err := j.Advance([]uint16{1}, nil)
+	free()
+	if err == nil || folder.Err() == nil {
+		t.Fatalf("on a full disk: got %v, and Err %v", err, folder.Err())
+	}
+	begin(t, j, 2, "another")
+	rig.Must(t, folder.Err())
+	folder.Close()
+	if again := begin(t, journal(t, open(t, path), "c"), 1, "a"); again.ID != first.ID || !surplus(again) {
+		t.Errorf("after a restart the redelivery is %+v, want id %x and surplus", again, first.ID)
+	}
+}
