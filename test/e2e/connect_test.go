@@ -189,8 +189,9 @@ func TestABrokerThatTakesEightFiltersAtATime(t *testing.T) {
 	sluice.Start()
 	connections := func() int { return strings.Count(broker.Output(), " as sluice-local:") }
 	before := connections()
+	open := before - strings.Count(broker.Output(), "Client sluice-local:") // the claim has closed its own
 	link.Cut()
-	rig.Until(t, "each connection is back", func() bool { return connections() >= 2*before })
+	rig.Until(t, "each connection is back", func() bool { return connections() >= before+open })
 	sluice.AwaitHealth(report.Broker, "")
 	samples, device := peer.Collect("**", zenoh.Live), rig.NewDevice(t, broker.Address)
 	for _, row := range rows {

@@ -100,12 +100,12 @@ func runRmqttFile(t *testing.T, version, transport string) {
 	want := map[string]string{"site1/plant/line2/alarm": "hot", "site1/plant/line2/temp": "21"}
 	rig.Until(t, "the first entry's messages, and no others, are cached", func() bool { return maps.Equal(peer.Values("**"), want) })
 
-	var clients []string
+	clients := map[string]string{} // the terms of each id's last connection, since the claim makes earlier ones
 	for _, found := range regexp.MustCompile(`as (p:b:ingress:1:\d:\d) \((.*)\)`).FindAllStringSubmatch(broker.Output(), -1) {
-		clients = append(clients, found[1])
-		equal(t, "the terms of "+found[1], found[2], map[string]string{"v4": "p2", "v5": "p5"}[version]+", c1, k60, u'al'")
+		clients[found[1]] = found[2]
 	}
-	equal(t, "the client ids", slices.Sorted(slices.Values(clients)), []string{"p:b:ingress:1:0:1", "p:b:ingress:1:0:2", "p:b:ingress:1:1:1", "p:b:ingress:1:2:1"})
+	terms := map[string]string{"v4": "p2", "v5": "p5"}[version] + ", c1, k60, u'al'"
+	equal(t, "the clients", clients, map[string]string{"p:b:ingress:1:0:1": terms, "p:b:ingress:1:0:2": terms, "p:b:ingress:1:1:1": terms, "p:b:ingress:1:2:1": terms})
 
 	device.Send("door", strings.Repeat("x", 2000))
 	equal(t, "drops by v5.maximum_packet_size", sluice.Settled("door", 2).Dropped["too_large"], map[string]uint64{"v5": 1}[version])
