@@ -44,6 +44,8 @@ func (l *fakeLink) Mark(bool) uint64 {
 
 func (l *fakeLink) Confirmed() uint64 { return l.confirmed }
 
+func (*fakeLink) Stalled() bool { return false }
+
 // carry lets the far end read up to some messages and markers.
 func (l *fakeLink) carry(count int, now time.Time, receive func(*message.Message)) {
 	for ; count > 0 && len(l.jobs) > 0; count-- {

@@ -193,7 +193,7 @@ func (l *lane) mark(prompt bool, now time.Time) {
 
 // stalled reports whether the sink is away, or has confirmed nothing for some time.
 func (l *lane) stalled(patience time.Duration, now time.Time) bool {
-	return l.link == nil || l.marker > l.echoed && now.Sub(l.progress) > patience
+	return l.link == nil || l.link.Stalled() || l.marker > l.echoed && now.Sub(l.progress) > patience
 }
 
 func (l *lane) empty() bool { return l.flight.Len()+l.waiting.Len() == 0 }

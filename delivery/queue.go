@@ -211,7 +211,7 @@ func (q *Queue) Step(now time.Time) time.Time {
 	q.planWrite(now)
 
 	next := now.Add(idleTick)
-	if !quick.empty() || !sure.empty() || q.backlog.pending() || sure.limiter.unsaved() {
+	if !quick.empty() || !sure.empty() || q.backlog.pending() || sure.limiter.unsaved() || sure.link != nil && q.backlog.unread() {
 		next = now.Add(tick)
 	}
 	for id := range lanes {

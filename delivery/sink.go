@@ -25,6 +25,8 @@ type Link interface {
 	Mark(prompt bool) uint64
 	// Confirmed is the last marker before which the far end has everything.
 	Confirmed() uint64
+	// Stalled reports whether the sink has found by itself that the far end confirms nothing.
+	Stalled() bool
 }
 
 // Shipment is a batch as one link sees it. The link records in it what it could not send.

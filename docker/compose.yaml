@@ -44,7 +44,10 @@ services:
 
   router:
     image: docker.io/eclipse/zenoh:1.7.2
-    command: [--listen, tcp/0.0.0.0:7447, --no-multicast-scouting]
+    command: [--config, /etc/zenoh/zenoh.json5, --listen, tcp/0.0.0.0:7447, --no-multicast-scouting]
+    env_file: router/runtime.env
+    volumes:
+      - ./router:/etc/zenoh:ro,z
     init: true
     ports:
       - 127.0.0.1:${ZENOH_PORT:-7447}:7447

@@ -177,21 +177,24 @@ func (s *sink) check(ctx context.Context, w *writer, watch *stallWatch, next *at
 	}
 	// In a stall this also stands in for a marker that the router has dropped.
 	watch.marked = w.markIfNoneSince(watch.marked)
-	switch {
-	case time.Since(watch.since) < stallAfter:
+	if time.Since(watch.since) < stallAfter {
 		s.health.set(s, nil)
-	case w.link.Answers(stallAfter):
+		return nil
+	}
+	w.awaited.Store(watch.echoed + 1)
+	if w.link.Answers(stallAfter) {
 		s.health.set(s, errSlow)
+		return nil
+	}
+	s.health.set(s, errSilent)
+	standby, err := s.dial(ctx, next)
+	switch {
+	case err != nil:
+	case w.link.Answers(heartbeat):
+		standby.Close()
 	default:
-		s.health.set(s, errSilent)
-		standby, err := s.dial(ctx, next)
-		if err == nil && !w.link.Answers(heartbeat) {
-			next.standby = standby
-			return errSilent
-		}
-		if err == nil {
-			standby.Close()
-		}
+		next.standby = standby
+		return errSilent
 	}
 	return nil
 }

@@ -45,8 +45,9 @@ type writer struct {
 	mutex     sync.Mutex
 	jobs      fifo.Queue[job]
 	marked    uint64
-	added     atomic.Bool // there are jobs that no flush has seen
-	confirmed uint64      // belongs to the queue
+	added     atomic.Bool   // there are jobs that no flush has seen
+	confirmed uint64        // belongs to the queue
+	awaited   atomic.Uint64 // the marker that would end a stall
 	wake      nudge.Chan
 
 	// working guards the rest.
@@ -121,6 +122,9 @@ func (w *writer) Confirmed() uint64 {
 	}
 	return w.confirmed
 }
+
+// Stalled implements delivery.Link.
+func (w *writer) Stalled() bool { return w.awaited.Load() > w.confirmed }
 
 // flush does the jobs that cannot block, and leaves the rest to run.
 func (w *writer) flush() {

@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
-	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
@@ -43,37 +41,6 @@ func realBroker(r *results) {
 			publish(t, broker.Address, 32, qos, 0)
 			r.add(fmt.Sprintf("QoS %d, 32 publishers at full speed", qos), "%s", watch(t, count(t, router), sluice.Process))
 		})
-	}
-	for _, c := range []struct {
-		qos     byte
-		rate    int
-		clients int
-	}{{0, 1000, 1}, {1, 1000, 1}, {0, 20_000, 1}, {1, 20_000, 8}} {
-		gap := time.Duration(c.clients) * time.Second / time.Duration(c.rate)
-		var direct, bridged [2]series
-		var reached throughput
-		scoped(func(t rig.T) {
-			broker, ages := start(t), &latencies{}
-			subscribe(t, broker.Address, c.qos, func(batch *message.Batch) {
-				for _, m := range batch.Messages {
-					ages.add(m.Payload)
-				}
-			})
-			publish(t, broker.Address, c.clients, c.qos, gap)
-			direct[0], direct[1] = ages.sample(sampleTime)
-		})
-		scoped(func(t rig.T) {
-			broker, ages := start(t), &latencies{}
-			router, endpoint := openRouter(t)
-			rig.Must(t, router.Subscribe("**", zenoh.Live, func(sample zenoh.Received) { ages.add(sample.Payload) }))
-			sluice := usual(c.qos).startNode(t, 1, serverAt(broker.Address), connectTo(endpoint))
-			publish(t, broker.Address, c.clients, c.qos, gap)
-			bridged[0], bridged[1] = ages.sample(sampleTime)
-			reached = watch(t, count(t, router), sluice.Process)
-		})
-		r.add(fmt.Sprintf("QoS %d latency at %s msg/s", c.qos, humanize.Comma(int64(c.rate))),
-			"adds **%s µs at p50 and %s µs at p99**: p99 is %s, and %s to an MQTT subscriber; ran at %s",
-			round(bridged[0].median()-direct[0].median()), round(bridged[1].median()-direct[1].median()), bridged[1].in("µs"), direct[1].in("µs"), reached)
 	}
 }
 

@@ -19,7 +19,7 @@ import (
 
 var (
 	only     = flag.String("only", "", "run just these sections, with commas between; endurance runs only when named")
-	caseName = flag.String("case", "", "of the features, run just those whose name holds this")
+	caseName = flag.String("case", "", "of the features, everyday rates and stalls, run just those whose name holds this")
 	seed     = flag.Uint64("seed", uint64(time.Now().Unix()), "where topics and payloads come from")
 	random   *rand.Rand
 )
@@ -28,7 +28,8 @@ var sections = []struct {
 	name string
 	run  func(*results)
 }{
-	{"peers", peers}, {"sizes", sizes}, {"features", features}, {"broker", realBroker}, {"priority", priority}, {"spool", spool}, {"cache", cache},
+	{"peers", peers}, {"everyday", everyday}, {"sizes", sizes}, {"features", features}, {"broker", realBroker}, {"priority", priority}, {"spool", spool},
+	{"stalls", stalls}, {"strain", strain}, {"cache", cache},
 	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"interfaces", interfaces}, {"footprint", footprint}, {"endurance", endurance},
 }
 
@@ -62,6 +63,12 @@ func main() {
 	switch args := flag.Args(); flag.Arg(0) {
 	case "floor":
 		runFloor(args[1], args[2], args[3])
+		return
+	case "loop":
+		runLoop(args[1], args[2])
+		return
+	case "plain":
+		runPlain(args[1], args[2])
 		return
 	case "paho":
 		runPaho(args[1], args[2])

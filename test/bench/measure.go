@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"math"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -71,7 +70,7 @@ func watch(t rig.T, delivered func() uint64, processes ...*rig.Process) (result 
 		result.rate = append(result.rate, float64(count)/time.Since(began).Seconds())
 		result.cpu = append(result.cpu, used.Seconds()*1e6/float64(count))
 	}
-	result.peak = memory(processes[0], "VmHWM")
+	result.peak = processes[0].Memory("VmHWM")
 	return result
 }
 
@@ -82,12 +81,6 @@ func cpuTime(processes ...*rig.Process) (total time.Duration) {
 		total += time.Duration(used.Nano())
 	}
 	return total
-}
-
-// memory reads a line of a process's status, in MiB.
-func memory(p *rig.Process, name string) float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-	return number(string(status), name+`:\s+`) / 1024
 }
 
 // number finds the number that follows a pattern at the start of a line.
@@ -122,14 +115,20 @@ func (l *latencies) add(payload []byte) {
 	l.ages = append(l.ages, age(payload).Seconds()*1e6)
 }
 
+// take returns the ages since the last call.
+func (l *latencies) take() series {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	ages := l.ages
+	l.ages = make(series, 0, 2*len(ages))
+	return ages
+}
+
 // sample returns the p50 and p99 of each of some periods.
 func (l *latencies) sample(period time.Duration) (p50, p99 series) {
 	for i := range repeats + 1 {
 		time.Sleep(period)
-		l.mutex.Lock()
-		ages := l.ages
-		l.ages = make(series, 0, 2*len(ages))
-		l.mutex.Unlock()
+		ages := l.take()
 		if i > 0 { // the first is the warm-up
 			p50, p99 = append(p50, ages.median()), append(p99, ages.quantile(0.99))
 		}

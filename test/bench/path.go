@@ -198,8 +198,7 @@ func (c trial) viaPaho() (result throughput) {
 func (c trial) viaMosquitto(subscriber bool) (result throughput) {
 	scoped(func(t rig.T) {
 		source, _ := c.openSource(t)
-		broker := rig.StartMosquitto(t, rig.Roomy, "max_inflight_messages 65535", "log_dest none", "connection source",
-			"address "+source.listener.Addr().String(), "topic fleet/# in 1", "bridge_protocol_version mqttv50", "try_private false", "notifications false")
+		broker := startMosquittoBridge(t, source.listener.Addr().String())
 		delivered := source.sent.Load
 		if subscriber {
 			var arrived atomic.Uint64
@@ -211,6 +210,11 @@ func (c trial) viaMosquitto(subscriber bool) (result throughput) {
 		result = watch(t, delivered, broker.Process)
 	})
 	return result
+}
+
+func startMosquittoBridge(t rig.T, source string) *rig.Mosquitto {
+	return rig.StartMosquitto(t, rig.Roomy, "max_inflight_messages 65535", "log_dest none", "connection source",
+		"address "+source, "topic fleet/# in 1", "bridge_protocol_version mqttv50", "try_private false", "notifications false")
 }
 
 func subscribe(t rig.T, broker string, qos byte, receive func(*message.Batch)) {

@@ -234,13 +234,13 @@ func (c *session) stream() {
 	}
 }
 
-var epoch = time.Now()
+// stamp is a payload from which age tells how long ago it was made, also in another process.
+func stamp() []byte { return stampAt(time.Now()) }
 
-// stamp is a payload from which age tells how long ago it was made.
-func stamp() []byte {
-	return binary.LittleEndian.AppendUint64(make([]byte, 0, 120), uint64(time.Since(epoch)))[:120]
+func stampAt(at time.Time) []byte {
+	return binary.LittleEndian.AppendUint64(make([]byte, 0, 120), uint64(at.UnixNano()))[:120]
 }
 
 func age(payload []byte) time.Duration {
-	return time.Since(epoch) - time.Duration(binary.LittleEndian.Uint64(payload))
+	return time.Since(time.Unix(0, int64(binary.LittleEndian.Uint64(payload))))
 }

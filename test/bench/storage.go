@@ -29,7 +29,7 @@ func spool(r *results) {
 			for sluice.Status().Spool.Bytes < size {
 				time.Sleep(50 * time.Millisecond)
 			}
-			resident = append(resident, round(memory(sluice.Process, "VmRSS")))
+			resident = append(resident, round(sluice.Memory("VmRSS")))
 		}
 		source.stopped.Store(true)
 		spooled := sluice.Status().Spool.Messages
@@ -38,7 +38,7 @@ func spool(r *results) {
 		link.Restore()
 		out := watch(t, delivered, sluice.Process)
 		rig.Until(t, "the spool is empty", func() bool { return delivered() >= source.sent.Load() })
-		r.add("out of the spool", "%s; %s MiB at most, in and out", out, round(memory(sluice.Process, "VmHWM")))
+		r.add("out of the spool", "%s; %s MiB at most, in and out", out, round(sluice.Memory("VmHWM")))
 	})
 	scoped(func(t rig.T) {
 		c := usual(1)
@@ -73,7 +73,7 @@ func cache(r *results) {
 			got := 0
 			all := timed(1, func() { got = len(peer.Values("fleet/**")) })
 			r.add(fmt.Sprintf("%s retained values", round(float64(values))), "loaded in %s; a get of one takes %s ms, and of all %s in %s; %s MiB",
-				loading.in("ms"), round(one.median()), round(float64(got)), all.in("ms"), round(memory(s.Process, "VmRSS")))
+				loading.in("ms"), round(one.median()), round(float64(got)), all.in("ms"), round(s.Memory("VmRSS")))
 		})
 	}
 }
@@ -165,7 +165,7 @@ func footprint(r *results) {
 		before := cpuTime(s.Process)
 		time.Sleep(idle)
 		r.add("100 rows", "ready in %s; when idle, %s MiB resident and %.2f%% of a core",
-			starts.in("ms"), round(memory(s.Process, "VmRSS")), 100*(cpuTime(s.Process)-before).Seconds()/idle.Seconds())
+			starts.in("ms"), round(s.Memory("VmRSS")), 100*(cpuTime(s.Process)-before).Seconds()/idle.Seconds())
 	})
 	r.add("live state", "%s of a core at 1,200,000 msg/s", liveStateShare().in("%"))
 }
@@ -190,7 +190,7 @@ func endurance(r *results) {
 		var resident []string
 		for range 5 {
 			time.Sleep(4 * time.Minute)
-			resident = append(resident, round(memory(sluice.Process, "VmRSS")))
+			resident = append(resident, round(sluice.Memory("VmRSS")))
 		}
 		r.add("20 minutes of ever-new topics", "%s messages; %s MiB resident, every 4 minutes", round(float64(delivered())), strings.Join(resident, ", "))
 	})

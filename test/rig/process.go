@@ -3,12 +3,15 @@ package rig
 
 import (
 	"bytes"
+	"fmt"
+	"math"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -123,6 +126,9 @@ func Start(t T, cmd *exec.Cmd) *Process {
 	}()
 	t.Cleanup(func() {
 		p.Kill()
+		if _, race, found := strings.Cut(p.Output(), "WARNING: DATA RACE"); found {
+			t.Fatalf("%s has a data race:%.6000s", filepath.Base(cmd.Path), race)
+		}
 		if output := p.Output(); t.Failed() && output != "" {
 			t.Logf("%s said:\n%s", filepath.Base(cmd.Path), output[max(0, len(output)-6000):])
 		}
@@ -146,6 +152,15 @@ func (p *Process) Output() string {
 
 // PID is the process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Memory reads a line of the process's status, such as VmRSS, in MiB.
+func (p *Process) Memory(name string) float64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	_, line, _ := strings.Cut(string(status), name+":")
+	kilobytes := math.NaN()
+	_, _ = fmt.Sscan(line, &kilobytes)
+	return kilobytes / 1024
+}
 
 // Exited is closed when the process has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }

@@ -10,12 +10,14 @@ import (
 type Proxy struct {
 	Address string
 
-	mutex  sync.Mutex
-	resume *sync.Cond
-	silent bool
-	deaf   bool
-	delay  time.Duration
-	conns  map[net.Conn]bool
+	mutex   sync.Mutex
+	resume  *sync.Cond
+	silent  bool
+	deaf    bool
+	delay   time.Duration
+	rate    int // bytes a second in each direction of each connection, or zero
+	carried int // bytes from clients
+	conns   map[net.Conn]bool
 }
 
 // StartProxy forwards connections to target.
@@ -54,12 +56,24 @@ func (p *Proxy) relay(to, from net.Conn, toServer bool) {
 	defer to.Close()
 	buffer := make([]byte, 64<<10)
 	for {
-		n, err := from.Read(buffer)
+		piece := len(buffer)
+		p.mutex.Lock()
+		if p.rate > 0 {
+			piece = min(piece, p.rate/20)
+		}
+		p.mutex.Unlock()
+		n, err := from.Read(buffer[:piece])
 		p.mutex.Lock()
 		for p.silent || p.deaf && toServer {
 			p.resume.Wait()
 		}
 		delay := p.delay
+		if p.rate > 0 {
+			delay += time.Duration(n) * time.Second / time.Duration(p.rate)
+		}
+		if toServer {
+			p.carried += n
+		}
 		p.mutex.Unlock()
 		time.Sleep(delay)
 		if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
@@ -92,6 +106,16 @@ func (p *Proxy) Deafen() { p.set(func() { p.deaf = true }) }
 
 // Delay holds each piece of traffic back for a time.
 func (p *Proxy) Delay(by time.Duration) { p.set(func() { p.delay = by }) }
+
+// Throttle limits each connection to some bytes a second.
+func (p *Proxy) Throttle(rate int) { p.set(func() { p.rate = rate }) }
+
+// Carried is how many bytes clients have sent through the link.
+func (p *Proxy) Carried() int {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.carried
+}
 
 // Restore undoes Silence and Deafen.
 func (p *Proxy) Restore() { p.set(func() { p.silent, p.deaf = false, false }) }

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"crypto/rand"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -18,11 +19,15 @@ type Router struct {
 	*Process
 	Address string
 	Config  string // a Zenoh configuration file, if any
+	Runtime string // ZENOH_RUNTIME
 	t       T
 }
 
 // NewRouter prepares a router that Start then runs.
-func NewRouter(t T) *Router { return &Router{Address: FreeAddress(t), t: t} }
+func NewRouter(t T) *Router { return &Router{Address: FreeAddress(t), Runtime: stockRuntime, t: t} }
+
+// stockRuntime keeps the threads that Zenoh has by default, which Sluice's binding would raise.
+const stockRuntime = "()"
 
 // StartRouter runs a router with stock settings.
 func StartRouter(t T) *Router {
@@ -35,18 +40,20 @@ func StartRouter(t T) *Router {
 // Start runs the router, at first or after it has ended.
 func (r *Router) Start() {
 	r.t.Helper()
-	r.Process = startZenoh(r.t, "-listen", "tcp/"+r.Address, "-config", r.Config)
+	r.Process = startZenoh(r.t, r.Runtime, "-listen", "tcp/"+r.Address, "-config", r.Config)
 }
 
 // StartSubscriber runs a process that subscribes and ignores what it gets.
 func StartSubscriber(t T, address, expression string) *Process {
 	t.Helper()
-	return startZenoh(t, "-connect", "tcp/"+address, "-subscribe", expression)
+	return startZenoh(t, stockRuntime, "-connect", "tcp/"+address, "-subscribe", expression)
 }
 
-func startZenoh(t T, args ...string) *Process {
+func startZenoh(t T, runtime string, args ...string) *Process {
 	t.Helper()
-	p := Start(t, exec.Command(Build(t, "./test/rig/router"), args...))
+	cmd := exec.Command(BuildAsShipped(t, "./test/rig/router"), args...)
+	cmd.Env = append(os.Environ(), "ZENOH_RUNTIME="+runtime)
+	p := Start(t, cmd)
 	Until(t, "the Zenoh process is up", func() bool { return p.Output() != "" })
 	if !strings.HasPrefix(p.Output(), "ready") {
 		t.Fatalf("the Zenoh process failed: %s", p.Output())
@@ -57,6 +64,7 @@ func startZenoh(t T, args ...string) *Process {
 // Sample is a copy of what a Zenoh client received.
 type Sample struct {
 	Key, Payload, Encoding, Attachment string
+	Time                               uint64
 	Deleted                            bool
 }
 
@@ -70,7 +78,7 @@ type Samples struct {
 func (s *Samples) add(r zenoh.Received) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.list = append(s.list, Sample{string(r.Key), string(r.Payload), string(r.Encoding), string(r.Attachment), r.Deleted})
+	s.list = append(s.list, Sample{string(r.Key), string(r.Payload), string(r.Encoding), string(r.Attachment), r.Time, r.Deleted})
 }
 
 // All returns what has arrived so far.
@@ -132,11 +140,18 @@ func (p *Peer) open() (session *zenoh.Session) {
 	return session
 }
 
+// Subscribe returns at once.
+func (p *Peer) Subscribe(expression string, feed zenoh.Feed) *Samples {
+	p.t.Helper()
+	samples := &Samples{t: p.t}
+	Must(p.t, p.Session.Subscribe(expression, feed, samples.add))
+	return samples
+}
+
 // Collect subscribes, and returns once the router knows of it.
 func (p *Peer) Collect(expression string, feed zenoh.Feed) *Samples {
 	p.t.Helper()
-	samples := &Samples{t: p.t}
-	Must(p.t, p.Subscribe(expression, feed, samples.add))
+	samples := p.Subscribe(expression, feed)
 	p.Sync()
 	return samples
 }
@@ -148,7 +163,7 @@ func (p *Peer) Sync() {
 	var probe mesh.Samples
 	private := "@sluice/" + rand.Text()
 	probe.List = []mesh.Sample{{Key: probe.Extend([]byte(private))}}
-	Must(p.t, p.Subscribe(private, zenoh.Live, func(zenoh.Received) { echoed.Store(true) }))
+	Must(p.t, p.Session.Subscribe(private, zenoh.Live, func(zenoh.Received) { echoed.Store(true) }))
 	other := p.open()
 	defer other.Close()
 	Until(p.t, "the router has the subscription", func() bool {
