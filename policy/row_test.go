@@ -92,7 +92,8 @@ func TestCheckedRows(t *testing.T) {
 	bad := policy.NewRow("b")
 	bad.MaxHz = math.NaN()
 	_, err = policy.CheckedRows([]policy.Row{policy.NewRow("a"), bad})
-	if wantFault(t, "a rate that JSON cannot hold", err, "row 2: max_hz must be between"); !errors.As(err, new(*policy.Refusal)) {
+	wantFault(t, "a rate that JSON cannot hold", err, "row 2: max_hz must be between")
+	if !errors.As(err, new(*policy.Refusal)) {
 		t.Errorf("%T is not a refusal", err)
 	}
 }

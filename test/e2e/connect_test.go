@@ -199,7 +199,7 @@ func TestABrokerThatTakesEightFiltersAtATime(t *testing.T) {
 		device.Send(strings.TrimSuffix(row, "#"), "x")
 	}
 	samples.Await(len(rows))
-	equal(t, "the connections made", connections(), 2*before)
+	equal(t, "the connections made", connections(), before+open)
 }
 
 func TestWebSockets(t *testing.T) {
