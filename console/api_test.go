@@ -126,7 +126,7 @@ func TestStatusIsTheWorstOfLiveNodesForTheCurrentRevision(t *testing.T) {
 
 	decoded[policy.Row](s, "PUT /policies/"+rows[0].ID, `{"pattern": "a", "enabled": false}`)
 	check(t, "a disabled row", s.rows("?status=disabled"), []string{"a active"})
-	check(t, "counts", decoded[policySummary](s, "GET /policies/summary", "").Counts, map[string]int{"active": 0, "pending": 2, "error": 0, "disabled": 1})
+	check(t, "counts", decoded[policySummary](s, "GET /policies/summary", "").Counts, map[string]int{"active": 0, "pending": 1, "error": 1, "disabled": 1})
 }
 
 func TestARevisionIsGreenOnlyOnceEveryLiveNodeHasIt(t *testing.T) {

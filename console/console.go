@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/edit"
 	"github.com/sluice-bridge/sluice/policy/supabase"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/transport"
@@ -30,6 +31,8 @@ type Options struct {
 	Local func() statepub.Report
 	// InForce is the last good snapshot. It must be cheap.
 	InForce func() policy.Snapshot
+	// Compile is the nodes' compiler, which checks every write.
+	Compile edit.Compiler
 	// Explain gives a *policy.Refusal for a bad question.
 	Explain        func(context.Context, report.Question) (report.Explanation, error)
 	ROS2Types      func() []string
@@ -119,15 +122,21 @@ func (c *console) routes() []apiRoute {
 		{"GET /policies", reading, c.listPolicies},
 		{"GET /policies/summary", reading, c.summarizePolicies},
 		{"GET /policies/{id}", reading, c.getPolicy},
-		{"POST /policies", writingMany, c.savePolicies},
-		{"PUT /policies/{id}", writing, c.replacePolicy},
-		{"DELETE /policies/{id}", writing, c.deletePolicy},
+		{"POST /policies", writingMany, c.writes(c.savePolicies)},
+		{"PUT /policies/{id}", writing, c.replace(policy.KindPolicy)},
+		{"PATCH /policies/{id}", writing, c.patch(policy.KindPolicy)},
+		{"DELETE /policies/{id}", writing, c.remove(policy.KindPolicy)},
 		{"GET /rewrites", reading, c.listRewrites},
-		{"POST /rewrites", writing, c.saveRewrite},
-		{"PUT /rewrites/{id}", writing, c.saveRewrite},
-		{"DELETE /rewrites/{id}", writing, c.deleteRewrite},
+		{"POST /rewrites", writing, c.writes(addRewrite)},
+		{"PUT /rewrites/{id}", writing, c.replace(policy.KindRewrite)},
+		{"PATCH /rewrites/{id}", writing, c.patch(policy.KindRewrite)},
+		{"DELETE /rewrites/{id}", writing, c.remove(policy.KindRewrite)},
 		{"GET /access", reading, c.getAccess},
-		{"PUT /access", writing, c.saveAccess},
+		{"PUT /access", writing, c.replace(policy.KindAccess)},
+		{"PATCH /access", writing, c.patch(policy.KindAccess)},
+		{"GET /history", reading, c.listHistory},
+		{"GET /history/{number}", reading, c.getChange},
+		{"POST /history/{number}/undo", writing, c.writes(c.undoChange)},
 		{"GET /explain", reading, c.explain},
 		{"POST /explain", reading, c.explain},
 		{"GET /ros2/types", reading, c.ros2Types},

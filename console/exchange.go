@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/edit"
 	"github.com/sluice-bridge/sluice/policy/supabase"
 	"github.com/sluice-bridge/sluice/statepub/command"
 )
@@ -45,18 +46,32 @@ func statusOf(err error) int {
 	switch {
 	case errors.As(err, &failed):
 		return failed.status
+	case errors.As(err, &refusal) && refusal.Conflict:
+		return http.StatusConflict
 	case errors.As(err, &refusal):
 		return http.StatusBadRequest
-	case errors.Is(err, policy.ErrNotFound):
+	case errors.Is(err, policy.ErrNotFound), errors.Is(err, edit.ErrNoChange):
 		return http.StatusNotFound
 	case errors.Is(err, supabase.ErrBadLogin):
 		return http.StatusUnauthorized
 	case errors.Is(err, policy.ErrForbidden), errors.Is(err, supabase.ErrNotMember):
 		return http.StatusForbidden
-	case errors.Is(err, command.ErrNoAnswer):
+	case errors.Is(err, command.ErrNoAnswer), errors.Is(err, policy.ErrUncertain):
 		return http.StatusGatewayTimeout
 	}
 	return http.StatusServiceUnavailable // what is left comes from the store, Redis or a broker
+}
+
+type errorAnswer struct {
+	Error    string `json:"error"`
+	Field    string `json:"field,omitempty"`
+	Forcible bool   `json:"forcible,omitempty"`
+}
+
+func errorAnswerOf(err error) errorAnswer {
+	refusal := &policy.Refusal{}
+	errors.As(err, &refusal)
+	return errorAnswer{err.Error(), refusal.Field, refusal.Forcible}
 }
 
 func answer(w http.ResponseWriter, result any, err error) {
@@ -64,9 +79,10 @@ func answer(w http.ResponseWriter, result any, err error) {
 	if made, is := result.(created); is {
 		status, result = http.StatusCreated, made.result
 	}
-	switch w.Header().Set("Cache-Control", "no-store"); {
+	w.Header().Set("Cache-Control", "no-store")
+	switch {
 	case err != nil:
-		status, result = statusOf(err), map[string]string{"error": err.Error()}
+		status, result = statusOf(err), errorAnswerOf(err)
 	case result == nil:
 		w.WriteHeader(http.StatusNoContent)
 		return
@@ -86,7 +102,7 @@ func answer(w http.ResponseWriter, result any, err error) {
 func refuseInJSON(api *http.ServeMux) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var allowed []string
-		for _, method := range []string{r.Method, http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
+		for _, method := range []string{r.Method, http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
 			if _, pattern := api.Handler(&http.Request{Method: method, URL: r.URL}); pattern == "" {
 				continue
 			} else if method == r.Method {
@@ -113,7 +129,8 @@ func readJSON(r *http.Request, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	var wrongType *json.UnmarshalTypeError
-	switch err = cmp.Or(err, decoder.Decode(into)); {
+	err = cmp.Or(err, decoder.Decode(into))
+	switch {
 	case errors.Is(err, io.EOF):
 		return badRequest("the request has no body: send JSON")
 	case errors.As(err, &wrongType):
@@ -145,11 +162,13 @@ type page struct{ offset, limit int }
 
 // paged is parameters for a list, which also takes offset and limit.
 func (c call) paged(known ...string) (values url.Values, p page, err error) {
-	if values, err = c.parameters(append(known, "offset", "limit")...); err != nil {
+	values, err = c.parameters(append(known, "offset", "limit")...)
+	if err != nil {
 		return nil, p, err
 	}
 	for name, into := range map[string]*int{"offset": &p.offset, "limit": &p.limit} {
-		if *into, err = strconv.Atoi(cmp.Or(values.Get(name), "0")); err != nil || *into < 0 {
+		*into, err = strconv.Atoi(cmp.Or(values.Get(name), "0"))
+		if err != nil || *into < 0 {
 			return nil, p, badRequest("%s must be a whole number from 0", name)
 		}
 	}

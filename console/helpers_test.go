@@ -21,6 +21,7 @@ import (
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 	"github.com/sluice-bridge/sluice/test/rig"
+	"github.com/sluice-bridge/sluice/test/storetest"
 )
 
 const token = "the-token"
@@ -49,8 +50,9 @@ func newSite(t *testing.T, changes ...func(*Options)) *site {
 	s.local.Store(&statepub.Report{NodeID: 1})
 	s.token.Store(new(token))
 	s.options = Options{
-		Store: file.New(file.Options{Path: s.path, OrgID: "local", Optional: true}), LiveState: transport.NewMemory(),
+		Store: file.New(file.Options{Path: s.path, OrgID: "local", Optional: true, StateDir: filepath.Dir(s.path)}), LiveState: transport.NewMemory(),
 		Local:   func() statepub.Report { return *s.local.Load() },
+		Compile: storetest.Compile,
 		InForce: func() policy.Snapshot { return *s.inForce.Load() },
 		Explain: func(_ context.Context, question report.Question) (report.Explanation, error) {
 			if question.Topic == "" {

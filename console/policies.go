@@ -2,13 +2,19 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/go-faster/jx"
+
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/edit"
 )
 
 // disabled is what the status filter and the summary call a row that is not enabled, whatever status it keeps.
@@ -94,98 +100,50 @@ func (c *console) checkEditable(call call) error {
 	return nil
 }
 
-// A givenRow is a row in a request. It may be one that the API gave out.
-type givenRow struct{ policy.Row }
-
-func (g *givenRow) UnmarshalJSON(data []byte) error {
+// decodeGiven reads a record in a request. A row may be one that the API gave out.
+func decodeGiven(kind policy.Kind, data []byte) policy.Record {
 	var fields map[string]json.RawMessage
-	if bytes.Contains(data, []byte(`"read_only"`)) && json.Unmarshal(data, &fields) == nil {
+	if kind == policy.KindPolicy && bytes.Contains(data, []byte(`"read_only"`)) && json.Unmarshal(data, &fields) == nil {
 		for _, key := range shownKeys {
 			delete(fields, key)
 		}
 		data, _ = json.Marshal(fields) // they have just been read as JSON
 	}
-	return g.Row.UnmarshalJSON(data)
+	return policy.Decode(kind, data)
 }
 
-func (c *console) save(call call, rows ...policy.Row) ([]policy.Row, error) {
-	saved, err := call.who.store.Save(call.Context(), rows)
+func (c *console) savePolicies(w writeCall) (edit.Outcome, any, error) {
+	body, err := w.body()
 	if err != nil {
-		return nil, c.explainWrite(call, err)
-	}
-	c.catalog.wrote(call.Context())
-	for i := range saved {
-		if saved[i].Enabled || saved[i].Status == "" {
-			saved[i].Status, saved[i].StatusDetail = policy.Pending, ""
-		}
-	}
-	return append([]policy.Row{}, saved...), nil
-}
-
-func (c *console) savePolicies(call call) (any, error) {
-	var body json.RawMessage
-	if err := readJSON(call.Request, &body); err != nil {
-		return nil, err
+		return edit.Outcome{}, nil, err
 	}
 	if body[0] != '[' {
-		return c.createPolicy(call, body)
+		return w.add(decodeGiven(policy.KindPolicy, body))
 	}
-	var given []givenRow
-	if err := json.Unmarshal(body, &given); err != nil {
-		return nil, badRequest("%v", err)
+	if w.rev != 0 {
+		return edit.Outcome{}, nil, badRequest("rev is for one row: in an array, give each row its own")
 	}
-	rows := make([]policy.Row, len(given))
-	for i, row := range given {
-		if err := row.Check(); err != nil {
-			return nil, badRequest("row %d: %v", i+1, err)
+	request := edit.Request{Prune: w.prune}
+	if err := jx.DecodeBytes(body).Arr(func(decoder *jx.Decoder) error {
+		if len(request.Saves) == policy.MaxRows {
+			return fmt.Errorf("a store holds up to %d rows: use wildcards to merge some", policy.MaxRows)
 		}
-		rows[i] = row.Row
-	}
-	c.policies(c.livePolicies(call.Context())) // notes each status, for the rows that this disables
-	return c.save(call, rows...)
-}
-
-// createPolicy refuses a pattern that is taken, where Store.Save would overwrite that row.
-func (c *console) createPolicy(call call, body json.RawMessage) (any, error) {
-	var given givenRow
-	if err := given.UnmarshalJSON(body); err != nil {
-		return nil, badRequest("%v", err)
-	}
-	if given.ID == "" {
-		now, err := c.Store.Load(call.Context())
-		if err != nil {
-			now = c.catalog.snapshot(call.Context())
+		text, err := decoder.Raw()
+		if err == nil {
+			request.Saves = append(request.Saves, decodeGiven(policy.KindPolicy, text))
 		}
-		if slices.ContainsFunc(now.Rows, func(row policy.Row) bool { return row.Pattern == given.Pattern && row.Bridge == given.Bridge }) {
-			return nil, failf(http.StatusConflict, "a policy for %s already exists: edit that one", given.Name())
-		}
+		return err
+	}); err != nil {
+		return edit.Outcome{}, nil, badRequest("%v", cmp.Or(errors.Unwrap(err), err))
 	}
-	saved, err := c.save(call, given.Row)
+	c.policies(c.livePolicies(w.Context())) // notes each status, for the rows that this disables
+	outcome, err := w.editor.Write(w.Context(), request)
 	if err != nil {
-		return nil, err
+		return outcome, nil, err
 	}
-	return created{saved[0]}, nil
-}
-
-func (c *console) replacePolicy(call call) (any, error) {
-	var given givenRow
-	if err := readJSON(call.Request, &given); err != nil {
-		return nil, err
+	saved := make([]policy.Record, len(request.Saves))
+	for i := range saved {
+		saved[i] = justSaved(outcome.Effects[i].Record)
 	}
-	if err := c.checkEditable(call); err != nil {
-		return nil, err
-	}
-	given.ID = call.PathValue("id")
-	saved, err := c.save(call, given.Row)
-	if err != nil {
-		return nil, err
-	}
-	return saved[0], nil
-}
-
-func (c *console) deletePolicy(call call) (any, error) {
-	if err := c.checkEditable(call); err != nil {
-		return nil, err
-	}
-	return nil, c.afterWrite(call, call.who.store.Delete(call.Context(), []string{call.PathValue("id")}))
+	return outcome, saved, nil
 }

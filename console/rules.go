@@ -2,27 +2,11 @@ package console
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/edit"
 )
-
-// explainWrite gives the next step to somebody whose token stands for the bridge's own Supabase user.
-func (c *console) explainWrite(call call, err error) error {
-	if errors.Is(err, policy.ErrForbidden) && call.who.store == c.Store {
-		return fmt.Errorf("%w: the token acts as the bridge's Supabase user, so sign in with an admin's email instead", err)
-	}
-	return err
-}
-
-func (c *console) afterWrite(call call, err error) error {
-	if err == nil {
-		c.catalog.wrote(call.Context())
-	}
-	return c.explainWrite(call, err)
-}
 
 func (c *console) listRewrites(call call) (any, error) {
 	s := c.livePolicies(call.Context())
@@ -34,21 +18,14 @@ func (c *console) listRewrites(call call) (any, error) {
 	return rules, nil
 }
 
-func (c *console) saveRewrite(call call) (any, error) {
-	var rule policy.Rewrite
-	if err := readJSON(call.Request, &rule); err != nil {
-		return nil, err
+func addRewrite(w writeCall) (edit.Outcome, any, error) {
+	body, err := w.body()
+	if err != nil {
+		return edit.Outcome{}, nil, err
 	}
-	rule.ID = call.PathValue("id")
-	saved, err := call.who.store.SaveRewrite(call.Context(), rule)
-	if rule.ID == "" {
-		return created{saved}, c.afterWrite(call, err)
-	}
-	return saved, c.afterWrite(call, err)
-}
-
-func (c *console) deleteRewrite(call call) (any, error) {
-	return nil, c.afterWrite(call, call.who.store.DeleteRewrite(call.Context(), call.PathValue("id")))
+	rule := decodeGiven(policy.KindRewrite, body)
+	rule.Meta().ID, rule.Meta().Rev = "", 0 // it may be a copy of another
+	return w.add(rule)
 }
 
 func (c *console) getAccess(call call) (any, error) {
@@ -58,13 +35,4 @@ func (c *console) getAccess(call call) (any, error) {
 		s.stamp(policy.KindAccess, &lists.Stored, true, policy.Status{})
 	}
 	return lists, nil
-}
-
-func (c *console) saveAccess(call call) (any, error) {
-	var lists policy.Access
-	if err := readJSON(call.Request, &lists); err != nil {
-		return nil, err
-	}
-	saved, err := call.who.store.SaveAccess(call.Context(), lists)
-	return saved, c.afterWrite(call, err)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-bridge/sluice/bridge/admin"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/edit"
 	"github.com/sluice-bridge/sluice/statepub/command"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/view"
@@ -39,6 +40,9 @@ var apiTypes = typescript.Module{
 		"Access":        policy.Access{},
 		"Explanation":   report.Explanation{},
 		"Match":         report.Match{},
+		"Outcome":       edit.Outcome{},
+		"Change":        edit.Change{},
+		"Failure":       errorAnswer{},
 
 		"Tree":         view.Tree{},
 		"TopicSummary": view.Summary{},

@@ -43,7 +43,7 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 		return err
 	}
 	web.ready = func() bool { return ctx.Err() == nil } // it is of most use when the rest is down
-	web.mount(f, backend, nil, func(_ context.Context, question report.Question) (report.Explanation, error) {
+	web.mount(f, backend, nil, f.inForce, func(_ context.Context, question report.Question) (report.Explanation, error) {
 		if current := explainer.Load(); current != nil {
 			return ask(cfg, *current, question)
 		}

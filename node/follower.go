@@ -49,7 +49,11 @@ func (f *follower) recall() error {
 	if last == nil || last.Source != f.store.source {
 		return err
 	}
-	if f.lastGood, f.compiler.Access = &last.Snapshot, last.Access; f.store.Supabase == nil {
+	f.lastGood, f.compiler.Access = &last.Snapshot, last.Access
+	if f.store.file != nil {
+		if len(last.Snapshot.Rows) > 0 {
+			f.store.file.Expect()
+		}
 		// These come from the configuration, which may have changed.
 		options := reconcile.FileOptions(f.compiler.Config)
 		f.lastGood.Rewrites, f.lastGood.Access = options.Rewrites, options.Access
@@ -123,6 +127,14 @@ func (f *follower) inForce() policy.Snapshot {
 		return compiled.Snapshot
 	}
 	return policy.Snapshot{}
+}
+
+// accessInForce is the last workspace lists that could be enforced, or nil.
+func (f *follower) accessInForce() *policy.Access {
+	if compiled := f.compiled.Load(); compiled != nil {
+		return compiled.Access
+	}
+	return nil
 }
 
 // trouble says why the store cannot be read, or is empty.

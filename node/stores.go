@@ -18,6 +18,7 @@ type Store struct {
 	policy.Store
 	Supabase *supabase.Store // nil for the file store
 	Name     string          // for people
+	file     *file.Store     // nil for Supabase
 	source   string          // tells one store's last good set from another's
 }
 
@@ -25,10 +26,13 @@ type Store struct {
 func OpenStore(cfg *config.Config, log *zap.Logger) (Store, error) {
 	s := cfg.Supabase
 	if s.URL == "" {
+		options := reconcile.FileOptions(cfg)
+		options.StateDir, options.Log = cfg.StateDir, log
+		store := file.New(options)
 		// Only the name: a folder that is moved or mounted elsewhere is the same store.
-		return Store{Store: file.New(reconcile.FileOptions(cfg)), Name: cfg.Policies.File, source: "file " + filepath.Base(cfg.Policies.File)}, nil
+		return Store{Store: store, file: store, Name: cfg.Policies.File, source: "file " + filepath.Base(cfg.Policies.File)}, nil
 	}
-	store, err := supabase.New(supabase.Options{URL: s.URL, OrgID: cfg.OrgID, Email: s.Email, Key: s.Key.Read, Password: s.Password.Read, Log: log})
+	store, err := supabase.New(supabase.Options{URL: s.URL, OrgID: cfg.OrgID, Email: s.Email, Key: s.Key.Read, Password: s.Password.Read, Bridges: cfg.Bridges.Names(), Log: log})
 	if err != nil {
 		return Store{}, cfg.Blame("supabase", err)
 	}

@@ -18,8 +18,10 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/transport"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
 // web is the HTTP server: the probes, and whatever is mounted beside them.
@@ -81,9 +83,12 @@ func (w *web) tokens() []string {
 	return w.generated
 }
 
-func (w *web) mount(f *follower, backend transport.Backend, local func() statepub.Report, explain func(context.Context, report.Question) (report.Explanation, error)) {
+func (w *web) mount(f *follower, backend transport.Backend, local func() statepub.Report, inForce func() policy.Snapshot,
+	explain func(context.Context, report.Question) (report.Explanation, error),
+) {
+	v := validator{w.config, f.compiler.Catalog, f.store, view.New(backend), f.accessInForce}
 	w.routes.Handle("/", console.New(console.Options{
-		Store: f.store.Store, Supabase: f.store.Supabase, LiveState: backend, Local: local, InForce: f.inForce, Explain: explain,
+		Store: f.store.Store, Supabase: f.store.Supabase, LiveState: backend, Local: local, InForce: inForce, Compile: v.compile, Explain: explain,
 		ROS2Types: f.compiler.Catalog.Types, Bridges: w.config.Bridges, OrgID: w.config.OrgID, Version: Version, Tokens: w.tokens, Log: w.log,
 	}))
 }

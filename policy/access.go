@@ -49,8 +49,18 @@ type Access struct {
 // UnmarshalJSON reads the lists as Row.UnmarshalJSON reads a row.
 func (a *Access) UnmarshalJSON(data []byte) error {
 	*a = Access{}
-	a.decode(data, []field{{"publishers", list(&a.Publishers)}, {"subscribers", list(&a.Subscribers)}})
+	a.decode(data, a.fields())
 	return nil
+}
+
+// Kind implements Record.
+func (Access) Kind() Kind { return KindAccess }
+
+// Name implements Record.
+func (Access) Name() string { return "workspace lists" }
+
+func (a *Access) fields() []field {
+	return []field{{"publishers", list(&a.Publishers)}, {"subscribers", list(&a.Subscribers)}}
 }
 
 // Check says what is wrong with the lists on their own.

@@ -22,12 +22,28 @@ type field struct {
 
 type reader func(json.RawMessage) error
 
-// decode reads an object into fields and into s, and keeps the first fault in s.Unreadable.
-func (s *Stored) decode(data []byte, fields []field) {
-	fields = append(fields,
-		field{"id", trimmed(&s.ID)}, field{"org_id", trimmed(&s.OrgID)}, field{"rev", number(&s.Rev)},
-		field{"status", word((*string)(&s.Status))}, field{"status_detail", trimmed(&s.StatusDetail)},
-		field{"unreadable", trimmed(&s.Unreadable)})
+func fieldName(key string) string { return strings.ToLower(strings.TrimSpace(key)) }
+
+func (s *Stored) serverFields() []field {
+	return []field{
+		{"id", trimmed(&s.ID)}, {"org_id", trimmed(&s.OrgID)}, {"rev", number(&s.Rev)},
+		{"status", word((*string)(&s.Status))}, {"status_detail", trimmed(&s.StatusDetail)},
+		{"unreadable", trimmed(&s.Unreadable)}, {"as_written", verbatim(&s.AsWritten)},
+	}
+}
+
+// decode reads an object into its own fields and into s. After a fault, s holds the first, and the text.
+func (s *Stored) decode(data []byte, own []field) {
+	s.read(data, own)
+	if s.Unreadable == "" {
+		s.AsWritten = ""
+	} else if s.AsWritten == "" {
+		s.AsWritten = string(data)
+	}
+}
+
+func (s *Stored) read(data []byte, own []field) {
+	fields := append(own, s.serverFields()...)
 	fault := func(format string, args ...any) {
 		if s.Unreadable == "" {
 			s.Unreadable = fmt.Sprintf(format, args...)
@@ -47,11 +63,11 @@ func (s *Stored) decode(data []byte, fields []field) {
 			fault("%v", err)
 			return
 		}
-		value, name := json.RawMessage(raw), strings.ToLower(strings.TrimSpace(key))
+		value, name := json.RawMessage(raw), fieldName(key)
 		i := slices.IndexFunc(fields, func(f field) bool { return f.name == name })
 		switch {
 		case i < 0:
-			fault("unknown field %q: %s", key, text.Suggest(name, names(fields[:len(fields)-1])))
+			fault("unknown field %q: %s", key, text.Suggest(name, names(own)))
 		case seen[i]:
 			fault("%s is given twice: keep one", name)
 		case string(value) != "null":

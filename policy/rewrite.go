@@ -32,15 +32,25 @@ type Rewrite struct {
 // UnmarshalJSON reads a rule as Row.UnmarshalJSON reads a row.
 func (r *Rewrite) UnmarshalJSON(data []byte) error {
 	*r = Rewrite{Action: OnPublish, Enabled: true}
-	r.decode(data, []field{
+	r.decode(data, r.fields())
+	return nil
+}
+
+// Kind implements Record.
+func (Rewrite) Kind() Kind { return KindRewrite }
+
+// Name implements Record.
+func (r Rewrite) Name() string { return r.SourceTopic + " => " + r.DestTopic }
+
+func (r *Rewrite) fields() []field {
+	return []field{
 		{"source_topic", trimmed(&r.SourceTopic)},
 		{"dest_topic", trimmed(&r.DestTopic)},
 		{"position", number(&r.Position)},
 		{"action", word(&r.Action)},
 		{"re", verbatim(&r.Re)},
 		{"enabled", boolean(&r.Enabled)},
-	})
-	return nil
+	}
 }
 
 // Check says what is wrong with the rule on its own, whatever node it runs on.
@@ -103,7 +113,7 @@ func (r *Renaming) bind(ref template.Reference, identity Identity) (template.Bin
 	}
 	sender := func(value int, source Source) (template.Binding, error) {
 		if !source.Known() && r.Action != OnSubscribe {
-			return template.Binding{}, fmt.Errorf("%s has no source: set %s_level or %[2]s_property under [identity]", ref.Text, ref.Name)
+			return template.Binding{}, fmt.Errorf("dest_topic cannot be filled, since %s has no source: set %s_level or %[2]s_property under [identity]", ref.Text, ref.Name)
 		}
 		return template.Binding{Value: value, OneLevel: true}, nil
 	}

@@ -71,6 +71,8 @@ type Stored struct {
 	// Unreadable says what could not be decoded. It is encoded too, so that a
 	// row stays in error when it is copied through JSON.
 	Unreadable string `json:"unreadable,omitempty"`
+	// AsWritten is the JSON of a record that is Unreadable, so that no edit drops what was not understood.
+	AsWritten string `json:"as_written,omitempty"`
 }
 
 // NewRow returns a row with every default.
@@ -85,7 +87,15 @@ func NewRow(pattern string) Row {
 // so that one bad row does not stop the others.
 func (r *Row) UnmarshalJSON(data []byte) error {
 	*r = NewRow("")
-	r.decode(data, []field{
+	r.decode(data, r.fields())
+	return nil
+}
+
+// Kind implements Record.
+func (Row) Kind() Kind { return KindPolicy }
+
+func (r *Row) fields() []field {
+	return []field{
 		{"pattern", trimmed(&r.Pattern)},
 		{"qos", word(&r.QoS)},
 		{"retained", word(&r.Retained)},
@@ -101,8 +111,7 @@ func (r *Row) UnmarshalJSON(data []byte) error {
 		{"max_age_ms", positive(&r.MaxAgeMS)},
 		{"ros2", outputs(&r.ROS2)},
 		{"raw", boolean(&r.Raw)},
-	})
-	return nil
+	}
 }
 
 // Check says what is wrong with the row on its own, whatever node it runs on.

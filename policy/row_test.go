@@ -2,12 +2,11 @@ package policy_test
 
 import (
 	"encoding/json"
-	"errors"
-	"math"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/sluice-bridge/sluice/policy"
 )
@@ -77,25 +76,11 @@ func TestBadRowsSayWhy(t *testing.T) {
 	} {
 		row := decode[policy.Row](t, `{"pattern": "a", `+fields+`}`)
 		wantFault(t, fields, row.Check(), want)
-		_, err := policy.Checked(row)
-		wantFault(t, fields+", copied through JSON", err, want)
+		copied, _ := json.Marshal(row)
+		wantFault(t, fields+", copied through JSON", decode[policy.Row](t, string(copied)).Check(), want)
 	}
 	wantFault(t, "no pattern", decode[policy.Row](t, `{}`).Check(), "pattern is required")
 	wantFault(t, "a bare pattern", decode[policy.Row](t, `"a/#"`).Check(), "must be an object")
-}
-
-func TestCheckedRows(t *testing.T) {
-	rows, err := policy.CheckedRows([]policy.Row{policy.NewRow(" a ")})
-	if err != nil || rows[0].Pattern != "a" {
-		t.Errorf("got %+v, %v, want the row as it is read back", rows, err)
-	}
-	bad := policy.NewRow("b")
-	bad.MaxHz = math.NaN()
-	_, err = policy.CheckedRows([]policy.Row{policy.NewRow("a"), bad})
-	wantFault(t, "a rate that JSON cannot hold", err, "row 2: max_hz must be between")
-	if !errors.As(err, new(*policy.Refusal)) {
-		t.Errorf("%T is not a refusal", err)
-	}
 }
 
 func FuzzRow(f *testing.F) {
@@ -105,8 +90,8 @@ func FuzzRow(f *testing.F) {
 		if json.Unmarshal([]byte(source), &row) != nil || row.Check() != nil {
 			return
 		}
-		again, err := policy.Checked(row)
-		if difference := cmp.Diff(row, again); err != nil || difference != "" {
+		again, err := policy.Reread(&row)
+		if difference := cmp.Diff(&row, again, cmpopts.IgnoreTypes(policy.Stored{})); err != nil || difference != "" {
 			t.Fatalf("a good row reads back otherwise: %v %s", err, difference)
 		}
 	})

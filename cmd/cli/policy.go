@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/edit"
 )
 
 // storeFlags let an admin sign in, since the configured user is the bridge's and cannot write.
@@ -23,7 +24,8 @@ var storeFlags = []settingFlag{
 }
 
 func policyCommand() *cobra.Command {
-	return group("policy", "List, apply and delete policies, in the file or in Supabase", listCommand(), applyCommand(), deleteCommand())
+	return group("policy", "List, change and roll back policies, in the file or in Supabase",
+		listCommand(), applyCommand(), deleteCommand(), historyCommand(), rollbackCommand())
 }
 
 func listCommand() *cobra.Command {
@@ -53,77 +55,50 @@ func listCommand() *cobra.Command {
 	return command
 }
 
-// A change is what a command does, or would do, to one row.
-type change struct {
-	Change string     `json:"change"` // added, changed, unchanged or deleted
-	Policy policy.Row `json:"policy"`
-}
-
-func printChanges(changes []change, asJSON, dryRun, withStatus bool) error {
-	if asJSON {
-		return printJSON(os.Stdout, append([]change{}, changes...))
-	}
-	table := newTable()
-	for _, c := range changes {
-		if withStatus {
-			say(table, "%s\t%s\t%s\t%s", c.Change, c.Policy.Name(), shownStatus(c.Policy), c.Policy.StatusDetail)
-		} else {
-			say(table, "%s\t%s", c.Change, c.Policy.Name())
-		}
-	}
-	if dryRun {
-		say(table, "That was a dry run: nothing is written.")
-	}
-	return table.Flush()
-}
-
-func explainWrite(err error) error {
-	if errors.Is(err, policy.ErrForbidden) {
-		return fmt.Errorf("%w: sign in as an admin, with --email and --password-file", err)
-	}
-	return err
-}
-
 func deleteCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "delete PATTERN|ID...", Short: "Delete policies", Args: cobra.MinimumNArgs(1),
 		Example: "  sluice policy delete 'robots/+/debug'\n  sluice policy delete 'yard/#' --bridge yard --dry-run",
 	}
-	s, asJSON := settingsOf(command, storeFlags...), jsonFlag(command)
-	dryRun := command.Flags().Bool("dry-run", false, "show what would go, and write nothing")
+	e := editingOf(command)
 	bridge := command.Flags().String("bridge", "", "the rows that name this bridge, not those for every bridge")
 	command.RunE = does(func(ctx context.Context, args []string) error {
-		_, store, err := s.openStore()
-		if err != nil {
-			return err
-		}
-		snapshot, err := store.Load(ctx)
-		if err != nil {
-			return err
-		}
-		var changes []change
-		var ids, names []string
-		found := map[string]bool{}
-		for _, row := range snapshot.Rows {
-			if slices.Contains(args, row.ID) || row.Bridge == *bridge && slices.Contains(args, row.Pattern) {
-				changes, ids = append(changes, change{"deleted", row}), append(ids, row.ID)
-				found[row.ID], found[row.Pattern] = true, true
+		return e.run(func(session editSession) error {
+			snapshot, err := session.store.Load(ctx)
+			if err != nil {
+				return err
 			}
-			names = append(names, row.Name())
-		}
-		for _, arg := range args {
-			if !found[arg] {
-				return fmt.Errorf("nothing was deleted, because there is no policy %q: %s", arg, adviseName(arg, names))
+			doomed, err := rowsNamed(snapshot.Rows, args, *bridge)
+			if err != nil {
+				return err
 			}
-		}
-		if !*dryRun {
-			if err := store.Delete(ctx, ids); err != nil {
-				return explainWrite(err)
+			outcome, err := session.Write(ctx, edit.Request{Deletes: doomed})
+			if err != nil {
+				return err
 			}
-		}
-		return printChanges(changes, *asJSON, *dryRun, false)
+			return e.print(outcome, false)
+		})
 	})
 	return command
+}
+
+// rowsNamed finds the rows for some patterns or ids, each of which must have one.
+func rowsNamed(rows []policy.Row, args []string, bridge string) (refs []edit.Ref, err error) {
+	var names []string
+	found := map[string]bool{}
+	for _, row := range rows {
+		if slices.Contains(args, row.ID) || row.Bridge == bridge && slices.Contains(args, row.Pattern) {
+			refs = append(refs, edit.Ref{Kind: policy.KindPolicy, ID: row.ID})
+			found[row.ID], found[row.Pattern] = true, true
+		}
+		names = append(names, row.Name())
+	}
+	for _, arg := range args {
+		if !found[arg] {
+			return nil, fmt.Errorf("nothing was deleted, because there is no policy %q: %s", arg, adviseName(arg, names))
+		}
+	}
+	return refs, nil
 }
 
 func adviseName(wanted string, names []string) string {

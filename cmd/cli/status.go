@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,10 +33,11 @@ func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) (
 		return nil, err
 	}
 	type rowStatus struct {
-		ID     string       `json:"id"`
-		Rev    int64        `json:"rev"`
-		Status policy.State `json:"status"`
-		Detail string       `json:"status_detail"`
+		ID       string       `json:"id"`
+		Rev      int64        `json:"rev"`
+		Status   policy.State `json:"status"`
+		Detail   string       `json:"status_detail"`
+		ReadOnly bool         `json:"read_only"`
 	}
 	var live []rowStatus
 	api, err := state.ReadLocalAPI(cfg.StateDir)
@@ -48,11 +50,16 @@ func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) (
 	}
 	byID := make(map[string]rowStatus, len(live))
 	for _, s := range live {
-		byID[s.ID] = s
+		if !s.ReadOnly {
+			byID[s.ID] = s
+		}
 	}
+	// One row can change another's status, so the node's word counts only once it has the whole file.
+	current := len(byID) == len(snapshot.Rows) && !slices.ContainsFunc(snapshot.Rows, func(row policy.Row) bool { return byID[row.ID].Rev != row.Rev })
+	snapshot.Rows = slices.Clone(snapshot.Rows)
 	for i := range snapshot.Rows {
 		row := &snapshot.Rows[i]
-		if s := byID[row.ID]; s.Rev == row.Rev {
+		if s := byID[row.ID]; current {
 			row.Status, row.StatusDetail = s.Status, s.Detail
 		} else if fault := row.Check(); fault != nil {
 			row.Status, row.StatusDetail = policy.Error, fault.Error()

@@ -44,3 +44,9 @@ type ROS2 struct {
 	Message json.RawMessage `json:"message,omitempty"`
 	Error   string          `json:"error,omitempty"`
 }
+
+// Topic names a live topic.
+type Topic struct {
+	Bridge string `json:"bridge"`
+	Topic  string `json:"topic"`
+}

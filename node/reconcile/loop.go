@@ -21,7 +21,8 @@ const pollEvery = time.Second
 // Outcome is what the last plan says of the rows.
 type Outcome struct {
 	Revision   uint64
-	Ready      bool // once true, it stays so
+	Ready      bool            // once true, it stays so
+	Snapshot   policy.Snapshot // the one whose routes are in force
 	Statuses   []policy.Status
 	Configured []policy.Row
 	Crossings  []policy.Crossing
@@ -115,7 +116,7 @@ func (l *Loop) step(in Inputs) {
 	}
 	if in.Compiled != l.applied || !slices.Equal(result.Statuses, previous.Statuses) {
 		if in.Compiled != l.applied {
-			next.Configured, next.Crossings = in.Configured, in.Crossings(maxCrossings)
+			next.Snapshot, next.Configured, next.Crossings = in.Snapshot, in.Configured, in.Crossings(maxCrossings)
 		}
 		next.Revision, next.Statuses = next.Revision+1, result.Statuses
 		l.logErrors(in.Compiled, previous.Statuses, next.Statuses)

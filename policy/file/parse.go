@@ -23,22 +23,23 @@ const MaxBytes = 64 << 20
 type document struct {
 	rows    []policy.Row
 	sources []json.RawMessage
-	rev     int64
+	// givenIDs holds the id in each row's text, or "".
+	givenIDs []string
+	digest   uint64 // of the whole text
 }
 
 // Parse reads a JSON array of rows. Errors start with name and the line.
 func Parse(name string, r io.Reader) ([]policy.Row, error) {
-	doc, err := parse(name, r)
+	data, err := text.Read(r, MaxBytes)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	doc, err := parse(name, data)
 	return doc.rows, err
 }
 
-func parse(name string, r io.Reader) (document, error) {
-	var doc document
-	data, err := text.Read(r, MaxBytes)
-	if err != nil {
-		return doc, fmt.Errorf("%s: %w", name, err)
-	}
-	doc.rev = revisionOf(data)
+func parse(name string, data []byte) (document, error) {
+	doc := document{digest: xxh3.Hash(data)}
 	var syntax *json.SyntaxError
 	switch err := json.Unmarshal(data, &doc.sources); {
 	case len(bytes.TrimSpace(data)) == 0:
@@ -58,7 +59,7 @@ func parse(name string, r io.Reader) (document, error) {
 	return doc, nil
 }
 
-// revisionOf depends on the text alone, so that nodes with their own copies of a
+// revisionOf depends on a row's text alone, so that nodes with their own copies of a
 // file report on the same revision. It fits a JavaScript number.
 func revisionOf(data []byte) int64 { return int64(xxh3.Hash(data)>>16) + 1 }
 
@@ -66,12 +67,16 @@ func revisionOf(data []byte) int64 { return int64(xxh3.Hash(data)>>16) + 1 }
 func DerivedID(name string) string { return uuid.NewSHA1(uuid.NameSpaceURL, []byte(name)).String() }
 
 // stamp sets what the server sets, whatever the text said.
-func (d document) stamp(org string) {
+func (d *document) stamp(org string) {
+	d.givenIDs = make([]string, len(d.rows))
+	for i, row := range d.rows {
+		d.givenIDs[i] = row.ID
+	}
 	claims := make(map[string]int, len(d.rows))
 	for _, given := range []bool{true, false} { // ids in the text have the first claim
 		for i := range d.rows {
 			row := &d.rows[i]
-			if (row.ID != "") != given {
+			if (d.givenIDs[i] != "") != given {
 				continue
 			}
 			id := row.ID
@@ -82,19 +87,24 @@ func (d document) stamp(org string) {
 			for claims[id]++; claims[id] > 1; claims[id]++ {
 				id = DerivedID(fmt.Sprint(id, claims[id]))
 			}
-			row.Stored = policy.Stored{ID: id, OrgID: org, Rev: d.rev, Status: policy.Pending, Unreadable: row.Unreadable}
+			row.Stored = policy.Stored{ID: id, OrgID: org, Rev: revisionOf(d.sources[i]), Status: policy.Pending, Unreadable: row.Unreadable, AsWritten: row.AsWritten}
 		}
 	}
 }
 
 // source is a row's text: its pattern, then what differs from the defaults.
+// One that cannot be read stays as it was written.
 func source(row policy.Row) json.RawMessage {
+	if row.AsWritten != "" {
+		return bytes.TrimSpace([]byte(row.AsWritten))
+	}
 	fields := func(row policy.Row) (all map[string]json.RawMessage) {
 		data, _ := json.Marshal(row)
 		_ = json.Unmarshal(data, &all)
 		return all
 	}
-	if row.Stored = (policy.Stored{ID: row.ID}); row.ID == DerivedID(row.Name()) {
+	row.Stored = policy.Stored{ID: row.ID}
+	if row.ID == DerivedID(row.Name()) {
 		row.ID = ""
 	}
 	given, defaults := fields(row), fields(policy.NewRow(row.Pattern))

@@ -2,15 +2,21 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/zeebo/xxh3"
+	"go.uber.org/zap"
+
 	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy"
 )
 
@@ -24,58 +30,103 @@ type Options struct {
 	OrgID string
 	// Optional lets a file that has not been seen yet stand for no rows.
 	Optional bool
+	// StateDir is the folder that holds the history. Without one, none is kept.
+	StateDir string
+	Log      *zap.Logger
 	// Rewrites and Access come from the configuration, and are read-only.
 	Rewrites []policy.Rewrite
 	Access   policy.Access
 }
 
-// Store is a policy.Store. Every row's revision is a digest of the file.
+// Store is a policy.Store. A row's revision is a digest of its text.
 type Store struct {
 	options Options
 	seen    atomic.Bool
+	parsed  atomic.Pointer[document] // saves parsing the same text again
 	saved   nudge.Chan
 }
 
 // New returns a store on a file, which need not exist yet.
-func New(options Options) *Store { return &Store{options: options, saved: nudge.New()} }
-
-// Load reads the file.
-func (s *Store) Load(context.Context) (policy.Snapshot, error) {
-	doc, saved, err := s.read()
-	if errors.Is(err, fs.ErrNotExist) {
-		if !s.options.Optional || s.seen.Load() {
-			return policy.Snapshot{}, fmt.Errorf(`%s does not exist: create it with rows such as [{"pattern": "robots/#"}]`, s.options.Path)
-		}
-	} else if err != nil {
-		return policy.Snapshot{}, err
-	}
-	return policy.Snapshot{Rows: doc.rows, Rewrites: s.options.Rewrites, Access: s.options.Access, Saved: saved}, nil
+func New(options Options) *Store {
+	options.Log = cmp.Or(options.Log, zap.NewNop())
+	return &Store{options: options, saved: nudge.New()}
 }
 
-func (s *Store) read() (doc document, saved int64, err error) {
+// Expect says that the file has held rows before, so that it is a fault if it is missing.
+func (s *Store) Expect() { s.seen.Store(true) }
+
+// Load reads the file.
+func (s *Store) Load(ctx context.Context) (policy.Snapshot, error) {
+	doc, modified, err := s.readOrStart(func() bool { return s.recordedRows(ctx) })
+	if err == nil && modified.IsZero() && !s.options.Optional {
+		err = fmt.Errorf(`%s does not exist: create it with rows such as [{"pattern": "robots/#"}]`, s.options.Path)
+	}
+	if err != nil {
+		return policy.Snapshot{}, err
+	}
+	return s.snapshot(doc, modified), nil
+}
+
+func (s *Store) snapshot(doc document, modified time.Time) policy.Snapshot {
+	snapshot := policy.Snapshot{Rows: doc.rows, Rewrites: s.options.Rewrites, Access: s.options.Access}
+	if !modified.IsZero() {
+		snapshot.Saved = modified.UnixNano()
+	}
+	return snapshot
+}
+
+// readOrStart is read, but a file that has never been there is an empty document with no time.
+// One that has gone is an error: taken for empty, it would drop every message.
+func (s *Store) readOrStart(recordedRows func() bool) (doc document, modified time.Time, err error) {
+	doc, modified, err = s.read()
+	switch {
+	case !errors.Is(err, fs.ErrNotExist):
+		return doc, modified, err
+	case s.seen.Load() || recordedRows():
+		return doc, modified, fmt.Errorf("%s does not exist any more: put it back, or write [] there to mean no policies", s.options.Path)
+	}
+	return doc, modified, nil
+}
+
+func (s *Store) read() (doc document, modified time.Time, err error) {
 	file, err := os.Open(s.options.Path)
 	if err != nil {
-		return doc, 0, err
+		return doc, modified, err
 	}
 	defer file.Close()
 	s.seen.Store(true)
 	info, err := file.Stat()
 	if err != nil {
-		return doc, 0, err
+		return doc, modified, err
 	}
-	if doc, err = parse(s.options.Path, file); err != nil {
-		return doc, 0, err
+	data, err := text.Read(file, MaxBytes)
+	if err != nil {
+		return doc, modified, fmt.Errorf("%s: %w", s.options.Path, err)
+	}
+	if known := s.parsed.Load(); known != nil && known.digest == xxh3.Hash(data) {
+		return *known, info.ModTime(), nil
+	}
+	doc, err = parse(s.options.Path, data)
+	if err != nil {
+		return document{}, modified, err
 	}
 	doc.stamp(s.options.OrgID)
-	return doc, info.ModTime().UnixNano(), nil
+	s.parsed.Store(&doc)
+	return doc, info.ModTime(), nil
 }
 
-// Watch reports each change of the file, and once at its start.
+// Watch reports each change of the file, and once at its start. It records edits by hand in the history.
 func (s *Store) Watch(ctx context.Context, changed func()) error {
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
+	// The history has its own goroutine, so that a wait for its lock never delays an edit.
+	edited := nudge.New()
+	var recorder sync.WaitGroup
+	defer recorder.Wait()
+	recorder.Go(func() { s.recordEdits(ctx, edited) })
 	last, _ := os.Stat(s.options.Path)
 	changed()
+	edited.Send()
 	for {
 		select {
 		case <-ctx.Done():
@@ -86,6 +137,7 @@ func (s *Store) Watch(ctx context.Context, changed func()) error {
 		if now, _ := os.Stat(s.options.Path); !same(last, now) {
 			last = now
 			changed()
+			edited.Send()
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func open(t *testing.T, path string) storetest.Store {
-	return storetest.Store{Store: file.New(file.Options{Path: path, OrgID: "local", Optional: true}), T: t}
+	return storetest.Store{Store: file.New(file.Options{Path: path, OrgID: "local", Optional: true, StateDir: filepath.Join(filepath.Dir(path), "state")}), T: t}
 }
 
 func write(t *testing.T, content string) (path string) {
@@ -87,7 +87,7 @@ func TestABrokenFileIsAnErrorAndIsNotOverwritten(t *testing.T) {
 			t.Errorf("%q gave %v, want %q", content, err, want)
 		}
 		var refusal *policy.Refusal
-		if _, err := store.Save(t.Context(), storetest.Numbered(1)); !errors.As(err, &refusal) || read(t, path) != content {
+		if _, err := store.Save(policy.NewRow("a")); !errors.As(err, &refusal) || read(t, path) != content {
 			t.Errorf("a save over %q gave %v and left %q", content, err, read(t, path))
 		}
 	}
@@ -135,7 +135,7 @@ func TestASaveLeavesOtherRowsAsWritten(t *testing.T) {
 	store := open(t, path)
 	before := store.Rows()
 	store.MustSave(storetest.Decode(`{"pattern": "added", "qos": "0", "status": "active"}`))
-	rig.Must(t, store.Delete(t.Context(), []string{before[3].ID}))
+	rig.Must(t, store.Delete(policy.KindPolicy, before[3].ID))
 
 	if got, want := read(t, path), "[\n  "+strings.Join(kept, ",\n  ")+",\n  "+`{"pattern":"added","qos":"0"}`+"\n]\n"; got != want {
 		t.Errorf("the file holds\n%s\nwant\n%s", got, want)
@@ -153,8 +153,8 @@ func TestASaveLeavesOtherRowsAsWritten(t *testing.T) {
 func TestTwinsKeepTheirIDsApart(t *testing.T) {
 	store := open(t, write(t, `[{"pattern": "x"}, {"pattern": "a"}, {"pattern": "a"}]`))
 	rows := store.Rows()
-	rig.Must(t, store.Delete(t.Context(), []string{rows[0].ID}))
-	rig.Must(t, store.Delete(t.Context(), []string{rows[2].ID}))
+	rig.Must(t, store.Delete(policy.KindPolicy, rows[0].ID))
+	rig.Must(t, store.Delete(policy.KindPolicy, rows[2].ID))
 	if left := store.Rows(); len(left) != 1 || left[0].ID != rows[1].ID {
 		t.Errorf("got %+v, want the first twin alone", left)
 	}
@@ -171,9 +171,9 @@ func TestASaveGoesThroughASymlink(t *testing.T) {
 
 func TestRulesAndListsAreRefused(t *testing.T) {
 	store := open(t, write(t, "[]"))
-	_, saveRewrite := store.SaveRewrite(t.Context(), policy.Rewrite{})
-	_, saveAccess := store.SaveAccess(t.Context(), policy.Access{})
-	for _, err := range []error{saveRewrite, saveAccess, store.DeleteRewrite(t.Context(), "id")} {
+	_, saveRewrite := storetest.SaveRecord(store, policy.Rewrite{})
+	_, saveAccess := storetest.SaveRecord(store, policy.Access{})
+	for _, err := range []error{saveRewrite, saveAccess} {
 		var refusal *policy.Refusal
 		if !errors.As(err, &refusal) || !strings.Contains(refusal.Reason, "part of the configuration") {
 			t.Errorf("got %v, want a refusal that points to the configuration", err)

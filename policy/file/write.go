@@ -2,143 +2,152 @@ package file
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/google/renameio/v2"
-	"github.com/google/uuid"
+	"github.com/zeebo/xxh3"
 
 	"github.com/sluice-bridge/sluice/policy"
 )
 
-// Save implements policy.Store.
-func (s *Store) Save(_ context.Context, rows []policy.Row) ([]policy.Row, error) {
-	rows, err := policy.CheckedRows(rows)
-	if err != nil {
-		return nil, err
+// Accepts implements policy.Store. The file can hold any row, however broken.
+func (*Store) Accepts(step policy.Step) error {
+	if step.Record().Kind() != policy.KindPolicy {
+		return errors.New("without Supabase, rewrite rules and workspace lists are part of the configuration: edit [[rewrites]] or [acl] there, and restart")
 	}
-	positions := make([]int, len(rows))
-	doc, err := s.edit(func(doc *document) error {
-		byID, byName := map[string]int{}, map[string]int{}
-		for i, row := range doc.rows {
-			byID[row.ID], byName[row.Name()] = i, i
+	return nil
+}
+
+// Update implements policy.Store, also against other processes.
+func (s *Store) Update(ctx context.Context, plan func(policy.Snapshot) (policy.Write, error)) (policy.Written, error) {
+	var before document
+	var modified time.Time
+	var write policy.Write
+	planned := false
+	replan := func(recordedRows func() bool) error {
+		doc, at, err := s.readOrStart(recordedRows)
+		if err != nil {
+			return &policy.Refusal{Reason: "nothing was saved, because " + err.Error()}
 		}
-		written := map[int]bool{}
-		for i, row := range rows {
-			at, exists := byID[row.ID]
-			twin, taken := byName[row.Name()]
-			switch {
-			case row.ID != "" && !exists:
-				return policy.ErrNotFound
-			case taken && (written[twin] || exists && doc.rows[at].Name() != row.Name()):
-				return &policy.Refusal{Reason: fmt.Sprintf("a policy for %s already exists: edit that one", row.Name())}
-			case exists && written[at]:
-				return &policy.Refusal{Reason: fmt.Sprintf("the row with id %s is given twice: keep one", row.ID)}
-			case exists:
-				delete(byName, doc.rows[at].Name())
-			case taken:
-				at, row.ID = twin, doc.rows[twin].ID
-			default:
-				at, row.ID = len(doc.rows), DerivedID(row.Name())
-				if _, used := byID[row.ID]; used { // by a row that once had this pattern
-					row.ID = uuid.NewString()
-				}
-				doc.rows, doc.sources = append(doc.rows, row), append(doc.sources, nil)
-			}
-			doc.rows[at], doc.sources[at] = row, source(row)
-			positions[i], written[at], byName[row.Name()] = at, true, at
+		if !planned || doc.digest != before.digest {
+			write, err = plan(s.snapshot(doc, at))
 		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
+		before, modified, planned = doc, at, true
+		return err
 	}
-	saved := make([]policy.Row, len(rows))
+	// The first plan takes no lock, so that a dry run or a refusal touches nothing.
+	if err := replan(func() bool { return s.recordedRows(ctx) }); err != nil || len(write.Steps) == 0 {
+		return policy.Written{}, err
+	}
+	path, unlock, err := s.lock()
+	if err != nil {
+		return policy.Written{}, unwritable(path, err)
+	}
+	defer unlock()
+	// The history is held across the write, so that a node does not take it for an edit by hand.
+	past, unrecorded := s.openHistory(ctx)
+	if unrecorded == nil {
+		defer past.Close()
+	}
+	if err := replan(past.HasRows); err != nil {
+		return policy.Written{}, err
+	}
+	after, positions := before.with(write.Steps)
+	if err := s.replace(path, &after); err != nil {
+		return policy.Written{}, err
+	}
+	written := policy.Written{Records: make([]policy.Record, len(positions)), Unrecorded: unrecorded}
 	for i, at := range positions {
-		saved[i] = doc.rows[at]
+		if write.Steps[i].After != nil {
+			written.Records[i] = new(after.rows[at])
+		}
 	}
-	return saved, nil
+	if unrecorded == nil {
+		written.Change, written.Unrecorded = past.Record(
+			before.version(byHand(modified)), after.version(policy.Change{At: time.Now(), Author: write.Author, Undoes: write.Undoes}))
+	}
+	return written, nil
 }
 
-// Delete implements policy.Store.
-func (s *Store) Delete(_ context.Context, ids []string) error {
-	_, err := s.edit(func(doc *document) error {
-		doomed := map[string]bool{}
-		for _, id := range ids {
-			doomed[id] = true
-		}
-		var kept document
-		for i, row := range doc.rows {
-			if !doomed[row.ID] {
-				kept.rows, kept.sources = append(kept.rows, row), append(kept.sources, doc.sources[i])
-			}
-		}
-		if len(kept.rows)+len(doomed) != len(doc.rows) {
-			return policy.ErrNotFound
-		}
-		*doc = kept
-		return nil
-	})
-	return err
-}
-
-// edit changes the file as one step, also against other processes.
-func (s *Store) edit(change func(*document) error) (document, error) {
-	path := s.options.Path
+// lock keeps other writers out, and returns the path behind any symlink.
+func (s *Store) lock() (path string, unlock func(), err error) {
+	path = s.options.Path
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return document{}, unwritable(path, err)
+		return path, nil, err
 	}
 	// The folder is what is locked, since the file is replaced.
 	folder, err := os.Open(filepath.Dir(path))
 	if err != nil {
-		return document{}, unwritable(path, err)
+		return path, nil, err
 	}
-	defer folder.Close()
 	if err := syscall.Flock(int(folder.Fd()), syscall.LOCK_EX); err != nil {
-		return document{}, unwritable(path, err)
+		return path, nil, errors.Join(err, folder.Close())
 	}
-	doc, _, err := s.read()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return doc, &policy.Refusal{Reason: "nothing was saved, because " + err.Error()}
+	return path, func() { _ = folder.Close() }, nil
+}
+
+// with returns the document after some steps on rows, and where each step's row is in it.
+func (d document) with(steps []policy.Step) (next document, positions []int) {
+	positions = make([]int, len(steps))
+	stepOf := make(map[string]int, len(steps))
+	for i, step := range steps {
+		if step.Before != nil {
+			stepOf[step.Before.Meta().ID] = i
+		}
 	}
-	if err := change(&doc); err != nil {
-		return doc, err
+	next = document{rows: make([]policy.Row, 0, len(d.rows)+len(steps)), sources: make([]json.RawMessage, 0, len(d.rows)+len(steps))}
+	keep := func(row policy.Row, text json.RawMessage) {
+		next.rows, next.sources = append(next.rows, row), append(next.sources, text)
 	}
+	// A written row is decoded from its text, so that the document is what a parse of the file gives.
+	put := func(position int, row policy.Row) {
+		text := source(row)
+		_ = row.UnmarshalJSON(text)
+		positions[position] = len(next.rows)
+		keep(row, text)
+	}
+	for at, row := range d.rows {
+		switch i, touched := stepOf[row.ID]; {
+		case !touched:
+			row.ID = d.givenIDs[at]
+			keep(row, d.sources[at])
+		case steps[i].After != nil:
+			put(i, *steps[i].After.(*policy.Row))
+		}
+	}
+	for i, step := range steps {
+		if step.Before == nil {
+			put(i, *step.After.(*policy.Row))
+		}
+	}
+	return next, positions
+}
+
+// replace writes a document over the file, and stamps it.
+func (s *Store) replace(path string, doc *document) error {
 	data := doc.encode()
 	if len(doc.rows) > policy.MaxRows || len(data) > MaxBytes {
-		return doc, &policy.Refusal{Reason: fmt.Sprintf("the policy file is limited to %d rows and %d MiB: use wildcards to merge some", policy.MaxRows, MaxBytes>>20)}
+		return &policy.Refusal{Reason: fmt.Sprintf("the policy file is limited to %d rows and %d MiB: use wildcards to merge some", policy.MaxRows, MaxBytes>>20)}
 	}
-	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
-		return doc, unwritable(path, err)
-	}
-	s.saved.Send()
-	doc.rev = revisionOf(data)
+	doc.digest = xxh3.Hash(data)
 	doc.stamp(s.options.OrgID)
-	return doc, nil
+	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
+		return unwritable(path, err)
+	}
+	s.parsed.Store(doc)
+	s.saved.Send()
+	return nil
 }
 
 func unwritable(path string, err error) error {
 	return &policy.Refusal{Reason: fmt.Sprintf("%s cannot be written (%v): edit it where it comes from, or make its folder writable", path, err)}
-}
-
-var errConfigured = &policy.Refusal{Reason: "without Supabase, rewrite rules and workspace lists are part of the configuration: edit [[rewrites]] or [acl] there, and restart"}
-
-// SaveRewrite refuses: the rules are in the configuration.
-func (*Store) SaveRewrite(context.Context, policy.Rewrite) (policy.Rewrite, error) {
-	return policy.Rewrite{}, errConfigured
-}
-
-// DeleteRewrite refuses: the rules are in the configuration.
-func (*Store) DeleteRewrite(context.Context, string) error { return errConfigured }
-
-// SaveAccess refuses: the lists are in the configuration.
-func (*Store) SaveAccess(context.Context, policy.Access) (policy.Access, error) {
-	return policy.Access{}, errConfigured
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/supabase-community/postgrest-go"
@@ -25,6 +26,11 @@ type project struct {
 	log       *zap.Logger
 	transport http.RoundTripper
 	timing    timing
+	bridges   []string
+
+	// last saves a download. It is given out only once the database has confirmed it to the user who asks.
+	last         atomic.Pointer[loaded]
+	bridgesKnown atomic.Bool // to the database
 }
 
 func newTransport() *http.Transport {

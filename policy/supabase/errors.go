@@ -20,7 +20,6 @@ import (
 // Codes of the errors that the database raises.
 const (
 	codeNotMember = "PT403"
-	codeMissing   = "PT404"
 	codePrivilege = "42501"
 	codeDuplicate = "23505"
 	codeTimeout   = "57014"
@@ -97,7 +96,8 @@ func redact(err error, secrets ...string) error {
 
 // describe names the sort of a body, which is never shown since it could repeat the request.
 func describe(body []byte) string {
-	switch body = bytes.TrimSpace(body); {
+	body = bytes.TrimSpace(body)
+	switch {
 	case len(body) == 0:
 		return "an empty body"
 	case body[0] == '<':
@@ -136,7 +136,7 @@ func (p *project) explainCall(err error, granted grant) error {
 		return fmt.Errorf("%s may not do this (%w): change its role, or sign in as another user", text.Printable(granted.email), e)
 	case e.code == codePrivilege:
 		return fmt.Errorf("a grant is missing in the Supabase project (%w): run the last file of supabase/migrations again", e)
-	case e.code == "PGRST202" || e.code == "PGRST205" || e.code == "42883" || e.code == "42P01":
+	case e.code == "PGRST202" || e.code == "PGRST205" || e.code == "42883" || e.code == "42P01" || e.code == "42703":
 		return fmt.Errorf(`the Supabase project lacks Sluice's migrations (%w): apply supabase/migrations with "supabase db push" or the SQL editor`, e)
 	case e.status == http.StatusUnauthorized && strings.HasPrefix(e.code, "PGRST3") && !keyAlone:
 		return fmt.Errorf("the access token has expired or is not accepted, even when renewed (%w): check the project's JWT keys and expiry", e)

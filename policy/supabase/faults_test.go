@@ -171,8 +171,8 @@ func TestAWriteIsNotDoneOnAProxysWord(t *testing.T) {
 	f, store := startFake(t)
 	f.fail("rest", answer(200, "null"))
 	for _, err := range []error{
-		errorOf(store.Save(t.Context(), []policy.Row{policy.NewRow("a")})),
-		store.Delete(t.Context(), []string{fakeOrg}),
+		errorOf(store.must.Save(policy.NewRow("a"))),
+		store.must.Delete(policy.KindPolicy, fakeOrg),
 		errorOf(store.Report(t.Context(), 1, supabase.Report{})),
 		errorOf(store.Nodes(t.Context())),
 	} {
@@ -325,7 +325,8 @@ func TestAFailedLoadIsTriedAgainWhileRealtimeIsThere(t *testing.T) {
 func TestNewRefusesBadOptions(t *testing.T) {
 	for _, address := range []string{"", "project.example", "postgres://127.0.0.1", "http://user:" + hidden + "@127.0.0.1", "http://127.0.0.1?apikey=" + hidden, "http://%"} {
 		err := errorOf(supabase.New(supabase.Options{URL: address, OrgID: fakeOrg, Key: fixed("key")}))
-		if wantText(t, err, "supabase.url must be"); strings.Contains(fmt.Sprint(err), hidden) {
+		wantText(t, err, "supabase.url must be")
+		if strings.Contains(fmt.Sprint(err), hidden) {
 			t.Errorf("a secret is shown: %v", err)
 		}
 	}

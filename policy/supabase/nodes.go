@@ -32,7 +32,21 @@ func (s *Store) Report(ctx context.Context, node int, report Report) (accepted b
 		Accepted bool `json:"accepted"`
 	}
 	err = s.call(ctx, "sluice_report", arguments{"node": node, "news": asText{report}}, &answer)
+	if answer.Accepted && len(s.bridges) > 0 && (report.Fresh || !s.bridgesKnown.Load()) {
+		// If this fails, the next report tries again. Only writes from elsewhere depend on it.
+		s.bridgesKnown.Store(s.call(ctx, "sluice_report_bridges", arguments{"node": node, "names": asText{s.bridges}}, &envelope{}) == nil)
+	}
 	return answer.Accepted, err
+}
+
+// Bridges lists the bridges of the org's nodes, running or not.
+func (s *Store) Bridges(ctx context.Context) ([]string, error) {
+	var answer struct {
+		envelope
+		Bridges []string `json:"bridges"`
+	}
+	err := s.call(ctx, "sluice_bridges", arguments{}, &answer)
+	return answer.Bridges, err
 }
 
 // Node is a node that has reported and has not been retired.

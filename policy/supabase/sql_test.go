@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/sluice-bridge/sluice/internal/topic"
@@ -34,6 +35,9 @@ grant create on database postgres to project_owner;
 alter default privileges for role project_owner in schema public grant all on tables to anon, authenticated, service_role;
 alter default privileges for role project_owner in schema public grant all on functions to anon, authenticated, service_role;`
 
+// releasedMigrations is how many of the migrations the first release had.
+const releasedMigrations = 5
+
 // A database has one org, with a policy, a rewrite rule, a node and a user in each role.
 type database struct {
 	*rig.Postgres
@@ -45,11 +49,14 @@ func TestOnPostgreSQL(t *testing.T) {
 	db := database{rig.StartPostgres(t), uuid.NewString(), map[string]string{}}
 	db.Exec(hostedProject)
 	paths, _ := filepath.Glob(filepath.Join(rig.Root(), "supabase", "migrations", "*.sql"))
-	for _, path := range paths {
-		sql, err := os.ReadFile(path)
-		rig.Must(t, err)
-		db.Exec("set local role project_owner;" + string(sql))
+	migrate := func(paths []string) {
+		for _, path := range paths {
+			sql, err := os.ReadFile(path)
+			rig.Must(t, err)
+			db.Exec("set local role project_owner;" + string(sql))
+		}
 	}
+	migrate(paths[:releasedMigrations])
 	for _, who := range []string{"admin", "viewer", "bridge", "outsider"} {
 		db.users[who] = uuid.NewString()
 		db.Exec("insert into auth.users values ($1)", db.users[who])
@@ -63,7 +70,15 @@ func TestOnPostgreSQL(t *testing.T) {
 	db.Exec("insert into mqtt_topic_rewrite (org_id, source_topic, dest_topic) values ($1, 'a', 'b')", db.org)
 	db.Exec("insert into sluice_node values ($1, 1, now(), true, $1, 1)", db.org)
 	db.Exec("insert into sluice_node_status select org_id, 1, id, 'main', 1, 'active', '' from mqtt_topic_policy")
+	before := db.snapshot(t)
+	migrate(paths[releasedMigrations:])
+	if after := db.snapshot(t); after != before || !strings.Contains(after, "taken/#") {
+		t.Fatalf("the migrations changed the snapshot from\n%s\nto\n%s", before, after)
+	}
+	db.Exec("update mqtt_workspace_acl set subscribers = '{*}' where org_id = $1", db.org) // so that there is a history
 
+	t.Run("the calls of a released node", db.testReleasedCalls)
+	t.Run("the history's limit", db.testHistoryLimit)
 	t.Run("who may do what", db.testPrivileges)
 	t.Run("patterns", db.testPatterns)
 	t.Run("characters", db.testCharacters)
@@ -95,37 +110,47 @@ func (db database) as(t *testing.T, who, sql string, args ...any) string {
 func (db database) testPrivileges(t *testing.T) {
 	const members, nobody = "admin viewer bridge", ""
 	allowed := map[string]string{
-		"select from org_member where org_id = ORG and user_id <> auth.uid()":                   "admin",
-		"insert into mqtt_topic_policy (org_id, pattern) values (ORG, 'new')":                   "admin",
-		"insert into mqtt_topic_policy (org_id, pattern, status) values (ORG, 'new', 'error')":  nobody,
-		"update mqtt_topic_policy set qos = '0'":                                                "admin",
-		"update mqtt_topic_policy set org_id = gen_random_uuid()":                               nobody,
-		"delete from mqtt_topic_policy":                                                         "admin",
-		"insert into mqtt_topic_rewrite (org_id, source_topic, dest_topic) values (ORG, 1, 2)":  "admin",
-		"update mqtt_topic_rewrite set enabled = false":                                         "admin",
-		"delete from mqtt_topic_rewrite":                                                        "admin",
-		"update mqtt_workspace_acl set publishers = '{a}' where org_id = ORG":                   "admin",
-		"delete from mqtt_workspace_acl":                                                        nobody,
-		"insert into org_member values (ORG, auth.uid(), 'admin')":                              nobody,
-		"update org_member set role = 'admin'":                                                  nobody,
-		"delete from org_member":                                                                nobody,
-		"update sluice_org set revision = default":                                              nobody,
-		"update sluice_node set last_seen = now()":                                              nobody,
-		"update sluice_node_status set status = 'error'":                                        nobody,
-		"select sluice.settle(ORG, null)":                                                       nobody,
-		"select sluice_snapshot(ORG, '', true)":                                                 members,
-		"select sluice_nodes(ORG)":                                                              members,
-		"select sluice_role(ORG)":                                                               members,
-		"select sluice_retire(ORG, 1)":                                                          "admin bridge",
-		`select sluice_save_policies(ORG, '[{"pattern": "new"}]')`:                              "admin",
-		`select sluice_report(ORG, 1, '{"fresh": true, "serial": 2, "run": "` + db.org + `"}')`: "bridge",
+		"select from org_member where org_id = ORG and user_id <> auth.uid()":                                "admin",
+		"insert into mqtt_topic_policy (org_id, pattern) values (ORG, 'new')":                                "admin",
+		"insert into mqtt_topic_policy (org_id, pattern, status) values (ORG, 'new', 'error')":               nobody,
+		"update mqtt_topic_policy set qos = '0'":                                                             "admin",
+		"update mqtt_topic_policy set org_id = gen_random_uuid()":                                            nobody,
+		"delete from mqtt_topic_policy":                                                                      "admin",
+		"insert into mqtt_topic_rewrite (org_id, source_topic, dest_topic) values (ORG, 1, 2)":               "admin",
+		"update mqtt_topic_rewrite set enabled = false":                                                      "admin",
+		"delete from mqtt_topic_rewrite":                                                                     "admin",
+		"update mqtt_workspace_acl set publishers = '{a}' where org_id = ORG":                                "admin",
+		"delete from mqtt_workspace_acl":                                                                     nobody,
+		"insert into org_member values (ORG, auth.uid(), 'admin')":                                           nobody,
+		"update org_member set role = 'admin'":                                                               nobody,
+		"delete from org_member":                                                                             nobody,
+		"update sluice_org set revision = default":                                                           nobody,
+		"update sluice_node set last_seen = now()":                                                           nobody,
+		"update sluice_node_status set status = 'error'":                                                     nobody,
+		"select sluice.settle(ORG, null)":                                                                    nobody,
+		"select sluice_snapshot(ORG, '', true)":                                                              members,
+		"insert into mqtt_policy_history values (ORG, 9, 9, now(), 'x', null, 'policy', ORG, null, null, 0)": nobody,
+		"update mqtt_policy_history set author = 'x'":                                                        nobody,
+		"delete from mqtt_policy_history":                                                                    nobody,
+		"select sluice.trim_history(ORG)":                                                                    nobody,
+		"select from sluice.last_edit(ORG) where change > 0":                                                 members,
+		`select sluice_history(ORG, '{"limit": 1, "edits": 1, "offset": 0}')`:                                members,
+		"select sluice_bridges(ORG)":                                                                         members,
+		"select sluice_report_bridges(ORG, 1, '[]')":                                                         "bridge",
+		"select sluice.hold_revision(ORG)":                                                                   "admin",
+		"select sluice_write(ORG, '', '{}')":                                                                 "admin",
+		"select sluice_nodes(ORG)":                                                                           members,
+		"select sluice_role(ORG)":                                                                            members,
+		"select sluice_retire(ORG, 1)":                                                                       "admin bridge",
+		`select sluice_save_policies(ORG, '[{"pattern": "new"}]')`:                                           "admin",
+		`select sluice_report(ORG, 1, '{"fresh": true, "serial": 2, "run": "` + db.org + `"}')`:              "bridge",
 	}
 	for _, table := range []string{"mqtt_topic_policy", "mqtt_topic_rewrite", "mqtt_workspace_acl"} {
 		for _, change := range []string{"status = 'active'", "status_detail = ''", "rev = 9"} {
 			allowed["update "+table+" set "+change] = nobody
 		}
 	}
-	for _, table := range []string{"mqtt_topic_policy", "mqtt_topic_rewrite", "mqtt_workspace_acl", "org_member", "sluice_org", "sluice_node", "sluice_node_status", "sluice_status"} {
+	for _, table := range []string{"mqtt_topic_policy", "mqtt_topic_rewrite", "mqtt_workspace_acl", "org_member", "sluice_org", "sluice_node", "sluice_node_status", "sluice_status", "mqtt_policy_history"} {
 		allowed["select from "+table+" where org_id = ORG"] = members
 	}
 	for sql, want := range allowed {
@@ -148,6 +173,9 @@ func (db database) testPrivileges(t *testing.T) {
 	if open := db.Text(`select coalesce(string_agg(relname, ' '), '') from pg_class
 		where relkind = 'r' and relnamespace::regnamespace::text in ('public', 'sluice') and not relrowsecurity`); open != "" {
 		t.Errorf("no row-level security on %s", open)
+	}
+	if got := db.as(t, "admin", "truncate mqtt_policy_history"); !strings.Contains(got, "permission denied") {
+		t.Errorf("an admin's truncate of the history gave %s", got)
 	}
 }
 
@@ -249,7 +277,63 @@ func (db database) testSaving(t *testing.T) {
 	}
 	const revision = "select revision::text from sluice_org where org_id = $1"
 	before := db.Text(revision, db.org)
-	if db.Exec("truncate mqtt_topic_policy"); db.Text(revision, db.org) == before {
+	db.Exec("truncate mqtt_topic_policy")
+	if db.Text(revision, db.org) == before {
 		t.Error("a truncate left the revision as it was")
+	}
+	if got := db.Text("select before ->> 'pattern' from sluice.last_edit($1) where after is null", db.org); got != "taken/#" {
+		t.Errorf("the history has %q for a truncate", got)
+	}
+}
+
+// snapshot is what a node loads.
+func (db database) snapshot(t *testing.T) (snapshot string) {
+	rig.Must(t, pgx.BeginFunc(t.Context(), db.Pool, func(tx pgx.Tx) error {
+		rig.Must(t, errorOf(tx.Exec(t.Context(), "set local role service_role")))
+		return tx.QueryRow(t.Context(), "select sluice_snapshot($1)::text", db.org).Scan(&snapshot)
+	}))
+	return snapshot
+}
+
+// testReleasedCalls makes each call of the first release, by the names of its arguments as the REST API does.
+func (db database) testReleasedCalls(t *testing.T) {
+	const recorded = "; select from mqtt_policy_history where change = 2 and author = auth.uid()::text"
+	for sql, who := range map[string]string{
+		"select sluice_role(org => ORG)":                                       "bridge",
+		"select sluice_snapshot(org => ORG, known => '', with_status => true)": "bridge",
+		"select sluice_nodes(org => ORG)":                                      "bridge",
+		"select sluice_retire(org => ORG, node => 1)":                          "bridge",
+		`select sluice_report(org => ORG, node => 2, news => '{"fresh": true, "serial": 1, "run": "` + db.org + `"}')`: "bridge",
+		`select sluice_save_policies(org => ORG, policies => '[{"pattern": "taken/#", "qos": "0"}]')` + recorded:       "admin",
+		"select sluice_delete_policies(org => ORG, ids => array(select id from mqtt_topic_policy))" + recorded:         "admin",
+		`select sluice_save_rewrite(org => ORG, rule => '{"source_topic": "c", "dest_topic": "d"}')` + recorded:        "admin",
+		"select sluice_delete_rewrite(org => ORG, rule_id => (select id from mqtt_topic_rewrite))" + recorded:          "admin",
+		`select sluice_save_access(org => ORG, lists => '{"publishers": ["al"]}')` + recorded:                          "admin",
+	} {
+		if got := db.as(t, who, sql); got != "1" {
+			t.Errorf("%s gave %s", sql, got)
+		}
+	}
+}
+
+// testHistoryLimit numbers some edits as if many had come between them.
+func (db database) testHistoryLimit(t *testing.T) {
+	for name, c := range map[string]struct {
+		serial, bytes int
+		want          string
+	}{
+		"within both limits":  {policy.MaxHistoryEdits - 1, policy.MaxHistoryBytes / 2, "1 1 2 3 4"},
+		"one edit too many":   {policy.MaxHistoryEdits, 3, "2 3 4"},
+		"far too many edits":  {2 * policy.MaxHistoryEdits, 3, "3 4"},
+		"more bytes than fit": {4, policy.MaxHistoryBytes + 3, "3 4"},
+	} {
+		org := uuid.NewString()
+		db.Exec(`insert into mqtt_policy_history select $1, change, serial, now(), '', null, 'policy', $1, null, null, bytes
+			from (values (1, 1, 1), (1, 2, 2), (2, 3, 3), (3, $2::bigint, $3::bigint)) edit (change, serial, bytes)`, org, c.serial, c.bytes)
+		db.Exec("insert into mqtt_topic_policy (org_id, pattern) values ($1, 'a')", org)
+		if got := db.Text("select string_agg(change::text, ' ' order by serial) from mqtt_policy_history where org_id = $1", org); got != c.want {
+			t.Errorf("%s left the changes %s, want %s", name, got, c.want)
+		}
+		db.Exec("delete from mqtt_topic_policy where org_id = $1", org)
 	}
 }

@@ -108,7 +108,7 @@ func testMergedStatus(t *testing.T, project *rig.Supabase, org string) {
 func testStatusAndEdits(t *testing.T, project *rig.Supabase, org string) {
 	admin, bridge := connect(t, newMember(project, org, "admin")), connect(t, newMember(project, org, "bridge"))
 	old := admin.must.MustSave(policy.NewRow("a"))[0]
-	rule, err := admin.SaveRewrite(t.Context(), policy.Rewrite{Action: policy.OnAll, SourceTopic: "a", DestTopic: "b", Enabled: true})
+	rule, err := storetest.SaveRecord(admin.must, policy.Rewrite{Action: policy.OnAll, SourceTopic: "a", DestTopic: "b", Enabled: true})
 	rig.Must(t, err)
 	before, err := bridge.Load(t.Context())
 	rig.Must(t, err)
@@ -142,7 +142,7 @@ func testStatusAndEdits(t *testing.T, project *rig.Supabase, org string) {
 	row = admin.must.MustSave(row)[0]
 	wantStatus(t, project, bridge, row.ID, "pending")
 
-	rig.Must(t, admin.Delete(t.Context(), []string{row.ID}))
+	rig.Must(t, admin.must.Delete(policy.KindPolicy, row.ID))
 	foreign := connect(t, newMember(project, project.NewOrg(), "admin"))
 	theirs := foreign.must.MustSave(policy.NewRow("a"))[0]
 	one.say(on(row, "main", policy.Active, ""), on(theirs, "main", policy.Active, ""))

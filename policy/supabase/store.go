@@ -23,7 +23,9 @@ type Options struct {
 	URL, OrgID, Email string
 	// Key and Password are read again at each sign-in.
 	Key, Password func() (string, error)
-	Log           *zap.Logger
+	// Bridges are the node's, which its reports make known to the org.
+	Bridges []string
+	Log     *zap.Logger
 }
 
 // Store is a policy.Store. It signs in when it is first used.
@@ -31,7 +33,6 @@ type Store struct {
 	*project
 	session *session
 
-	last    atomic.Pointer[loaded]
 	failing atomic.Bool // the last Load failed
 }
 
@@ -67,7 +68,7 @@ func New(options Options) (*Store, error) {
 	case options.Email != "" && options.Password == nil:
 		return nil, errors.New("supabase.password is missing: give the password of the bridge's user")
 	}
-	p := &project{url: address.String(), org: org.String(), key: options.Key, log: options.Log, transport: newTransport(), timing: usualTiming}
+	p := &project{url: address.String(), org: org.String(), key: options.Key, bridges: options.Bridges, log: options.Log, transport: newTransport(), timing: usualTiming}
 	if p.log == nil {
 		p.log = zap.NewNop()
 	}
@@ -76,28 +77,33 @@ func New(options Options) (*Store, error) {
 
 // Load implements policy.Store. Every status in it is pending, so that it changes only with an edit.
 func (s *Store) Load(ctx context.Context) (policy.Snapshot, error) {
-	snapshot, _, err := s.load(ctx, false)
+	current, _, err := s.load(ctx, false)
 	s.failing.Store(err != nil)
-	return snapshot, err
+	if err != nil {
+		return policy.Snapshot{}, err
+	}
+	return current.snapshot, nil
 }
 
 // LoadWithStatus is Load with the status of each row, rule and the lists as of now.
 func (s *Store) LoadWithStatus(ctx context.Context) (policy.Snapshot, error) {
-	snapshot, statuses, err := s.load(ctx, true)
+	current, statuses, err := s.load(ctx, true)
 	if err != nil {
 		return policy.Snapshot{}, err
 	}
+	snapshot := current.snapshot
 	snapshot.Rows, snapshot.Rewrites = slices.Clone(snapshot.Rows), slices.Clone(snapshot.Rewrites)
-	eachStored(&snapshot, func(stored *policy.Stored) {
+	for _, record := range snapshot.Records() {
+		stored := record.Meta()
 		if status, known := statuses[stored.ID]; known {
 			stored.Status, stored.StatusDetail = policy.State(status[0]), status[1]
 		}
-	})
+	}
 	return snapshot, nil
 }
 
 // load returns the snapshot and, if asked, each id's status and detail.
-func (s *Store) load(ctx context.Context, withStatus bool) (policy.Snapshot, map[string][2]string, error) {
+func (s *Store) load(ctx context.Context, withStatus bool) (*loaded, map[string][2]string, error) {
 	last := s.last.Load()
 	if last == nil {
 		last = &loaded{}
@@ -109,27 +115,26 @@ func (s *Store) load(ctx context.Context, withStatus bool) (policy.Snapshot, map
 		Statuses map[string][2]string `json:"statuses"`
 	}
 	if err := s.call(ctx, "sluice_snapshot", arguments{"known": last.revision, "with_status": withStatus}, &answer); err != nil {
-		return policy.Snapshot{}, nil, err
+		return nil, nil, err
 	}
 	switch {
 	case answer.Revision == "" || withStatus && answer.Statuses == nil:
-		return policy.Snapshot{}, nil, s.unexpected("half an answer")
+		return nil, nil, s.unexpected("half an answer")
 	case answer.Revision == last.revision:
-		return last.snapshot, answer.Statuses, nil
+		return last, answer.Statuses, nil
 	case answer.Snapshot == nil || answer.Snapshot.Rows == nil || answer.Snapshot.Rewrites == nil:
-		return policy.Snapshot{}, nil, s.unexpected("half an answer")
+		return nil, nil, s.unexpected("half an answer")
 	}
-	eachStored(answer.Snapshot, func(stored *policy.Stored) { stored.OrgID, stored.Status = s.org, policy.Pending })
-	s.last.Store(&loaded{answer.Revision, *answer.Snapshot})
-	return *answer.Snapshot, answer.Statuses, nil
+	return s.remember(answer.Revision, *answer.Snapshot), answer.Statuses, nil
 }
 
-func eachStored(snapshot *policy.Snapshot, visit func(*policy.Stored)) {
-	for i := range snapshot.Rows {
-		visit(&snapshot.Rows[i].Stored)
+// remember keeps a snapshot for as long as the database says that its revision is the latest.
+func (p *project) remember(revision string, snapshot policy.Snapshot) *loaded {
+	for _, record := range snapshot.Records() {
+		stored := record.Meta()
+		stored.OrgID, stored.Status, stored.StatusDetail = p.org, policy.Pending, ""
 	}
-	for i := range snapshot.Rewrites {
-		visit(&snapshot.Rewrites[i].Stored)
-	}
-	visit(&snapshot.Access.Stored)
+	current := &loaded{revision, snapshot}
+	p.last.Store(current)
+	return current
 }

@@ -40,6 +40,10 @@ func TestOnLite(t *testing.T) {
 		{"nodes", testNodes},
 		{"late reports", testLateReports},
 		{"a held row", testHeldRow},
+		{"the history of every edit", testHistoryOfEveryEdit},
+		{"conflicts of rules and lists", testRuleAndListConflicts},
+		{"a write that times out", testAWriteThatTimesOut},
+		{"bridges", testBridges},
 		// These change the schema, so they come last.
 		{"a later column", testLaterColumn},
 		{"missing migrations", testMissingMigrations},
@@ -51,14 +55,15 @@ func TestOnLite(t *testing.T) {
 func testRewrites(t *testing.T, project *rig.Supabase, org string) {
 	admin := connect(t, newMember(project, org, "admin"))
 	save := func(rule policy.Rewrite) policy.Rewrite {
-		saved, err := admin.SaveRewrite(t.Context(), rule)
+		saved, err := storetest.SaveRecord(admin.must, rule)
 		rig.Must(t, err)
 		return saved
 	}
 	last := save(policy.Rewrite{Position: 2, Action: policy.OnAll, SourceTopic: "a/#", DestTopic: "b/$1", Re: `^a/(\d+) $`, Enabled: true})
 	first := save(policy.Rewrite{Position: 3, Action: policy.OnPublish, SourceTopic: "c/#", DestTopic: "d/#"})
 	first.Position = 1
-	if first = save(first); first.Rev != 2 || last.Re != `^a/(\d+) $` {
+	first = save(first)
+	if first.Rev != 2 || last.Re != `^a/(\d+) $` {
 		t.Errorf("got %+v and %+v", first, last)
 	}
 	snapshot, err := admin.LoadWithStatus(t.Context())
@@ -68,18 +73,18 @@ func testRewrites(t *testing.T, project *rig.Supabase, org string) {
 	}
 	last.Re = "("
 	var refusal *policy.Refusal
-	if err := errorOf(admin.SaveRewrite(t.Context(), last)); !errors.As(err, &refusal) {
+	if err := errorOf(storetest.SaveRecord(admin.must, last)); !errors.As(err, &refusal) {
 		t.Errorf("a bad re gave %v, want a refusal", err)
 	}
-	rig.Must(t, admin.DeleteRewrite(t.Context(), first.ID))
-	wantIs(t, admin.DeleteRewrite(t.Context(), first.ID), policy.ErrNotFound)
-	wantIs(t, errorOf(admin.SaveRewrite(t.Context(), first)), policy.ErrNotFound)
+	rig.Must(t, admin.must.Delete(policy.KindRewrite, first.ID))
+	wantIs(t, admin.must.Delete(policy.KindRewrite, first.ID), policy.ErrNotFound)
+	wantIs(t, errorOf(storetest.SaveRecord(admin.must, first)), policy.ErrNotFound)
 }
 
 func testAccess(t *testing.T, project *rig.Supabase, org string) {
 	admin := connect(t, newMember(project, org, "admin"))
 	for i, lists := range []policy.Access{{Publishers: policy.List{"alice"}, Subscribers: policy.List{}}, {}} {
-		saved, err := admin.SaveAccess(t.Context(), lists)
+		saved, err := storetest.SaveRecord(admin.must, lists)
 		rig.Must(t, err)
 		snapshot, err := admin.LoadWithStatus(t.Context())
 		rig.Must(t, err)
@@ -88,7 +93,7 @@ func testAccess(t *testing.T, project *rig.Supabase, org string) {
 			t.Errorf("revision %d: %s", saved.Rev, diff)
 		}
 	}
-	wantText(t, errorOf(admin.SaveAccess(t.Context(), policy.Access{Publishers: policy.List{"robot*"}})), "give whole user names")
+	wantText(t, errorOf(storetest.SaveRecord(admin.must, policy.Access{Publishers: policy.List{"robot*"}})), "give whole user names")
 }
 
 func testRoles(t *testing.T, project *rig.Supabase, org string) {
@@ -96,11 +101,10 @@ func testRoles(t *testing.T, project *rig.Supabase, org string) {
 	for _, role := range []string{"viewer", "bridge"} {
 		member := connect(t, newMember(project, org, role))
 		for _, err := range []error{
-			errorOf(member.Save(t.Context(), []policy.Row{row})),
-			member.Delete(t.Context(), []string{row.ID}),
-			errorOf(member.SaveRewrite(t.Context(), policy.Rewrite{Action: policy.OnAll, SourceTopic: "a", DestTopic: "b"})),
-			member.DeleteRewrite(t.Context(), row.ID),
-			errorOf(member.SaveAccess(t.Context(), policy.Access{})),
+			errorOf(member.must.Save(row)),
+			member.must.Delete(policy.KindPolicy, row.ID),
+			errorOf(storetest.SaveRecord(member.must, policy.Rewrite{Action: policy.OnAll, SourceTopic: "a", DestTopic: "b"})),
+			errorOf(storetest.SaveRecord(member.must, policy.Access{})),
 		} {
 			wantIs(t, err, policy.ErrForbidden)
 			wantText(t, err, "is "+role+", and this takes admin")
@@ -125,13 +129,13 @@ func testSecretKey(t *testing.T, project *rig.Supabase, org string) {
 	email, password := project.AddUser(org, "viewer")
 	viewer, err := service.SignIn(t.Context(), email, password)
 	rig.Must(t, err)
-	wantIs(t, viewer.Delete(t.Context(), []string{row.ID}), policy.ErrForbidden)
+	wantIs(t, storetest.Store{Store: viewer, T: t}.Delete(policy.KindPolicy, row.ID), policy.ErrForbidden)
 	wantIs(t, errorOf(service.UserOf(t.Context(), project.SecretKey)), supabase.ErrBadLogin)
 
 	other := project.NewOrg()
 	options.OrgID = other
-	wantIs(t, connect(t, options).Delete(t.Context(), []string{row.ID}), policy.ErrNotFound)
-	wantIs(t, errorOf(connect(t, options).Save(t.Context(), []policy.Row{row})), policy.ErrNotFound)
+	wantIs(t, connect(t, options).must.Delete(policy.KindPolicy, row.ID), policy.ErrNotFound)
+	wantIs(t, errorOf(connect(t, options).must.Save(row)), policy.ErrNotFound)
 	options.OrgID = uuid.NewString()
 	wantText(t, errorOf(connect(t, options).Load(t.Context())), "has no org "+options.OrgID)
 }
@@ -147,7 +151,7 @@ func testUsers(t *testing.T, project *rig.Supabase, org string) {
 	rig.Must(t, err)
 	users := []*supabase.User{signedIn, caller}
 	for _, user := range users {
-		if err := errorOf(user.Save(t.Context(), storetest.Numbered(1))); err != nil || user.Email != email || user.Role != supabase.RoleAdmin {
+		if err := errorOf(storetest.Store{Store: user, T: t}.Save(policy.NewRow("a"))); err != nil || user.Email != email || user.Role != supabase.RoleAdmin {
 			t.Errorf("%s is %s, and a save gave %v", user.Email, user.Role, err)
 		}
 	}
@@ -242,6 +246,13 @@ func testLaterColumn(t *testing.T, project *rig.Supabase, org string) {
 	rows := connect(t, newMember(project, org, "bridge")).must.Rows()
 	rig.Must(t, rows[0].Check())
 	wantText(t, rows[1].Check(), `unknown field "colour"`)
+
+	admin := connect(t, newMember(project, org, "admin")).must
+	wantText(t, errorOf(admin.Write(storetest.Patching(&rows[1], `{"qos": 1}`))), `unknown field "colour"`)
+	rig.Must(t, errorOf(admin.Write(storetest.Patching(&rows[1], `{"enabled": false}`))))
+	if got := project.Text("select colour from mqtt_topic_policy where id = $1 and not enabled", rows[1].ID); got != "red" {
+		t.Errorf("switching the row off left the colour %q", got)
+	}
 }
 
 func testMissingMigrations(t *testing.T, project *rig.Supabase, org string) {

@@ -56,8 +56,8 @@ func (s *Store) admit(ctx context.Context, login func(ctx context.Context, key s
 		return nil, err
 	}
 	user := &User{Store: &Store{project: s.project, session: s.userSession(granted)}, Email: granted.email}
-	user.last.Store(s.last.Load()) // saves a download: it is given out only once the database has confirmed it to this user
-	if user.Role, err = user.CurrentRole(ctx); err != nil {
+	user.Role, err = user.CurrentRole(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return user, nil

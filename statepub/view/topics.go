@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/command"
@@ -197,6 +198,17 @@ func (v *View) Topics(ctx context.Context, q Query) (page []Topic, total int, er
 		}
 	})
 	return page, total, err
+}
+
+// TopicNames returns up to limit of the topics that a filter matches, or of all for "".
+func (v *View) TopicNames(ctx context.Context, filter string, limit int) (names []report.Topic, err error) {
+	err = v.withTopics(ctx, func(beats []statepub.Heartbeat) {
+		matched, _ := v.topics.query(Query{Filter: filter}, beats)
+		for _, t := range matched[:min(limit, len(matched))] {
+			names = append(names, report.Topic{Bridge: t.Bridge, Topic: t.Topic})
+		}
+	})
+	return names, err
 }
 
 // Detail is a topic with its latest messages, oldest first.

@@ -88,7 +88,7 @@ func TestUsageAndExitCodes(t *testing.T) {
 	} {
 		exitsWith(t, s, want.code, argv(command), want.text)
 	}
-	for _, command := range []string{"run", "check", "explain", "pub", "sub", "wait", "policy list", "policy apply", "policy delete", "acl export"} {
+	for _, command := range []string{"run", "check", "explain", "pub", "sub", "wait", "policy list", "policy apply", "policy delete", "policy history", "policy rollback", "acl export"} {
 		exitsWith(t, s, 0, argv(command+" --help"), "Examples:", "sluice "+command)
 	}
 }
@@ -223,26 +223,22 @@ func TestPolicyCommandsOnTheFileStore(t *testing.T) {
 		data, _ := os.ReadFile(filepath.Join(s.Folder, "policies.json"))
 		return string(data)
 	}
-	apply := func(code int, rows, flags string, texts ...string) {
-		t.Helper()
-		exitsWith(t, s.Sluice, code, argv("policy apply "+filepath.Base(rig.Write(t, s.Folder, "rows.json", rows))+" "+flags), texts...)
-	}
 	exitsWith(t, s.Sluice, 0, argv("policy list"), "No node is running", "pending  old/#")
 	before := stored()
-	apply(0, `[{"pattern": "new/#"}]`, "--dry-run", "added  new/#", "dry run")
-	apply(1, `[{"pattern": "new/#"}, {"pattern": "a/#/b"}]`, "", "rows.json: row 2: pattern may have #")
+	applies(t, s.Sluice, 0, `[{"pattern": "new/#"}]`, "--dry-run", "added  new/#", "dry run")
+	applies(t, s.Sluice, 1, `[{"pattern": "new/#"}, {"pattern": "a/#/b"}]`, "", "rows.json: row 2: pattern may have #")
 	exitsWith(t, s.Sluice, 1, argv("policy delete old/# odl/#"), "nothing was deleted", `did you mean "old/#"?`)
 	equal(t, "the file", stored(), before)
 
 	s.Start()
-	apply(0, "\uFEFF[{\"pattern\": \"new/#\"},\r\n{\"pattern\": \"old/#\", \"qos\": 1}]", "--wait", "added    new/#  active", "changed  old/#  active")
-	apply(1, `[{"pattern": "p", "acl": "override", "publishers": ["al"]}]`, "--wait", "1 ended in error", "cannot be enforced")
+	applies(t, s.Sluice, 0, "\uFEFF[{\"pattern\": \"new/#\"},\r\n{\"pattern\": \"old/#\", \"qos\": 1}]", "--wait", "added    new/#  active", "changed  old/#  active")
+	applies(t, s.Sluice, 1, `[{"pattern": "p", "acl": "override", "publishers": ["al"]}]`, "--force --wait", "1 ended in error", "cannot be enforced")
 	exitsWith(t, s.Sluice, 0, argv("policy delete p new/# --json"), `"change":"deleted"`)
 	s.AwaitRow("old/#", "is alone, and active", func(row rig.Row) bool { return len(s.Rows()) == 1 && row.Status == policy.Active })
 	list := s.Run("policy", "list", "--json")
 	rows := printedJSON[[]policy.Row](t, list)
 	equal(t, "the list", fmt.Sprint(len(rows), rows[0].Pattern, rows[0].QoS), "1old/#1")
-	apply(0, list.Stdout, "--dry-run", "unchanged  old/#")
+	applies(t, s.Sluice, 0, list.Stdout, "--dry-run", "unchanged  old/#")
 }
 
 // A script publishes as soon as it reads that line, so the router must have the subscription by then.

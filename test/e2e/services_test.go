@@ -50,6 +50,7 @@ func TestPoliciesComeFromSupabaseAndTheirStatusGoesBack(t *testing.T) {
 	awaitColumns("mqtt_workspace_acl", "true", "error")
 	s.AwaitStatus("n/#", policy.Active, "")
 
+	project.Exec("update mqtt_workspace_acl set publishers = null")
 	adminEmail, adminPassword := project.AddUser(org, "admin")
 	asAdmin := func(args ...string) rig.Result {
 		return s.Run(append(append([]string{"policy"}, args...), "--email", adminEmail, "--password-file", rig.Write(t, s.Folder, "admin", adminPassword+"\n"))...)
@@ -59,11 +60,13 @@ func TestPoliciesComeFromSupabaseAndTheirStatusGoesBack(t *testing.T) {
 	contains(t, "a dry run", asAdmin("apply", good, "--dry-run").Stdout, "added")
 	equal(t, "the rows after it", project.Text("select count(*)::text from mqtt_topic_policy"), "2")
 	result := asAdmin("apply", good, "--wait")
-	equal(t, "apply --wait", [2]any{result.Code, strings.Fields(result.Stdout)}, [2]any{0, []string{"added", "more/#", "active"}})
-	result = asAdmin("apply", bad, "--wait")
+	equal(t, "apply --wait", [2]any{result.Code, strings.Fields(result.Stdout)[:3]}, [2]any{0, []string{"added", "more/#", "active"}})
+	contains(t, "a row that would fail", asAdmin("apply", bad).Stderr, "there is no bridge named")
+	result = asAdmin("apply", bad, "--force", "--wait")
 	contains(t, "apply --wait of a row that fails", result.Stdout, "there is no bridge named")
 	equal(t, "its exit code", result.Code, 1)
 	equal(t, "delete", asAdmin("delete", "more/#").Code, 0)
+	contains(t, "the history", s.Run("policy", "history", "--limit", "1").Stdout, "by "+adminEmail+"\n  deleted  more/#")
 	if list := s.Run("policy", "list").Stdout; strings.Contains(list, "more/#") || !strings.Contains(list, "n/guarded") {
 		t.Errorf("the list after a delete:\n%s", list)
 	}

@@ -137,6 +137,7 @@ type Row struct {
 	Rev      int64          `json:"rev"`
 	Status   policy.State   `json:"status"`
 	Detail   string         `json:"status_detail"`
+	ReadOnly bool           `json:"read_only"`
 	Counters report.Account `json:"counters"`
 }
 
@@ -185,9 +186,9 @@ func (s *Sluice) InForce() bool {
 	s.t.Helper()
 	saved, err := file.New(file.Options{Path: filepath.Join(s.Folder, "policies.json")}).Load(context.Background())
 	Must(s.t, err)
-	return !slices.ContainsFunc(s.Rows(), func(row Row) bool {
-		return len(saved.Rows) == 0 || row.Rev != saved.Rows[0].Rev || row.Status == policy.Pending
-	})
+	rows := s.Rows()
+	return !slices.ContainsFunc(rows, func(row Row) bool { return row.Status == policy.Pending }) &&
+		slices.EqualFunc(slices.DeleteFunc(rows, func(row Row) bool { return row.ReadOnly }), saved.Rows, func(shown Row, row policy.Row) bool { return shown.Rev == row.Rev })
 }
 
 // Settled waits until a row has received some messages and has none queued.

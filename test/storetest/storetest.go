@@ -37,6 +37,10 @@ func Run(t *testing.T, open func(*testing.T) policy.Store) {
 		{"no rows are no error", nothing},
 		{"saves at once all land", concurrentSaves},
 		{"ten thousand rows", manyRows},
+		{"a stale revision is a conflict", conflicts},
+		{"a patch leaves the other fields", patches},
+		{"each change is in the history", history},
+		{"a change can be undone", undo},
 		{"watch tells of each edit", watch},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(Store{open(t), t}) })
@@ -52,7 +56,7 @@ type Store struct {
 // MustSave saves rows.
 func (s Store) MustSave(rows ...policy.Row) []policy.Row {
 	s.T.Helper()
-	saved, err := s.Save(s.T.Context(), rows)
+	saved, err := s.Save(rows...)
 	rig.Must(s.T, err)
 	return saved
 }
@@ -129,7 +133,7 @@ func (s Store) wantRows(got []policy.Row, want ...policy.Row) {
 func (s Store) wantRefusal(reason string, rows ...policy.Row) {
 	s.T.Helper()
 	var refusal *policy.Refusal
-	if _, err := s.Save(s.T.Context(), rows); !errors.As(err, &refusal) || !strings.Contains(refusal.Reason, reason) {
+	if _, err := s.Save(rows...); !errors.As(err, &refusal) || !strings.Contains(refusal.Reason, reason) {
 		s.T.Errorf("saving %q gave %v, want a refusal with %q", names(rows), err, reason)
 	}
 }
@@ -184,7 +188,7 @@ func saveByName(s Store) {
 
 func saveByID(s Store) {
 	row := s.MustSave(policy.NewRow("a"))[0]
-	row.Pattern, row.Status, row.Rev = "b", policy.Active, 1<<50
+	row.Pattern, row.Status = "b", policy.Active
 	s.MustSave(row, policy.NewRow("a"))
 	got := s.Rows()
 	s.wantRows(got, policy.NewRow("b"), policy.NewRow("a"))
@@ -193,7 +197,7 @@ func saveByID(s Store) {
 	}
 	for _, row.ID = range []string{uuid.NewString(), "no such id"} {
 		for _, row.Pattern = range []string{"b", "c"} {
-			if _, err := s.Save(s.T.Context(), []policy.Row{policy.NewRow("d"), row}); !errors.Is(err, policy.ErrNotFound) {
+			if _, err := s.Save(policy.NewRow("d"), row); !errors.Is(err, policy.ErrNotFound) {
 				s.T.Errorf("saving the id %q gave %v, want ErrNotFound", row.ID, err)
 			}
 		}
@@ -219,7 +223,7 @@ func badRows(s Store) {
 }
 
 func duplicates(s Store) {
-	s.wantRefusal("a policy for a already exists", policy.NewRow("a"), policy.NewRow("a"))
+	s.wantRefusal("a is given twice", policy.NewRow("a"), policy.NewRow("a"))
 	rows := s.MustSave(policy.NewRow("a"), policy.NewRow("b"))
 	renamed := rows[1]
 	renamed.Pattern = "a"
@@ -232,20 +236,20 @@ func duplicates(s Store) {
 func deletion(s Store) {
 	rows := s.MustSave(Numbered(3)...)
 	for _, missing := range []string{uuid.NewString(), "no such id"} {
-		if err := s.Delete(s.T.Context(), []string{rows[0].ID, missing}); !errors.Is(err, policy.ErrNotFound) {
+		if err := s.Delete(policy.KindPolicy, rows[0].ID, missing); !errors.Is(err, policy.ErrNotFound) {
 			s.T.Errorf("deleting %q gave %v, want ErrNotFound", missing, err)
 		}
 	}
 	s.wantRows(s.Rows(), rows...)
-	rig.Must(s.T, s.Delete(s.T.Context(), []string{rows[0].ID, rows[2].ID, rows[0].ID}))
+	rig.Must(s.T, s.Delete(policy.KindPolicy, rows[0].ID, rows[2].ID))
 	s.wantRows(s.Rows(), rows[1])
-	rig.Must(s.T, s.Delete(s.T.Context(), []string{rows[1].ID}))
+	rig.Must(s.T, s.Delete(policy.KindPolicy, rows[1].ID))
 	s.wantRows(s.Rows())
 }
 
 func nothing(s Store) {
 	s.wantRows(s.MustSave())
-	rig.Must(s.T, s.Delete(s.T.Context(), nil))
+	rig.Must(s.T, s.Delete(policy.KindPolicy))
 	s.wantRows(s.Rows())
 }
 
@@ -254,7 +258,7 @@ func concurrentSaves(s Store) {
 	var savers sync.WaitGroup
 	for _, row := range rows {
 		savers.Go(func() {
-			if _, err := s.Save(s.T.Context(), []policy.Row{row, policy.NewRow("shared")}); err != nil {
+			if _, err := s.Save(row, policy.NewRow("shared")); err != nil {
 				s.T.Error(err)
 			}
 		})
@@ -275,7 +279,7 @@ func manyRows(s Store) {
 	if got := s.Rows(); names(got) != names(rows) {
 		s.T.Errorf("got %d rows, want all %d in their order", len(got), len(rows))
 	}
-	rig.Must(s.T, s.Delete(s.T.Context(), ids))
+	rig.Must(s.T, s.Delete(policy.KindPolicy, ids...))
 	s.wantRows(s.Rows())
 }
 
@@ -284,6 +288,6 @@ func watch(s Store) {
 	rig.Until(s.T, "the first load", func() bool { return latest() == "" })
 	row := s.MustSave(policy.NewRow("a"))[0]
 	rig.Until(s.T, "the save is seen", func() bool { return latest() == "a" })
-	rig.Must(s.T, s.Delete(s.T.Context(), []string{row.ID}))
+	rig.Must(s.T, s.Delete(policy.KindPolicy, row.ID))
 	rig.Until(s.T, "the delete is seen", func() bool { return latest() == "" })
 }

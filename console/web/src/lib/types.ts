@@ -8,8 +8,18 @@ export interface Access {
   status?: State;
   status_detail?: string;
   unreadable?: string;
+  as_written?: string;
   publishers: Users;
   subscribers: Users;
+}
+
+export interface Change {
+  number: number;
+  at: string;
+  author: string;
+  undoes?: number;
+  count: number;
+  effects: PastEffect[];
 }
 
 export interface Client {
@@ -55,12 +65,28 @@ export interface Crossing {
   loser: string;
 }
 
+export interface Difference {
+  field: string;
+  before?: unknown;
+  after?: unknown;
+}
+
 export interface Drop {
   at: string;
   policy_id: string;
   topic: string;
   reason: string;
   detail?: string;
+}
+
+export interface Effect {
+  change: string;
+  kind: string;
+  id?: string;
+  name: string;
+  fields: Difference[];
+  topics?: TopicChange[];
+  topic_count?: number;
 }
 
 export interface Explanation {
@@ -76,6 +102,12 @@ export interface Explanation {
   key?: string;
   ros2?: ROS2[];
   entries?: Explanation[];
+}
+
+export interface Failure {
+  error: string;
+  field?: string;
+  forcible?: boolean;
 }
 
 export interface Health {
@@ -108,10 +140,29 @@ export interface NodeStatus {
   cached: number;
 }
 
+export interface Outcome {
+  change?: number;
+  undoes?: number;
+  effects: Effect[];
+  warnings: string[];
+}
+
 export interface Output {
   type: string;
   published: number;
   dropped: Record<string, number>;
+}
+
+export interface PastEffect {
+  change: string;
+  kind: string;
+  id?: string;
+  name: string;
+  fields: Difference[];
+  topics?: TopicChange[];
+  topic_count?: number;
+  before?: unknown;
+  after?: unknown;
 }
 
 export interface Point {
@@ -130,6 +181,7 @@ export interface Policy {
   status?: State;
   status_detail?: string;
   unreadable?: string;
+  as_written?: string;
   pattern: string;
   qos: string;
   retained: string;
@@ -173,6 +225,7 @@ export interface Rewrite {
   status?: State;
   status_detail?: string;
   unreadable?: string;
+  as_written?: string;
   position: number;
   action: string;
   source_topic: string;
@@ -188,6 +241,7 @@ export interface Row {
   status?: State;
   status_detail?: string;
   unreadable?: string;
+  as_written?: string;
   pattern: string;
   qos: string;
   retained: string;
@@ -263,6 +317,7 @@ export interface Stored {
   status?: State;
   status_detail?: string;
   unreadable?: string;
+  as_written?: string;
 }
 
 export interface Topic {
@@ -277,6 +332,13 @@ export interface Topic {
   retained: boolean;
   scanned: boolean;
   fate: string;
+}
+
+export interface TopicChange {
+  bridge: string;
+  topic: string;
+  before: string;
+  after: string;
 }
 
 export interface TopicDetail {

@@ -1,0 +1,98 @@
+package node
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/node/reconcile"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/edit"
+	"github.com/sluice-bridge/sluice/statepub/view"
+)
+
+// validator compiles the result of a write as a node with this configuration would.
+type validator struct {
+	config  *config.Config
+	catalog *ros2.Catalog
+	store   Store
+	nodes   *view.View
+	// accessInForce returns what stands in for workspace lists that cannot be enforced, or nil.
+	accessInForce func() *policy.Access
+}
+
+func (v validator) compile(ctx context.Context, snapshot policy.Snapshot) edit.Compiled {
+	cfg := *v.config
+	cfg.Bridges = slices.Concat(cfg.Bridges, v.otherBridges(ctx, snapshot.Rows))
+	compiler := reconcile.Compiler{Config: &cfg, Catalog: v.catalog, Access: v.accessInForce()}
+	workspace := Workspace{compiler.Compile(snapshot), v.catalog}
+	explainer := sync.OnceValue(workspace.explainer)
+	compiled := edit.Compiled{Explain: func(question report.Question) (report.Explanation, error) { return ask(&cfg, explainer(), question) }}
+	names, listed := sync.OnceValue(workspace.Names), map[string]bool{}
+	for _, status := range workspace.Plan().Statuses {
+		if status.State == policy.Error && !listed[status.ID] {
+			listed[status.ID] = true
+			compiled.Errors = append(compiled.Errors, edit.Error{ID: status.ID, Name: names()[status.ID], Detail: status.Detail})
+		}
+	}
+	return compiled
+}
+
+// otherBridges returns stand-ins for the bridges that rows name and that only other nodes have.
+func (v validator) otherBridges(ctx context.Context, rows []policy.Row) (bridges config.Bridges) {
+	own, named := v.config.Bridges.Names(), map[string]bool{}
+	for _, row := range rows {
+		if row.Bridge != "" && !slices.Contains(own, row.Bridge) {
+			named[row.Bridge] = true
+		}
+	}
+	if len(named) == 0 {
+		return nil
+	}
+	for _, name := range v.knownBridges(ctx) {
+		if named[name] {
+			standIn := v.config.Bridges[0]
+			standIn.Name, standIn.Entries = name, nil
+			bridges = append(bridges, standIn)
+			delete(named, name)
+		}
+	}
+	return bridges
+}
+
+// knownBridges asks Redis and Supabase. If one is away, a row for its bridges is refused, which force overrules.
+func (v validator) knownBridges(ctx context.Context) (names []string) {
+	if v.store.Supabase != nil {
+		names, _ = v.store.Supabase.Bridges(ctx)
+	}
+	nodes, _, _ := v.nodes.Nodes(ctx)
+	for _, node := range nodes {
+		for _, health := range node.Health {
+			if health.Kind == report.Broker {
+				names = append(names, health.Name)
+			}
+		}
+	}
+	return names
+}
+
+// OpenEditor returns an editor for a command. It knows the live topics only if there is a Redis.
+func OpenEditor(cfg *config.Config, store Store) (editor edit.Editor, closeEditor func(), err error) {
+	compiler, err := reconcile.NewCompiler(cfg)
+	if err != nil {
+		return editor, nil, err
+	}
+	backend, err := openLiveState(cfg)
+	if err != nil {
+		return editor, nil, err
+	}
+	v := validator{cfg, compiler.Catalog, store, view.New(backend), func() *policy.Access { return nil }}
+	editor = edit.Editor{Store: store.Store, Compile: v.compile}
+	if cfg.Redis.URL.Set() {
+		editor.LiveTopics = v.nodes.TopicNames
+	}
+	return editor, func() { backend.Close() }, nil
+}
