@@ -34,7 +34,7 @@ func TestPolicyLifeCycle(t *testing.T) {
 	d.AwaitGone(".invalid", "")
 	before := d.policyFile()
 	d.Click("button", "Save policy")
-	d.Await("dialog footer .refusal", "already exists")
+	d.Await(".field:has([name=pattern]) .invalid", "already exists")
 	if d.policyFile() != before {
 		t.Error("a refused save changed the file")
 	}
@@ -53,7 +53,7 @@ func TestPolicyLifeCycle(t *testing.T) {
 	d.Click("summary", "limits")
 	d.Fill("[name=max_hz]", "fast")
 	d.Press("\r")
-	d.Await(".refusal", "max_hz must be a number")
+	d.Await(".field:has([name=max_hz]) .invalid", "This must be a number")
 	d.Fill("[name=max_hz]", "2.5")
 	d.Click("summary", "ROS 2")
 	d.Fill("[name=ros2]", `[{"type": "std_msgs/msg/Float64", "format": "text"}]`)
@@ -130,7 +130,11 @@ func TestSupabase(t *testing.T) {
 	d.Click("label:has([name=publishers])", "Only these")
 	d.Fill("[name=publishers-names]", "ann")
 	d.Click("button", "Save lists")
-	d.Await(".notice.bad", "cannot be enforced")
+	d.Await(".field:has([name=publishers]) .invalid", "cannot be enforced")
+	d.Click("button", "Save anyway")
+	d.Await(".access .notice.bad", "previous lists stay")
+	project.Exec("update mqtt_workspace_acl set publishers = null")
+	d.AwaitGone("[name=publishers-names]", "")
 
 	d.Click(`[aria-label="Sign out"]`, "")
 	signIn(project.AddUser(org, "viewer"))

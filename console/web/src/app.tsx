@@ -22,7 +22,7 @@ const chosenTheme = stored<keyof typeof themes>("sluice.theme", "system");
 const places = [
   { path: "/", label: "Overview", icon: Gauge, at: /^\/$/ },
   { path: "/topics", label: "Topics", icon: ListTree, at: /^\/topics/ },
-  { path: "/policies", label: "Policies", icon: Route, at: /^\/(policies|rewrites|access)/ },
+  { path: "/policies", label: "Policies", icon: Route, at: /^\/(policies|rewrites|access|history)/ },
   { path: "/clients", label: "Clients", icon: Plug, at: /^\/clients/ },
 ];
 

@@ -1,7 +1,7 @@
 import { createContext } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import { Signal, stored } from "./signal";
-import type { Session } from "./types";
+import type { Failure, Session } from "./types";
 
 export const credential = stored("sluice.session", "");
 
@@ -26,19 +26,32 @@ export function withQuery(path: string, parameters: Parameters): string {
   return query.size ? `${path}?${query.toString()}` : path;
 }
 
+/** An error that Sluice itself answered with. */
+export class Refused extends Error {
+  field?: string;
+  forcible?: boolean;
+
+  constructor({ error, field, forcible }: Failure) {
+    super(error);
+    this.field = field;
+    this.forcible = forcible;
+  }
+}
+
 async function exchange(method: string, path: string, body?: unknown, signal?: AbortSignal) {
   const sent = credential.value;
   const response = await fetch(`/api/v1${path}`, {
     method,
     headers: { Authorization: `Bearer ${sent}`, "Content-Type": "application/json" },
-    body: JSON.stringify(body),
+    body: body instanceof Blob ? body : JSON.stringify(body),
     signal: AbortSignal.any([AbortSignal.timeout(method === "GET" ? 10_000 : 60_000), ...(signal ? [signal] : [])]),
   }).catch(() => {
     throw new Error("Sluice does not answer: check that it is running, and your connection");
   });
   const data: unknown = await response.json().catch(() => undefined);
   if (response.status === 401 && sent && sent === credential.value) credential.set("");
-  if (!response.ok) throw new Error((data as { error?: string } | undefined)?.error ?? `the server answered ${response.status}`);
+  const failure = data as Failure | undefined;
+  if (!response.ok) throw failure?.error ? new Refused(failure) : new Error(`the server answered ${response.status}`);
   return { data, total: Number(response.headers.get("X-Total-Count")) };
 }
 
@@ -46,10 +59,9 @@ export async function ask<T>(method: string, path: string, body?: unknown): Prom
   return (await exchange(method, path, body)).data as T;
 }
 
-export async function write<T>(method: string, path: string, body?: unknown): Promise<T> {
-  const answer = await ask<T>(method, path, body);
-  writes.set(writes.value + 1);
-  return answer;
+/** Has every poll look again, also after a failure, since that may be a conflict or may have been carried out. */
+export function write<T>(method: string, path: string, body?: unknown): Promise<T> {
+  return ask<T>(method, path, body).finally(() => writes.set(writes.value + 1));
 }
 
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
@@ -100,16 +112,16 @@ export function usePoll<T>(path: string | undefined, every = 1000): Polled<T> {
 
 /** Runs what a button does, one at a time, and keeps its error. */
 export function useAction() {
-  const [state, setState] = useState<{ busy: boolean; error?: string }>({ busy: false });
+  const [state, setState] = useState<{ busy: boolean; error?: string; refused?: Refused }>({ busy: false });
   const run = (action: () => Promise<unknown>) => {
     if (state.busy) return;
     setState({ busy: true });
     action().then(
       () => setState({ busy: false }),
-      (error: unknown) => setState({ busy: false, error: messageOf(error) }),
+      (error: unknown) => setState({ busy: false, error: messageOf(error), refused: error instanceof Refused ? error : undefined }),
     );
   };
-  return { ...state, run };
+  return { ...state, run, clear: () => setState(({ busy }) => ({ busy })) };
 }
 
 /** Holds on to polled data through an error, for what must not vanish under the user's hands. */

@@ -1,9 +1,10 @@
-import { useState } from "preact/hooks";
-import { useAction, useLast, usePoll, useSession, write } from "../lib/api";
+import { useLast, usePoll, useSession } from "../lib/api";
 import type { Access } from "../lib/types";
+import { ForceButton } from "../ui/dialog";
 import { binder, Choice, type Options, submitting, TextField } from "../ui/inputs";
-import { Notice, Refusal, StatusChip, toast, toneOf } from "../ui/parts";
+import { Notice, Refusal, StatusChip, toneOf } from "../ui/parts";
 import { draftOfList, type ListDraft, listOf } from "./draft";
+import { Meanwhile, useEditor } from "./saving";
 
 const modes: Options = [
   ["inherit", "Workspace"],
@@ -15,13 +16,14 @@ export function ListField(props: {
   label: string;
   name: string;
   inherits?: boolean;
+  error?: string;
   value: ListDraft;
   onChange: (list: ListDraft) => void;
 }) {
   const bind = binder(props.value, props.onChange);
   return (
     <div class="stack">
-      <Choice label={props.label} options={modes.slice(props.inherits ? 0 : 1)} {...bind("mode")} name={props.name} />
+      <Choice label={props.label} options={modes.slice(props.inherits ? 0 : 1)} {...bind("mode")} name={props.name} error={props.error} />
       {props.value.mode === "only" && (
         <TextField
           label="User names"
@@ -49,31 +51,32 @@ export function AccessTab() {
 
 function AccessForm({ lists }: { lists: Access }) {
   const { admin, supabase } = useSession();
-  const [edited, setEdited] = useState<Record<"publishers" | "subscribers", ListDraft>>();
-  const draft = edited ?? { publishers: draftOfList(lists.publishers, "anyone"), subscribers: draftOfList(lists.subscribers, "anyone") };
-  const bind = binder(draft, setEdited);
-  const { run, busy, error } = useAction();
-  const save = () =>
-    run(async () => {
-      await write("PUT", "/access", { publishers: listOf(draft.publishers), subscribers: listOf(draft.subscribers) });
-      toast("Lists saved");
-    });
+  const { form, bind, save, footer, meanwhile } = useEditor({
+    saved: lists,
+    draftOf: ({ publishers, subscribers }) => ({
+      publishers: draftOfList(publishers, "anyone"),
+      subscribers: draftOfList(subscribers, "anyone"),
+    }),
+    recordOf: ({ publishers, subscribers }) => ({ publishers: listOf(publishers), subscribers: listOf(subscribers) }),
+    path: "/access",
+    follows: true,
+    done: "Lists saved",
+  });
   return (
-    <form class="card access" onSubmit={submitting(save)}>
+    <form class="card access" ref={form} onSubmit={submitting(save)}>
       <header>
         <h2>Who may publish and subscribe</h2>
         {lists.status && <StatusChip of={lists} />}
       </header>
       <fieldset class="stack" disabled={!admin || !supabase}>
-        <p class="soft">
-          These lists hold for every policy that has none of its own. Lists that cannot be enforced leave the previous ones in force.
-        </p>
+        <p class="soft">These lists hold for every policy that has none of its own.</p>
         {!supabase && (
           <Notice tone="info">
             Without Supabase the lists are part of the configuration. Edit <code>[acl]</code> there, and restart.
           </Notice>
         )}
         {lists.status_detail && <Notice tone={toneOf(lists)}>{lists.status_detail}</Notice>}
+        <Meanwhile {...meanwhile} />
         <div class="columns">
           <ListField label="Publishers on MQTT" {...bind("publishers")} />
           <ListField label="Subscribers on Zenoh" {...bind("subscribers")} />
@@ -81,8 +84,9 @@ function AccessForm({ lists }: { lists: Access }) {
       </fieldset>
       {admin && supabase && (
         <footer>
-          <Refusal error={error} />
-          <button class="primary" aria-busy={busy}>
+          <Refusal error={footer.error} />
+          <ForceButton onForce={footer.onForce} />
+          <button class="primary" aria-busy={footer.busy}>
             Save lists
           </button>
         </footer>

@@ -1,14 +1,16 @@
-import { useRef, useState } from "preact/hooks";
-import { useAction, useLast, usePoll, useSession, write } from "../lib/api";
+import { Braces } from "lucide-preact";
+import { useState } from "preact/hooks";
+import { useAction, useLast, usePoll, useSession } from "../lib/api";
 import { checkFilter } from "../lib/pattern";
 import { useRoute } from "../lib/route";
-import type { Policy } from "../lib/types";
+import type { Policy, Row } from "../lib/types";
 import { Dialog, FormFooter } from "../ui/dialog";
-import { binder, Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
-import { Notice, StatusChip, toast, toneOf } from "../ui/parts";
+import { Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
+import { IconButton, Notice, StatusChip, toneOf } from "../ui/parts";
 import { ListField } from "./access";
 import { Counts, LiveTopics, TryTopic } from "./aside";
 import { defaults, type Draft, draftOf, outputsOf, rowOf } from "./draft";
+import { type Editor, Meanwhile, useEditor } from "./saving";
 
 export const policyPath = (id: string) => `/policies/${encodeURIComponent(id)}`;
 
@@ -57,26 +59,26 @@ export function PolicyDialog({ id, onClose }: { id?: string; onClose: () => void
 function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void }) {
   const { admin } = useSession();
   const { query } = useRoute();
-  const [draft, setDraft] = useState(() => draftOf(policy ?? { ...defaults, pattern: query("pattern") }));
+  const editor = useEditor<Row, Draft>({
+    saved: policy ?? { ...defaults, pattern: query("pattern") },
+    draftOf,
+    recordOf: rowOf,
+    path: policy ? policyPath(policy.id) : "/policies",
+    isNew: !policy,
+    done: "Policy saved",
+    onSaved: onClose,
+  });
+  const { form, draft, bind, text } = editor;
   const [tried, setTried] = useState(false);
-  const form = useRef<HTMLFormElement>(null);
-  const { run, busy, error } = useAction();
-  const bind = binder(draft, setDraft);
   const editable = admin && !policy?.read_only;
   const pattern = draft.pattern.trim();
   const fault = checkFilter(pattern);
 
   const save = () => {
     setTried(true);
-    if (fault) {
-      form.current?.querySelector("input")?.focus();
-      return;
-    }
-    run(async () => {
-      await write(policy ? "PUT" : "POST", policy ? policyPath(policy.id) : "/policies", rowOf(draft));
-      toast("Policy saved");
-      onClose();
-    });
+    // Only the server knows whether a row that is broken already may be saved.
+    if (fault && !policy && text === undefined) form.current?.querySelector("input")?.focus();
+    else editor.save();
   };
   return (
     <Dialog
@@ -90,20 +92,39 @@ function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void 
           <fieldset class="stack" disabled={!editable}>
             {policy?.status_detail && <Notice tone={toneOf(policy)}>{policy.status_detail}</Notice>}
             {policy?.read_only && <Notice tone="info">This policy is part of the configuration. Edit it there, and restart.</Notice>}
-            <TextField
-              label="Pattern"
-              mono
-              autofocus
-              placeholder="robots/+/state"
-              error={tried && fault ? `Pattern ${fault}` : undefined}
-              hint={
-                <>
-                  <code>+</code> stands for one level, <code>#</code> for all the rest. The most specific policy wins.
-                </>
-              }
-              {...bind("pattern")}
-            />
-            <Settings draft={draft} setDraft={setDraft} />
+            <Meanwhile {...editor.meanwhile} />
+            {text === undefined ? (
+              <>
+                <TextField
+                  label="Pattern"
+                  mono
+                  autofocus
+                  placeholder="robots/+/state"
+                  hint={
+                    <>
+                      <code>+</code> stands for one level, <code>#</code> for all the rest. The most specific policy wins.
+                    </>
+                  }
+                  {...bind("pattern")}
+                  error={tried && fault ? `Pattern ${fault}` : bind("pattern").error}
+                />
+                <Settings editor={editor} />
+              </>
+            ) : (
+              <TextField
+                label="The row as JSON"
+                name="json"
+                mono
+                rows={16}
+                hint={
+                  policy?.as_written
+                    ? "The form cannot show all of this row, so here it is as it was written."
+                    : "Saving replaces the whole row."
+                }
+                value={text}
+                onChange={editor.setText}
+              />
+            )}
           </fieldset>
         </form>
         <aside class="stack">
@@ -112,23 +133,19 @@ function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void 
           {policy?.counters && <Counts counters={policy.counters} />}
         </aside>
       </div>
-      <FormFooter form="policy" verb="Save policy" editable={editable} busy={busy} error={error} onClose={onClose}>
-        <Switch label="Enabled" disabled={!editable} {...bind("enabled")} />
+      <FormFooter form="policy" verb="Save policy" editable={editable} {...editor.footer} onClose={onClose}>
+        {text === undefined && <Switch label="Enabled" disabled={!editable} {...bind("enabled")} />}
+        {text === undefined && editable && <IconButton icon={Braces} label="Edit as JSON" onClick={editor.editAsText} />}
       </FormFooter>
     </Dialog>
   );
 }
 
-interface DraftProps {
-  draft: Draft;
-  setDraft: (draft: Draft) => void;
-}
-
-function Settings({ draft, setDraft }: DraftProps) {
+function Settings({ editor }: { editor: Editor<Draft> }) {
   const { bridges } = useSession();
-  const bind = binder(draft, setDraft);
+  const { draft, bind } = editor;
   const [initial] = useState(draft);
-  const named = [...new Set([...bridges, initial.bridge])].filter(Boolean);
+  const named = [...new Set([...bridges, initial.bridge, draft.bridge])].filter(Boolean);
   return (
     <>
       <div class="columns">
@@ -170,7 +187,7 @@ function Settings({ draft, setDraft }: DraftProps) {
             </details>
             <details class="fold" open={Boolean(initial.ros2)}>
               <summary>ROS 2</summary>
-              <Outputs draft={draft} setDraft={setDraft} />
+              <Outputs editor={editor} />
             </details>
           </div>
         </>
@@ -179,9 +196,8 @@ function Settings({ draft, setDraft }: DraftProps) {
   );
 }
 
-function Outputs({ draft, setDraft }: DraftProps) {
+function Outputs({ editor: { draft, setDraft, bind } }: { editor: Editor<Draft> }) {
   const types = usePoll<string[]>("/ros2/types", 600_000).data;
-  const bind = binder(draft, setDraft);
   const { run, error } = useAction();
   const add = (type: string) =>
     run(() =>
@@ -205,10 +221,10 @@ function Outputs({ draft, setDraft }: DraftProps) {
         label="Outputs"
         mono
         rows={7}
-        error={error}
         placeholder='[{"type": "std_msgs/msg/Float64", "format": "text"}]'
         hint="Each takes type, topic, format, fields and when."
         {...bind("ros2")}
+        error={error ?? bind("ros2").error}
       />
       {draft.ros2.trim() && <Switch label="Publish the plain Zenoh key too" {...bind("raw")} />}
     </div>

@@ -1,13 +1,14 @@
 import { Replace, Trash2 } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { useAction, useLast, usePoll, useSession, write } from "../lib/api";
+import { useLast, usePoll, useSession } from "../lib/api";
 import { sentence } from "../lib/format";
 import { setQuery, useRoute } from "../lib/route";
 import type { Rewrite } from "../lib/types";
 import { Confirm, Dialog, FormFooter } from "../ui/dialog";
-import { binder, Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
-import { Empty, IconButton, Notice, StatusChip, toast, toneOf } from "../ui/parts";
+import { Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
+import { Empty, IconButton, Notice, StatusChip, toneOf } from "../ui/parts";
 import { Cell, Column, Rows, usePaging } from "../ui/rows";
+import { Meanwhile, store, useEditor } from "./saving";
 
 const actions: Options = [
   ["publish", "Publish", "Renames each forwarded message."],
@@ -26,7 +27,9 @@ export function RewritesTab() {
   const open = useRoute().query("rule");
   const known = useLast(rules);
   const blank = { position: (known?.at(-1)?.position ?? 0) + 10, action: "publish", source_topic: "", dest_topic: "", enabled: true };
-  const opened = open === "new" && known ? blank : known?.find((rule) => rule.id === open);
+  // A rule that is deleted meanwhile stays open, so that its draft is not lost.
+  const lastOpened = useLast(known?.find((rule) => rule.id === open));
+  const opened = open === "new" && known ? blank : lastOpened?.id === open ? lastOpened : undefined;
   const editable = admin && supabase;
   return (
     <>
@@ -96,7 +99,7 @@ export function RewritesTab() {
           title="Delete this rule?"
           verb="Delete rule"
           onClose={() => setDoomed(undefined)}
-          action={() => write("DELETE", pathOf(doomed))}
+          action={(force) => store("Rule deleted", "DELETE", pathOf(doomed), undefined, { rev: doomed.rev, force })}
         >
           <code class="block">
             {doomed.source_topic} → {doomed.dest_topic}
@@ -109,21 +112,28 @@ export function RewritesTab() {
 }
 
 function RewriteForm({ rule, editable, onClose }: { rule: Rewrite; editable: boolean; onClose: () => void }) {
-  const { action, source_topic, dest_topic, enabled } = rule;
-  const [draft, setDraft] = useState({ action, source_topic, dest_topic, enabled, re: rule.re ?? "", position: String(rule.position) });
-  const bind = binder(draft, setDraft);
-  const { run, busy, error } = useAction();
-  const save = () =>
-    run(async () => {
-      await write(rule.id ? "PUT" : "POST", rule.id ? pathOf(rule) : "/rewrites", draft);
-      toast("Rule saved");
-      onClose();
-    });
+  const { form, bind, save, footer, meanwhile } = useEditor({
+    saved: rule,
+    draftOf: ({ action, source_topic, dest_topic, enabled, re = "", position }) => ({
+      action,
+      source_topic,
+      dest_topic,
+      enabled,
+      re,
+      position: String(position),
+    }),
+    recordOf: (draft) => draft,
+    path: rule.id ? pathOf(rule) : "/rewrites",
+    isNew: !rule.id,
+    done: "Rule saved",
+    onSaved: onClose,
+  });
   return (
     <Dialog title={rule.id ? "Rewrite rule" : "New rewrite rule"} badge={rule.id && <StatusChip of={rule} />} onClose={onClose}>
-      <form id="rewrite" class="dialog-body" onSubmit={submitting(save)}>
+      <form id="rewrite" ref={form} class="dialog-body" onSubmit={submitting(save)}>
         <fieldset class="stack" disabled={!editable}>
           {rule.status_detail && <Notice tone={toneOf(rule)}>{rule.status_detail}</Notice>}
+          <Meanwhile {...meanwhile} />
           <TextField
             label="Source topic"
             mono
@@ -152,7 +162,7 @@ function RewriteForm({ rule, editable, onClose }: { rule: Rewrite; editable: boo
           </div>
         </fieldset>
       </form>
-      <FormFooter form="rewrite" verb="Save rule" editable={editable} busy={busy} error={error} onClose={onClose}>
+      <FormFooter form="rewrite" verb="Save rule" editable={editable} {...footer} onClose={onClose}>
         <Switch label="Enabled" disabled={!editable} {...bind("enabled")} />
       </FormFooter>
     </Dialog>

@@ -1,6 +1,6 @@
 import { Plus, Route, SearchX, Trash2 } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { messageOf, usePoll, useSession, withQuery, write } from "../lib/api";
+import { messageOf, usePoll, useSession, withQuery } from "../lib/api";
 import { ago, compact, dash, perSecond, reason, sentence, sum } from "../lib/format";
 import { go, setQuery, useRoute } from "../lib/route";
 import type { Policy, PolicySummary } from "../lib/types";
@@ -10,12 +10,15 @@ import { Empty, IconButton, Notice, PageHead, StatusChip, toast, toneOf } from "
 import { Cell, Column, Rows, usePaging } from "../ui/rows";
 import { AccessTab } from "./access";
 import { PolicyDialog, policyPath } from "./form";
+import { HistoryTab } from "./history";
 import { RewritesTab } from "./rewrites";
+import { store } from "./saving";
 
 const tabs = [
   ["/policies", "Policies"],
   ["/rewrites", "Rewrite rules"],
   ["/access", "Workspace lists"],
+  ["/history", "History"],
 ] as const;
 const groups = [
   ["active", "Active"],
@@ -55,7 +58,15 @@ export function PoliciesScreen({ summary }: { summary?: PolicySummary }) {
           The store cannot be read, so this is the last good set, which stays in force. {sentence(summary.store_problem)}
         </Notice>
       )}
-      {path === "/rewrites" ? <RewritesTab /> : path === "/access" ? <AccessTab /> : <PolicyList summary={summary} />}
+      {path === "/rewrites" ? (
+        <RewritesTab />
+      ) : path === "/access" ? (
+        <AccessTab />
+      ) : path === "/history" ? (
+        <HistoryTab />
+      ) : (
+        <PolicyList summary={summary} />
+      )}
       {open && <PolicyDialog key={open} id={open === "new" ? undefined : open} onClose={() => go(withQuery("/policies", filters))} />}
     </div>
   );
@@ -155,7 +166,7 @@ function PolicyList({ summary }: { summary?: PolicySummary }) {
           title="Delete this policy?"
           verb="Delete policy"
           onClose={() => setDoomed(undefined)}
-          action={() => write("DELETE", policyPath(doomed.id)).then(() => toast("Policy deleted"))}
+          action={(force) => store("Policy deleted", "DELETE", policyPath(doomed.id), undefined, { rev: doomed.rev, force })}
         >
           <code class="block">{doomed.pattern}</code>
           <p>
@@ -203,7 +214,9 @@ function PolicyCells({ policy, editable, onDelete }: { policy: Policy; editable:
   const { counters } = policy;
   const forwards = policy.action !== "deny";
   const enable = (enabled: boolean) => {
-    write("PUT", policyPath(policy.id), { ...policy, enabled }).catch((error: unknown) => toast(messageOf(error), "bad"));
+    store(enabled ? "Policy enabled" : "Policy disabled", "PATCH", policyPath(policy.id), { enabled }, { rev: policy.rev }).catch(
+      (error: unknown) => toast(messageOf(error), "bad"),
+    );
   };
   const drops = Object.entries(counters?.dropped ?? {}).map(([why, n]) => `${reason(why)}: ${n}`);
   return (

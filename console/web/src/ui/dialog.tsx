@@ -33,15 +33,16 @@ export function Dialog(props: {
   );
 }
 
-/** Asks before an action that cannot be undone, and stays open if it fails. */
+/** Asks before an action, and stays open if it fails. Where the server allows that, a second press forces it. */
 export function Confirm(props: {
   title: string;
   verb: string;
-  action: () => Promise<unknown>;
+  action: (force: boolean) => Promise<unknown>;
   onClose: () => void;
   children: ComponentChildren;
 }) {
-  const { run, busy, error } = useAction();
+  const { run, busy, error, refused } = useAction();
+  const force = Boolean(refused?.forcible);
   return (
     <Dialog title={props.title} onClose={props.onClose}>
       <div class="dialog-body stack">{props.children}</div>
@@ -50,8 +51,8 @@ export function Confirm(props: {
         <button type="button" autofocus onClick={props.onClose}>
           Cancel
         </button>
-        <button type="button" class="danger" aria-busy={busy} onClick={() => run(() => props.action().then(props.onClose))}>
-          {props.verb}
+        <button type="button" class="danger" aria-busy={busy} onClick={() => run(() => props.action(force).then(props.onClose))}>
+          {force ? `${props.verb} anyway` : props.verb}
         </button>
       </footer>
     </Dialog>
@@ -65,6 +66,7 @@ export function FormFooter(props: {
   editable: boolean;
   busy: boolean;
   error?: string;
+  onForce?: () => void;
   onClose: () => void;
   children: ComponentChildren;
 }) {
@@ -72,6 +74,7 @@ export function FormFooter(props: {
     <footer>
       {props.children}
       <Refusal error={props.error} />
+      <ForceButton onForce={props.onForce} />
       <button type="button" onClick={props.onClose}>
         {props.editable ? "Cancel" : "Close"}
       </button>
@@ -82,4 +85,13 @@ export function FormFooter(props: {
       )}
     </footer>
   );
+}
+
+/** Shows only after a refusal that may be overruled. */
+export function ForceButton({ onForce }: { onForce?: () => void }) {
+  return onForce ? (
+    <button type="button" onClick={onForce}>
+      Save anyway
+    </button>
+  ) : null;
 }

@@ -26,6 +26,15 @@ export function submitting(action: () => void) {
   };
 }
 
+/** The line under a field. An error takes the place of its usual text. */
+function Hint(props: { id?: string; error?: string; children?: ComponentChildren }) {
+  return (
+    <p id={props.id} class={props.error ? "hint invalid" : "hint"} role={props.error ? "alert" : undefined}>
+      {props.error ?? props.children}
+    </p>
+  );
+}
+
 interface TextProps extends Bound<string> {
   label: string;
   name: string;
@@ -65,9 +74,9 @@ export function TextField(props: TextProps) {
       ) : (
         <input {...common} type="text" />
       )}
-      <p id={`${id}-hint`} class={props.error ? "hint invalid" : "hint"} role={props.error ? "alert" : undefined}>
-        {props.error ?? props.hint}
-      </p>
+      <Hint id={`${id}-hint`} error={props.error}>
+        {props.hint}
+      </Hint>
     </div>
   );
 }
@@ -75,7 +84,7 @@ export function TextField(props: TextProps) {
 /** Each option is its value, its label, and what it means. */
 export type Options = readonly (readonly [string, string, string?])[];
 
-export function Choice(props: Bound<string> & { label: string; name: string; options: Options; quiet?: boolean }) {
+export function Choice(props: Bound<string> & { label: string; name: string; options: Options; quiet?: boolean; error?: string }) {
   return (
     <fieldset class="field">
       <legend class={props.quiet ? "unseen" : undefined}>{props.label}</legend>
@@ -87,7 +96,7 @@ export function Choice(props: Bound<string> & { label: string; name: string; opt
           </label>
         ))}
       </div>
-      <p class="hint">{props.options.find(([value]) => value === props.value)?.[2]}</p>
+      <Hint error={props.error}>{props.options.find(([value]) => value === props.value)?.[2]}</Hint>
     </fieldset>
   );
 }

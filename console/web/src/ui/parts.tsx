@@ -119,7 +119,7 @@ export const toast = (text: string, tone: Tone = "good") => toasted.set({ text, 
 export function Toaster() {
   const shown = useSignal(toasted);
   useEffect(() => {
-    const timer = setTimeout(() => toasted.set(undefined), shown?.tone === "bad" ? 10_000 : 3500);
+    const timer = setTimeout(() => toasted.set(undefined), shown?.tone === "good" && shown.text.length < 60 ? 3500 : 10_000);
     return () => clearTimeout(timer);
   }, [shown]);
   return (
