@@ -30,7 +30,7 @@ var sections = []struct {
 }{
 	{"peers", peers}, {"everyday", everyday}, {"sizes", sizes}, {"features", features}, {"broker", realBroker}, {"priority", priority}, {"spool", spool},
 	{"stalls", stalls}, {"strain", strain}, {"cache", cache},
-	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"interfaces", interfaces}, {"footprint", footprint}, {"endurance", endurance},
+	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"saving", saving}, {"interfaces", interfaces}, {"footprint", footprint}, {"endurance", endurance},
 }
 
 type results struct {
