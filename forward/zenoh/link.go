@@ -140,6 +140,12 @@ func (l *witnessed) Close() {
 type local struct {
 	*link
 	release func()
+	lazy    atomic.Pointer[localMarker] // the last one that was not prompt
+}
+
+type localMarker struct {
+	number uint64
+	at     time.Time
 }
 
 func (l *local) Put(samples *mesh.Samples, _ bool) { l.put(samples, l.manner) }
@@ -147,14 +153,25 @@ func (l *local) Put(samples *mesh.Samples, _ bool) { l.put(samples, l.manner) }
 // Takes is never sure, since a put here waits for each subscriber.
 func (*local) Takes(_, _ int) bool { return false }
 
+// sendTime lets the router write out its queues, which end with the process or a pause of it.
+const sendTime = 5 * time.Millisecond
+
+// Mark confirms at once only if something waits for that.
 func (l *local) Mark(number uint64, prompt bool) {
-	l.trust(number)
-	if prompt {
-		l.wake()
+	if !prompt {
+		l.lazy.Store(&localMarker{number, time.Now()})
+		return
 	}
+	l.trust(number)
+	l.wake()
 }
 
-func (l *local) Echoed() uint64 { return l.echoed.Load() }
+func (l *local) Echoed() uint64 {
+	if marker := l.lazy.Load(); marker != nil && time.Since(marker.at) >= sendTime {
+		return l.trust(marker.number)
+	}
+	return l.echoed.Load()
+}
 
 func (*local) Answers(time.Duration) bool { return true }
 

@@ -68,7 +68,7 @@ func main() {
 		runLoop(args[1], args[2])
 		return
 	case "plain":
-		runPlain(args[1], args[2])
+		runPlain(args[1])
 		return
 	case "paho":
 		runPaho(args[1], args[2])

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -34,50 +33,52 @@ var flows = []flow{
 
 const stallTime = 14 * time.Second
 
-// run sends until stallTime is over or a send fails.
-func (f flow) run(send func(payload []byte) error) {
-	for due, end := time.Now(), time.Now().Add(stallTime); due.Before(end); due = due.Add(f.gap) {
-		time.Sleep(time.Until(due))
-		// It carries the time at which it was due, so that a sender that is held up counts as late.
-		if send(append(stampAt(due), make([]byte, f.size-120)...)) != nil {
-			break
-		}
+// sendFlows sends every flow for stallTime.
+func sendFlows(send func(f flow, payload []byte)) {
+	var senders sync.WaitGroup
+	for _, f := range flows {
+		senders.Go(func() {
+			for n, began := time.Duration(0), time.Now(); n < stallTime; n += f.gap {
+				// It carries the time at which it was due, so that a sender that is held up counts as late.
+				due := began.Add(n)
+				time.Sleep(time.Until(due))
+				send(f, append(stampAt(due), make([]byte, f.size-120)...))
+			}
+		})
 	}
+	senders.Wait()
 }
 
-// runPlain is a plain Zenoh publisher, with a session of its own and stock settings.
-func runPlain(router, topic string) {
-	f := flows[slices.IndexFunc(flows, func(f flow) bool { return f.topic == topic })]
-	session := must(zenoh.Open("", zenoh.Setting{Key: "mode", Value: "client"}, zenoh.Setting{Key: "connect/endpoints", Value: []string{router}},
-		zenoh.Setting{Key: "scouting/multicast/enabled", Value: false}))
-	var samples mesh.Samples
-	f.run(func(payload []byte) error {
-		samples.Reset(payload)
-		samples.List = append(samples.List, mesh.Sample{Key: samples.Extend([]byte(topic)), Payload: mesh.Span{Length: uint32(len(payload))}, Flags: mesh.Borrowed})
-		_ = session.Put(&samples, zenoh.Manner{Class: f.class, Slow: time.Hour}, new(uint32))
-		return nil
+// runPlain is plain Zenoh publishers with stock settings. Like Sluice, they have one session for each class of traffic.
+func runPlain(router string) {
+	sessions := map[mesh.Class]*zenoh.Session{}
+	for _, f := range flows {
+		if sessions[f.class] == nil {
+			sessions[f.class] = must(zenoh.Open("", zenoh.Setting{Key: "mode", Value: "client"},
+				zenoh.Setting{Key: "connect/endpoints", Value: []string{router}}, zenoh.Setting{Key: "scouting/multicast/enabled", Value: false}))
+		}
+	}
+	sendFlows(func(f flow, payload []byte) {
+		samples := mesh.Samples{Borrowed: payload}
+		samples.List = []mesh.Sample{{Key: samples.Extend([]byte(f.topic)), Payload: mesh.Span{Length: uint32(len(payload))}, Flags: mesh.Borrowed}}
+		_ = sessions[f.class].Put(&samples, zenoh.Manner{Class: f.class, Slow: time.Hour}, new(uint32))
 	})
 	fmt.Println("done")
 	time.Sleep(time.Hour)
 }
 
-// A stalledMesh starts a router and the senders for it. It returns the router's address, and what sends a flow.
-type stalledMesh func(t rig.T) (address string, send func(flow))
+// A stalledMesh starts a router and the senders for it. It returns the router's address, and what sends the flows.
+type stalledMesh func(t rig.T) (address string, send func())
 
-func plainPublishers(t rig.T) (string, func(flow)) {
+func plainPublishers(t rig.T) (string, func()) {
 	router := rig.StartRouter(t)
-	var starting sync.Mutex
-	return router.Address, func(f flow) {
-		starting.Lock()
-		process := startSelf(t, "plain", "tcp/"+router.Address, f.topic)
-		starting.Unlock()
-		for began := time.Now(); process.Output() == "" && time.Since(began) < 3*stallTime; {
-			time.Sleep(100 * time.Millisecond)
-		}
+	return router.Address, func() {
+		process := startSelf(t, "plain", "tcp/"+router.Address)
+		rig.Until(t, "the plain publishers are done", func() bool { return process.Output() != "" })
 	}
 }
 
-func sluiceInto(t rig.T, zenohKeys string) func(flow) {
+func sluiceInto(t rig.T, zenohKeys string) func() {
 	broker := rig.StartMosquitto(t, rig.Roomy, "log_dest none")
 	node := rig.NewSluice(t, "[[bridges]]\n%s[zenoh]\n%s", serverAt(broker.Address), zenohKeys)
 	node.SetPolicies("n/#", "state", "pose", `{"pattern": "stop", "priority": "high"}`)
@@ -86,25 +87,24 @@ func sluiceInto(t rig.T, zenohKeys string) func(flow) {
 	for _, f := range flows {
 		devices[f.topic] = rig.NewDevice(t, broker.Address)
 	}
-	return func(f flow) {
-		publication := bridge.Publication{Topic: f.topic}
-		if f.class.Reliable {
-			publication.QoS = 1
-		}
-		f.run(func(payload []byte) error {
-			publication.Payload = payload
-			return devices[f.topic].Publish(context.Background(), publication)
+	return func() {
+		sendFlows(func(f flow, payload []byte) {
+			publication := bridge.Publication{Topic: f.topic, Payload: payload}
+			if f.class.Reliable {
+				publication.QoS = 1
+			}
+			_ = devices[f.topic].Publish(context.Background(), publication) // a failure shows as a missing message
 		})
 	}
 }
 
-func stockRouter(t rig.T) (string, func(flow)) {
+func stockRouter(t rig.T) (string, func()) {
 	router := rig.StartRouter(t)
 	return router.Address, sluiceInto(t, connectTo("tcp/"+router.Address))
 }
 
 // composeRouter has the settings of the compose stack's router.
-func composeRouter(t rig.T) (string, func(flow)) {
+func composeRouter(t rig.T) (string, func()) {
 	router := rig.NewRouter(t)
 	router.Config = filepath.Join(rig.Root(), "docker", "router", "zenoh.json5")
 	router.Runtime = strings.TrimSpace(strings.SplitN(string(must(os.ReadFile(filepath.Join(rig.Root(), "docker", "router", "runtime.env")))), "ZENOH_RUNTIME=", 2)[1])
@@ -112,7 +112,7 @@ func composeRouter(t rig.T) (string, func(flow)) {
 	return router.Address, sluiceInto(t, connectTo("tcp/"+router.Address))
 }
 
-func embeddedRouter(t rig.T) (string, func(flow)) {
+func embeddedRouter(t rig.T) (string, func()) {
 	address := rig.FreeAddress(t)
 	return address, sluiceInto(t, fmt.Sprintf("listen = [\"tcp/%s\"]", address))
 }
@@ -147,11 +147,7 @@ func measureStall(t rig.T, start stalledMesh, frozen bool) string {
 	} else {
 		link.Throttle(125_000)
 	}
-	var senders sync.WaitGroup
-	for _, f := range flows {
-		senders.Go(func() { send(f) })
-	}
-	senders.Wait()
+	send()
 	time.Sleep(2 * time.Second)
 	var parts []string
 	for i, name := range []string{"`high`", "other QoS 1", "QoS 0"} {

@@ -46,6 +46,10 @@ var faults = []fault{
 		subscriber.Kill()
 	}},
 
+	{"leave a subscriber frozen", all, func(w *world) {
+		rig.StartSubscriber(w.t, w.router.address, "**").Freeze()
+		w.flood()
+	}},
 	{"cut the broker link", belowQoS2, func(w *world) { w.BrokerLink.Cut() }},
 	{"silence the broker link", belowQoS2, func(w *world) { w.BrokerLink.Silence(); w.linger(); w.BrokerLink.Restore() }},
 	{"lose the acks", belowQoS2, func(w *world) { w.BrokerLink.Deafen(); w.linger(); w.BrokerLink.Cut(); w.BrokerLink.Restore() }},
@@ -60,6 +64,22 @@ var faults = []fault{
 		w.healMesh()
 		w.FreeDisk()
 	}},
+	{"let another program fill the disk", all, func(w *world) {
+		w.disk.Fill()
+		w.MeshLink.Silence()
+		w.flood()
+		w.linger()
+		w.healMesh()
+		w.linger()
+		w.disk.Free()
+	}},
+	{"stop Sluice on a silent mesh link", all, func(w *world) {
+		w.MeshLink.Silence()
+		w.linger()
+		w.stopSluice()
+		w.healMesh()
+		w.Launch()
+	}},
 	{"kill Sluice on a silent mesh link", all, killOnSilentLink},
 	{"kill Sluice with a full disk", all, func(w *world) { w.FillDisk(); killOnSilentLink(w) }},
 	{"kill Sluice in a replay", all, func(w *world) {
@@ -73,6 +93,11 @@ var faults = []fault{
 
 	{"edit the policies", handedOver, func(w *world) { w.editPolicies() }},
 	{"edit the policies while Sluice is down", handedOver, func(w *world) { w.stopSluice(); w.editPolicies(); w.linger(); w.Launch() }},
+}
+
+// embeddedFaults strike a Sluice that is its own router. The pause outlasts the subscriber's lease.
+var embeddedFaults = []fault{
+	{"pause Sluice and its router", all, func(w *world) { w.Freeze(); time.Sleep(6 * time.Second); w.linger(); w.Thaw() }},
 }
 
 func killOnSilentLink(w *world) {

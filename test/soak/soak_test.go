@@ -24,8 +24,6 @@ var (
 
 const faultsPerWorld = 250
 
-func direct(broker string) string { return broker }
-
 func TestFaults(t *testing.T) {
 	t.Parallel()
 	// A fault is mostly waiting, so a long run is split over worlds that run side by side.
@@ -33,12 +31,18 @@ func TestFaults(t *testing.T) {
 		seed, count := *seed+uint64(first), min(faultsPerWorld, *faultCount-first)
 		t.Run(fmt.Sprintf("seed %d, %d faults", seed, count), func(t *testing.T) {
 			t.Parallel()
-			newWorld(t, seed, 8*time.Second, direct).endure(count)
+			w := newWorld(t, seed, setting{longest: 12 * time.Second})
+			w.endure(faults, count)
+			w.checkCounters()
 		})
 	}
+	t.Run("the embedded router", func(t *testing.T) {
+		t.Parallel()
+		newWorld(t, *seed, setting{longest: time.Second, embedded: true}).endure(embeddedFaults, 1+*faultCount/100)
+	})
 }
 
-func (w *world) endure(count int) {
+func (w *world) endure(faults []fault, count int) {
 	t := w.t
 	var order []int
 	for i := range count {
@@ -55,7 +59,6 @@ func (w *world) endure(count int) {
 		}
 		w.checkRecord()
 	}
-	w.checkCounters()
 	w.publishing.Lock()
 	defer w.publishing.Unlock()
 	w.awaitArrivals(rig.Patience)
@@ -77,7 +80,7 @@ func (w *world) checkRecord() {
 	}
 	for _, row := range w.Rows() {
 		for reason, count := range row.Counters.Dropped {
-			if reason != "rate" && (reason != "shed" || row.Pattern != fleetingTopic) {
+			if reason != "rate" && (reason != "shed" || row.Pattern != fleetingTopic && row.Pattern != mixedTopic) {
 				w.t.Fatalf("%s dropped %d as %s during %q", row.Pattern, count, reason, w.fault.Load().name)
 			}
 		}
@@ -118,7 +121,7 @@ func (w *world) checkCounters() {
 // other bridges do it, and the same fault and the same check must find the loss.
 func TestAnEarlyAckIsCaught(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, 1, time.Second, func(broker string) string { return startEarlyAcker(t, broker) })
+	w := newWorld(t, 1, setting{longest: time.Second, ackEarly: true})
 	w.fault.Store(&fault{name: "an early ack", repeats: all})
 	w.FillDisk()
 	w.MeshLink.Silence()

@@ -21,6 +21,10 @@ type stream struct {
 	ordered bool
 	// newestOnly streams are rate-capped: only the last number has to arrive.
 	newestOnly bool
+	// mixed streams send some numbers at QoS 0.
+	mixed bool
+	// rest is a silence after each burst of three.
+	rest time.Duration
 
 	sent atomic.Int64 // numbers below this were taken by the broker
 
@@ -28,6 +32,7 @@ type stream struct {
 	copies   []uint8
 	ids      []string
 	distinct int
+	complete int // nothing is missing below this number
 	highest  int
 	last     int
 	repeats  int
@@ -35,16 +40,26 @@ type stream struct {
 	strays   []string
 }
 
-// publish sends the next few numbers. The caller keeps the broker up meanwhile.
-func (s *stream) publish(conn *bridge.Conn, count int) error {
+func (s *stream) qosOf(number int) byte {
+	if s.mixed && number%64 > 0 && number%64 != 2 { // a long run lets the topic leave the confirmed lane
+		return 0
+	}
+	return s.qos
+}
+
+// publish sends the next number, or a burst. The caller keeps the broker up meanwhile.
+func (s *stream) publish(conn *bridge.Conn) error {
+	count := 1
+	if s.rest > 0 {
+		count = 3
+	}
 	for range count {
-		number := strconv.FormatInt(s.sent.Load(), 10)
-		if err := conn.Publish(context.Background(), bridge.Publication{Topic: s.topic, Payload: []byte(number), QoS: s.qos}); err != nil {
+		number := int(s.sent.Load())
+		if err := conn.Publish(context.Background(), bridge.Publication{Topic: s.topic, Payload: []byte(strconv.Itoa(number)), QoS: s.qosOf(number)}); err != nil {
 			return err
 		}
 		s.sent.Add(1)
 	}
-	time.Sleep(time.Millisecond)
 	return nil
 }
 
@@ -90,9 +105,13 @@ func (s *stream) missing(mark int) (count int) {
 		}
 		return 0
 	}
-	count = mark - s.distinct
-	for _, copies := range s.copies[min(mark, len(s.copies)):] {
-		count += int(copies)
+	for s.complete < len(s.copies) && (s.copies[s.complete] > 0 || s.qosOf(s.complete) == 0) {
+		s.complete++
+	}
+	for number := s.complete; number < mark; number++ {
+		if s.qosOf(number) > 0 && (number >= len(s.copies) || s.copies[number] == 0) {
+			count++
+		}
 	}
 	return count
 }

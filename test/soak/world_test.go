@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -18,16 +19,18 @@ import (
 const (
 	movingTopic   = "soak/moving/x"
 	fleetingTopic = "soak/fleeting" // at QoS 0
+	mixedTopic    = "soak/mixed"    // at QoS 0 and 1
 )
 
 var (
 	brokerSettings = []string{rig.Roomy, "persistence true", "max_inflight_messages 65534", "log_dest none"}
 	steadyRows     = []string{
-		"soak/plain", "ballast", fleetingTopic,
+		"soak/plain", "ballast", fleetingTopic, mixedTopic,
 		`{"pattern": "soak/exact", "qos": "0/1/2"}`,
 		`{"pattern": "soak/urgent", "priority": "high"}`,
 		`{"pattern": "soak/wide", "ordered": false}`,
 		`{"pattern": "soak/capped", "max_hz": 20}`,
+		`{"pattern": "soak/bursts", "max_hz": 5}`,
 	}
 	// Each of these covers movingTopic.
 	movingRows = [][]string{
@@ -45,6 +48,7 @@ type world struct {
 	t       *testing.T
 	random  *rand.Rand
 	router  *router
+	disk    *rig.SmallDisk
 	streams map[string]*stream
 	fault   atomic.Pointer[fault]
 	longest time.Duration
@@ -53,9 +57,16 @@ type world struct {
 	device     *rig.Device
 }
 
-// newWorld starts the streams. A route, if given, stands between Sluice and the broker.
-func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broker string) string) *world {
-	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), streams: map[string]*stream{}, longest: longest}
+// A setting is how a world differs from the others.
+type setting struct {
+	longest  time.Duration // that a fault lingers
+	embedded bool          // Sluice is its own router, and a subscriber keeps the record
+	ackEarly bool          // something between Sluice and the broker acknowledges QoS 1 on arrival
+}
+
+// newWorld starts the streams.
+func newWorld(t *testing.T, seed uint64, setting setting) *world {
+	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), streams: map[string]*stream{}, longest: setting.longest, disk: rig.NewSmallDisk(t, 256<<20)}
 	w.fault.Store(&fault{name: "the start"})
 	for _, s := range []*stream{
 		{topic: "soak/plain", qos: 1, ordered: true},
@@ -63,22 +74,14 @@ func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broke
 		{topic: "soak/urgent", qos: 1, ordered: true},
 		{topic: "soak/wide", qos: 1},
 		{topic: "soak/capped", qos: 1, newestOnly: true},
+		{topic: "soak/bursts", qos: 1, newestOnly: true, rest: 400 * time.Millisecond},
+		{topic: mixedTopic, qos: 1, mixed: true, ordered: true},
 		{topic: movingTopic, qos: 1},
 		{topic: fleetingTopic},
 	} {
 		w.streams[s.topic] = s
 	}
-	w.router = &router{t: t, address: rig.FreeAddress(t), receive: w.receive}
-	w.router.start()
-	w.Stack = &rig.Stack{Broker: rig.StartMosquitto(t, brokerSettings...), MeshLink: rig.StartProxy(t, w.router.address)}
-	w.BrokerLink = rig.StartProxy(t, route(w.Broker.Address))
-	w.Sluice = rig.NewSluice(t, "%s", w.Configuration(rig.StackOptions{
-		// connect_timeout outlasts every freeze: after a CONNECT that was given up, Mosquitto
-		// can send again a QoS 2 message that it has released, which is outside the promise.
-		Top: `replay_delay = "200ms"`, Bridge: "keepalive = \"2s\"\nreconnect_interval = \"200ms\"",
-	}))
-	w.editPolicies()
-	w.Start()
+	w.startServers(setting)
 	w.device = w.Device("keepalive", "0")
 
 	ctx := t.Context()
@@ -87,8 +90,9 @@ func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broke
 		publishers.Go(func() {
 			for ctx.Err() == nil {
 				w.publishing.RLock()
-				err := s.publish(w.device.Conn, 1)
+				err := s.publish(w.device.Conn)
 				w.publishing.RUnlock()
+				time.Sleep(max(s.rest, time.Millisecond))
 				if err != nil && ctx.Err() == nil {
 					t.Errorf("publishing on %s: %v", s.topic, err)
 					return
@@ -104,6 +108,34 @@ func newWorld(t *testing.T, seed uint64, longest time.Duration, route func(broke
 		publishers.Wait()
 	})
 	return w
+}
+
+func (w *world) startServers(setting setting) {
+	t := w.t
+	w.router = &router{t: t, address: rig.FreeAddress(t), receive: w.receive}
+	w.Stack = &rig.Stack{Broker: rig.StartMosquitto(t, brokerSettings...), MeshLink: rig.StartProxy(t, w.router.address)}
+	broker := w.Broker.Address
+	if setting.ackEarly {
+		broker = startEarlyAcker(t, broker)
+	}
+	w.BrokerLink = rig.StartProxy(t, broker)
+	// connect_timeout outlasts every freeze: after a CONNECT that was given up, Mosquitto
+	// can send again a QoS 2 message that it has released, which is outside the promise.
+	const bridge = "keepalive = '2s'\nreconnect_interval = '200ms'\nconnect_timeout = '20s'"
+	top := fmt.Sprintf("state_dir = '%s/state'\n", w.disk.Path)
+	w.Sluice = rig.NewSluice(t, "%s", w.Configuration(rig.StackOptions{Top: top + "replay_delay = '200ms'", Bridge: bridge}))
+	w.editPolicies()
+	if !setting.embedded {
+		w.router.start()
+		w.Start()
+		return
+	}
+	rig.Write(t, w.Folder, "zenoh.json5", "{transport: {link: {tx: {lease: 3000}}}}")
+	w.Configure("%s[[bridges]]\nserver = %q\n%s\n[zenoh]\nlisten = ['tcp/%s']\nconfig = 'zenoh.json5'", top, w.BrokerLink.Address, bridge, w.router.address)
+	w.Start()
+	subscriber := rig.Join(t, w.router.address)
+	rig.Must(t, subscriber.Session.Subscribe("soak/**", zenoh.Live, w.receive))
+	subscriber.Sync()
 }
 
 func (w *world) receive(sample zenoh.Received) {
