@@ -131,7 +131,7 @@ func (s *session) size() int {
 
 func filterSize(filter string) int { return len(filter) + 64 }
 
-// disconnect keeps a lasting session, whose subscriptions are not logged again when it is resumed.
+// disconnect keeps a persistent session, whose subscriptions are not logged again when it is resumed.
 func (r *register) disconnect(s *session) {
 	s.connected = false
 	if s.clean || s.filters == nil {
