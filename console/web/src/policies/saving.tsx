@@ -85,6 +85,10 @@ export function useEditor<R extends Stored, D extends object>(options: EditorOpt
     field?.querySelector<HTMLElement>("input, textarea")?.focus();
     field?.scrollIntoView({ block: "nearest" });
   }, [refused]);
+  const overtaken = Boolean(refused) && theirs.length > 0;
+  useLayoutEffect(() => {
+    if (overtaken) form.current?.querySelector(".meanwhile")?.scrollIntoView({ block: "center" });
+  }, [overtaken, refused]);
 
   const save = (force = false) =>
     run(async () => {
