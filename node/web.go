@@ -73,7 +73,9 @@ func LocalURL(address string) string {
 	return "http://" + net.JoinHostPort(host, port)
 }
 
-func (w *web) localAPI() state.LocalAPI { return state.LocalAPI{URL: w.url, Token: w.generated[0]} }
+func (w *web) localAPI() state.LocalAPI {
+	return state.LocalAPI{URL: w.url, Token: w.generated[0], Forward: w.config.Policies.Forward}
+}
 
 // tokens reads the configured token each time, so that its file can be replaced.
 func (w *web) tokens() []string {

@@ -52,13 +52,17 @@ func (e editing) run(work func(editSession) error) error {
 	if err != nil {
 		return err
 	}
+	api, noNode := state.ReadLocalAPI(cfg.StateDir)
+	if noNode == nil {
+		cfg.Policies.Forward = api.Forward
+	}
 	editor, closeEditor, err := node.OpenEditor(cfg, store)
 	if err != nil {
 		return usageError{err}
 	}
 	defer closeEditor()
 	editor.Author, editor.DryRun, editor.Force = author(), *e.dryRun, *e.force
-	if api, err := state.ReadLocalAPI(cfg.StateDir); err == nil {
+	if noNode == nil {
 		editor.LiveTopics = liveTopicsAt(api)
 	}
 	err = work(editSession{editor, cfg, store})

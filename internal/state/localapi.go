@@ -12,6 +12,8 @@ import (
 type LocalAPI struct {
 	URL   string `json:"url"`
 	Token string `json:"token"`
+	// Forward is the node's policies.forward, which a command's settings lack if it came from a flag.
+	Forward []string `json:"forward,omitempty"`
 }
 
 func localAPIPath(folder string) string { return filepath.Join(folder, "api.json") }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -88,7 +89,7 @@ func TestTheLocalAPIIsPrivateAndRemoved(t *testing.T) {
 	rig.Must(t, err)
 	info, err := os.Stat(filepath.Join(path, "api.json"))
 	rig.Must(t, err)
-	if got, err := state.ReadLocalAPI(path); got != want || info.Mode() != 0o600 {
+	if got, err := state.ReadLocalAPI(path); !reflect.DeepEqual(got, want) || info.Mode() != 0o600 {
 		t.Errorf("got %+v, %v, with mode %v", got, err, info.Mode())
 	}
 	remove()

@@ -100,6 +100,15 @@ deleted    hall/#
 	equal(t, "the denied topic is forwarded again", rig.Get[report.Explanation](s.Sluice, "/explain?topic=plant/press/debug").Forwarded, true)
 }
 
+func TestAWriteKnowsTheRowsOfTheNodesFlags(t *testing.T) {
+	t.Parallel()
+	s := rig.NewStack(t, options{}, `{"pattern": "cam/audio", "action": "deny"}`)
+	s.Start("run", "--forward", "cam/#")
+	s.Device().Send("cam/audio", "x")
+	rig.Until(t, "the topic is live", func() bool { return len(rig.Get[[]json.RawMessage](s.Sluice, "/topics")) == 1 })
+	exitsWith(t, s.Sluice, 0, argv("policy delete cam/audio --dry-run"), "now forwarded under cam/#")
+}
+
 func TestAPolicyFileThatIsGoneAtAStartLeavesTheLastGoodSet(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{Top: quickReplay}, "n/#")
