@@ -20,6 +20,9 @@ import (
 // answerTime is how long a request may wait for the broker's answer.
 const answerTime = 10 * time.Second
 
+// usualWindow is how many unacknowledged messages a stock Mosquitto sends over MQTT 3.1.1.
+const usualWindow = 20
+
 // Session describes what a connection asks the broker for.
 type Session struct {
 	ClientID string
@@ -69,6 +72,7 @@ type Terms struct {
 	Keepalive      time.Duration
 	SessionExpiry  time.Duration
 	MaxPacket      int // zero if unsaid
+	ReceiveMaximum int // likewise
 }
 
 // protocol is one version's client library.
@@ -122,6 +126,7 @@ func Connect(ctx context.Context, settings config.Bridge, session Session, recei
 	c.client, c.Terms, err = connect(ctx, c.wire, settings, session, login{username, password})
 	if keep() && err == nil {
 		c.wire.KeepAlive(c.Keepalive)
+		c.wire.HintWindow(cmp.Or(c.ReceiveMaximum, usualWindow))
 		return c, nil
 	}
 	if cause := c.wire.Err(); cause != nil && !errors.Is(cause, wire.ErrClosed) {

@@ -48,6 +48,7 @@ func connect5(ctx context.Context, conn *wire.Conn, settings config.Bridge, sess
 		SessionPresent: answer.SessionPresent,
 		Keepalive:      time.Duration(*cmp.Or(said.ServerKeepAlive, &request.KeepAlive)) * time.Second,
 		SessionExpiry:  time.Duration(*cmp.Or(said.SessionExpiryInterval, seconds(session.Expiry), new(uint32))) * time.Second,
+		ReceiveMaximum: int(*cmp.Or(said.ReceiveMaximum, new(uint16))),
 		MaxPacket:      int(*cmp.Or(said.MaximumPacketSize, new(uint32))),
 	}, nil
 }

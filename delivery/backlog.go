@@ -72,7 +72,7 @@ func (q *Queue) nextConfirmed(now time.Time) *batch {
 	}
 	for backlog.unread() && !q.stopping {
 		if b := q.read(now); b != nil {
-			backlog.credit = min(backlog.credit+len(b.data)/catchUp, waitingLimit)
+			backlog.credit = min(backlog.credit+len(b.data)/catchUp, writeBytes)
 			l.limiter.supersede(b)
 			return b
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	batchFull     = 96 << 10 // a batch takes no message that would make it larger
+	batchFull     = 256<<10 - 1 // the most that a batch holds, unless one message is larger; a whole read fits
 	batchOverhead = 1 << 10
 	entryOverhead = 48 // an entry and its Item
 )
@@ -73,7 +73,8 @@ func newBatch(size int, now time.Time) *batch {
 		b = &batch{shipment: new(Shipment)}
 	}
 	if cap(b.data) < size {
-		b.data = make([]byte, 0, min(size+size/8, 1<<bits.Len(uint(size))-1))
+		// A small buffer has its pool's whole size, so that it suits every later use.
+		b.data = make([]byte, 0, min(max(size+size/8, batchFull), 1<<bits.Len(uint(size))-1))
 	}
 	b.since = now
 	return b
@@ -81,7 +82,7 @@ func newBatch(size int, now time.Time) *batch {
 
 // takes reports whether a record may be added.
 func (b *batch) takes(size int) bool {
-	return b.stage == waiting && b.storage == inMemory && len(b.data)+size <= batchFull
+	return b.stage == waiting && b.storage == inMemory && len(b.data)+size <= min(cap(b.data), batchFull)
 }
 
 // begin adds an entry for the record that is about to be appended to data.

@@ -18,8 +18,8 @@ const (
 
 	// Each marker wakes threads, so a steady stream gets one only every markDelay, or after markBytes once
 	// the last is back. One goes after markEvery in any case, to keep the window moving.
-	markDelay = 25 * time.Millisecond
-	markBytes = 8 << 10
+	markDelay = 50 * time.Millisecond
+	markBytes = 12 << 10
 	markEvery = 512 << 10
 )
 
@@ -47,8 +47,12 @@ type lane struct {
 
 // open returns the waiting batch that takes a record of some size. More is about how much will follow it.
 func (l *lane) open(size, more int, now time.Time) *batch {
-	if last := l.lastWaiting(); last != nil && last.takes(size) {
+	last := l.lastWaiting()
+	if last != nil && last.takes(size) {
 		return last
+	}
+	if last != nil { // batches are piling up, so this one is likely to be added to
+		more = max(more, 2*len(last.data))
 	}
 	b := newBatch(max(size, min(more, batchFull)), now)
 	l.push(b)

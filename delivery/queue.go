@@ -26,10 +26,11 @@ const (
 )
 
 const (
-	// waitingLimit is the memory of a lane's waiting batches at which its sources pause.
-	waitingLimit = 4 << 20
+	// waitingLimit is the memory of a lane's waiting batches at which its sources pause. More would only
+	// push them out of the processor's cache. While they go to the spool, the limit is that of a write.
+	waitingLimit = 1 << 20
 	// tick paces a queue that waits for a confirmation or a time limit, and idleTick one that does not.
-	tick     = 40 * time.Millisecond
+	tick     = 50 * time.Millisecond
 	idleTick = 10 * time.Second
 
 	// Best effort is shed once nothing has been confirmed for shedAfter, and it is in the way or older than shedAge.
@@ -163,8 +164,11 @@ func (q *Queue) withhold(in *message.Batch, queued, held bool) {
 
 // Full reports whether the sources of a lane have to pause. An empty lane never is, whatever the budget says.
 func (q *Queue) Full(id LaneID) bool {
-	l := &q.lanes[id]
-	return l.waitingBytes >= waitingLimit || l.waiting.Len() > 0 && !q.memory.Fits(0)
+	l, limit := &q.lanes[id], waitingLimit
+	if id == Confirmed && q.backlog.unread() {
+		limit = writeBytes
+	}
+	return l.waitingBytes >= limit || l.waiting.Len() > 0 && !q.memory.Fits(0)
 }
 
 // Has reports whether a message on a topic may be queued or held.

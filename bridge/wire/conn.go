@@ -69,6 +69,7 @@ type Conn struct {
 	net.Conn
 	options Options
 	ledger  ledger
+	pacer   pacer // the reader's
 
 	control chan []byte // packets for the library
 	unread  []byte
@@ -92,6 +93,7 @@ func Open(socket net.Conn, options Options) *Conn {
 		c.options.Budget = budget.New(0)
 	}
 	c.ping.Stop()
+	c.pacer.delay, c.pacer.asked = options.BatchDelay, options.ReceiveMaximum
 	c.ledger.wake = nudge.New()
 	c.alive, c.end = context.WithCancelCause(context.Background())
 	c.workers.Go(func() {
@@ -110,6 +112,9 @@ func (c *Conn) KeepAlive(interval time.Duration) {
 		c.ping.Reset(interval / 2)
 	}
 }
+
+// HintWindow gives the number of unacknowledged messages at which the broker may stop sending.
+func (c *Conn) HintWindow(size int) { c.pacer.hint.Store(int64(size)) }
 
 // Read returns the packets that are the library's.
 func (c *Conn) Read(into []byte) (int, error) {

@@ -24,7 +24,6 @@ var largeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 type reader struct {
 	conn      *Conn
 	parser    parser
-	pacer     pacer
 	gather    time.Duration // how long the next read may wait for more
 	batch     message.Batch
 	acks      []byte
@@ -37,7 +36,6 @@ func newReader(c *Conn) *reader {
 	return &reader{
 		conn:   c,
 		parser: parser{mqtt5: c.options.MQTT5, aliases: make([][]byte, c.options.MaxAlias+1)},
-		pacer:  pacer{delay: c.options.BatchDelay, receiveMaximum: c.options.ReceiveMaximum},
 		batch:  message.Batch{Origin: c.options.Origin},
 	}
 }
@@ -234,10 +232,10 @@ func (r *reader) deliver() error {
 	}
 	r.batch.Receipt, r.batch.Window, r.batch.Prompt = receipt, message.WindowOpen, false
 	if len(r.acks) > 0 {
-		r.batch.Window = r.pacer.window(unanswered, r.batch.Arrived)
+		r.batch.Window = c.pacer.window(unanswered, r.batch.Arrived)
 	}
 	c.options.Receive(&r.batch)
 	receipt.Settle()
-	r.gather = r.pacer.next(&r.batch)
+	r.gather = c.pacer.next(&r.batch)
 	return nil
 }

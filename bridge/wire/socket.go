@@ -17,12 +17,14 @@ const (
 	// gatherBytes ends a gathering early: a read of this size is efficient, and the broker's socket must not fill.
 	gatherBytes = 32 << 10
 	// The scheduler takes the processor from a goroutine that has not yielded for 10 ms, and polls hard after that.
-	yieldAfter = 5 * time.Millisecond
+	yieldAfter = 7 * time.Millisecond
+	// Reads that are further apart wait in Go's poller. The scheduler would poll hard for the processor of each.
+	busyGap = 2 * yieldAfter
 	// A wait with no deadline looks for one this often.
 	deadlineCheck = time.Second
 )
 
-// Socket is a TCP connection whose reader waits in the kernel, on its own thread.
+// Socket is a TCP connection whose reader waits in the kernel, on its own thread, while the stream is busy.
 //
 // At everyday rates a message costs what its wake-ups cost. Through Go's poller one
 // packet wakes about four threads. Here it wakes one, or none while the reader gathers.
@@ -35,11 +37,12 @@ type Socket struct {
 	opened          time.Time
 
 	// These belong to the reader.
-	gather   time.Duration
-	lowWater int
-	drained  bool // the last read took all that there was
-	yielded  time.Time
-	reading  transfer
+	gather            time.Duration
+	lowWater          int
+	drained           bool // the last read took all that there was
+	busy              bool
+	lastRead, yielded time.Time
+	reading           transfer
 }
 
 // transfer is one Read, kept in the socket so that reading allocates nothing.
@@ -64,6 +67,7 @@ func NewSocket(conn *net.TCPConn) (*Socket, error) {
 	}
 	_ = unix.SetNonblock(descriptor, false) // or os.NewFile would hand it to the poller
 	s := &Socket{file: os.NewFile(uintptr(descriptor), "broker"), local: conn.LocalAddr(), remote: conn.RemoteAddr(), opened: time.Now(), lowWater: 1}
+	_ = unix.SetNonblock(descriptor, true)
 	s.reading.run = func(descriptor uintptr) bool {
 		s.reading.n, s.reading.err = s.read(int(descriptor), s.reading.into)
 		return true
@@ -85,14 +89,13 @@ func (s *Socket) Read(into []byte) (int, error) {
 	return s.reading.n, s.reading.err
 }
 
-// yield keeps the processor of a reader in a steady stream. After a silence it has lost that anyway.
+// yield lets the reader of a busy stream keep its processor.
 func (s *Socket) yield() {
 	now := time.Now()
-	if since := now.Sub(s.yielded); since >= yieldAfter {
+	s.busy, s.lastRead = now.Sub(s.lastRead) < busyGap, now
+	if s.busy && now.Sub(s.yielded) >= yieldAfter {
 		s.yielded = now
-		if since < 4*yieldAfter {
-			runtime.Gosched()
-		}
+		runtime.Gosched()
 	}
 }
 
@@ -109,7 +112,9 @@ func (s *Socket) read(descriptor int, into []byte) (int, error) {
 			gather = 0
 		default:
 			s.setLowWater(descriptor, 1)
-			err = s.await(descriptor, unix.POLLIN, &s.readBy)
+			if !s.busy || !poll(descriptor, unix.POLLIN, busyGap) {
+				err = s.await(descriptor, unix.POLLIN, &s.readBy)
+			}
 		}
 		if err != nil {
 			return 0, err
@@ -143,17 +148,34 @@ func poll(descriptor int, event int16, timeout time.Duration) bool {
 	return ready > 0
 }
 
-// await returns when the socket is ready, or its deadline has passed with nothing there.
+// await waits in Go's poller until the socket is ready, or its deadline has passed. The
+// poller gets a copy of the descriptor for just that long, so that it sees no other packet.
 func (s *Socket) await(descriptor int, event int16, deadline *atomic.Int64) error {
+	copied, err := unix.FcntlInt(uintptr(descriptor), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("dup", err)
+	}
+	file := os.NewFile(uintptr(copied), "broker")
+	defer file.Close()
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	wait := raw.Read
+	if event == unix.POLLOUT {
+		wait = raw.Write
+	}
 	for {
-		timeout := deadlineCheck
+		left := deadlineCheck
 		if by := deadline.Load(); by != 0 {
-			timeout = time.Duration(by) - time.Since(s.opened)
+			left = time.Duration(by) - time.Since(s.opened)
 		}
-		if poll(descriptor, event, timeout) {
+		_ = file.SetDeadline(time.Now().Add(left))
+		// After a pause of this process, the deadline has passed although data is there.
+		if wait(func(uintptr) bool { return poll(descriptor, event, 0) }) == nil || poll(descriptor, event, 0) {
 			return nil
 		}
-		if timeout <= 0 {
+		if left <= 0 {
 			return os.ErrDeadlineExceeded
 		}
 	}

@@ -213,7 +213,7 @@ func (c trial) viaMosquitto(subscriber bool) (result throughput) {
 }
 
 func startMosquittoBridge(t rig.T, source string) *rig.Mosquitto {
-	return rig.StartMosquitto(t, rig.Roomy, "max_inflight_messages 65535", "log_dest none", "connection source",
+	return rig.StartMosquitto(t, rig.Roomy, "max_inflight_messages 65534", "log_dest none", "connection source",
 		"address "+source, "topic fleet/# in 1", "bridge_protocol_version mqttv50", "try_private false", "notifications false")
 }
 
