@@ -41,6 +41,9 @@ type File struct {
 	buckets  []string
 	failure  atomic.Pointer[error]
 
+	borrowers int
+	closed    bool // by its owner
+
 	swapping sync.RWMutex // held for writing while db is replaced
 	db       *bolt.DB
 }
@@ -261,12 +264,6 @@ func (f *File) Unload() {
 		_, _, _ = unix.Syscall(unix.SYS_MADVISE, tx.DB().Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
 		return nil
 	})
-}
-
-// Close releases the file and its lock.
-func (f *File) Close() {
-	opened.CompareAndDelete(filepath.Clean(f.Path), f)
-	f.replace(nil)
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

@@ -87,6 +87,19 @@ func TestAChangedValueFailsItsChecksum(t *testing.T) {
 	}
 }
 
+func TestABorrowedFileOutlastsItsOwner(t *testing.T) {
+	path, _ := closedFile(t, "kept")
+	owned := open(t, path)
+	borrowed, release, err := durable.Borrow(path)
+	rig.Must(t, err)
+	owned.Close()
+	if got, err := get(borrowed); got != "kept" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	release()
+	open(t, path) // the lock is free again
+}
+
 func TestAnOpenFileIsLockedAndCanBeBorrowed(t *testing.T) {
 	path, _ := closedFile(t, "kept")
 	borrow := func() {
