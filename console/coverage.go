@@ -40,11 +40,12 @@ func (c *console) judge(ctx context.Context) view.Judge {
 }
 
 func (c *coverage) scopeOf(bridge string) *route.Scope {
-	rows, problems := slices.Clip(c.stored), map[string]error{}
+	rows, problems, placed := slices.Clip(c.stored), map[string]error{}, map[string]bool{}
 	for _, node := range c.nodes {
 		rows = append(rows, node.Configured...)
 		for _, status := range node.Statuses {
-			if status.State == policy.Error && status.Bridge == bridge {
+			placed[status.ID] = placed[status.ID] || status.Bridge != ""
+			if status.State == policy.Error && (status.Bridge == bridge || status.Bridge == "") {
 				problems[status.ID] = errors.New(status.Detail)
 			}
 		}
@@ -52,7 +53,7 @@ func (c *coverage) scopeOf(bridge string) *route.Scope {
 	var rules []*policy.Rule
 	for _, row := range rows {
 		if row.Enabled && topic.CheckFilter(row.Pattern) == nil {
-			rules = append(rules, &policy.Rule{Row: row, Problem: problems[row.ID]})
+			rules = append(rules, &policy.Rule{Row: row, Problem: problems[row.ID], Stray: problems[row.ID] != nil && !placed[row.ID]})
 		}
 	}
 	described := route.Bridge{Rows: policy.ScopeOn(bridge, rules)}

@@ -55,6 +55,10 @@ func Check(ctx context.Context, cfg *config.Config, offline bool) []Finding {
 		return []Finding{{Failure, "configuration", err.Error()}}
 	}
 	findings := []Finding{{OK, "configuration", "valid"}}
+	if offline { // Redis would be asked for the other nodes' bridges
+		cfg = new(*cfg)
+		cfg.Redis = config.Redis{}
+	}
 	if offline && store.Supabase != nil {
 		findings = append(findings, Finding{Warning, "policies", "not read, since they are in Supabase: leave out --offline to check them"})
 	} else if loaded, err := LoadWorkspace(ctx, cfg, store); err != nil {
@@ -98,6 +102,9 @@ func checkRows(workspace Workspace, store string) []Finding {
 	if len(workspace.Rules)+len(workspace.Configured) == 0 {
 		findings = append(findings, Finding{Warning, "policies", "no row is enabled, so nothing is forwarded: add one"})
 	}
+	if workspace.Blocker != nil {
+		findings = append(findings, Finding{Failure, "policies", "nodes do not put them in force, because " + workspace.Blocker.Error()})
+	}
 	names, seen := workspace.Names(), map[[2]string]bool{}
 	for _, status := range workspace.Plan().Statuses {
 		if once := [2]string{status.ID, status.Detail}; status.State == policy.Error && !seen[once] {
@@ -111,8 +118,7 @@ func checkRows(workspace Workspace, store string) []Finding {
 		}
 	}
 	for _, crossing := range workspace.Crossings(crossingsShown) {
-		findings = append(findings, Finding{Warning, "policy " + crossing.Loser, fmt.Sprintf(
-			"it crosses %s, which wins the topics that they share: if that is not meant, add a row for just those", crossing.Winner)})
+		findings = append(findings, Finding{Warning, "policy " + crossing.Loser, crossing.Warning(crossing.Loser)})
 	}
 	return findings
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/node/reconcile"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
 // RunConsole is "sluice console": the pages and the API, from the policy store and Redis alone.
@@ -23,7 +24,9 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 	var explainer atomic.Pointer[explain.Explainer]
 	f := &follower{log: log}
 	f.apply = func(compiled *reconcile.Compiled) {
-		explainer.Store(new(Workspace{compiled, f.compiler.Catalog}.explainer()))
+		if inForce := compiled.InForce(); inForce != nil {
+			explainer.Store(new(Workspace{inForce, f.compiler.Catalog}.explainer()))
+		}
 	}
 	f.compiler, err = reconcile.NewCompiler(cfg)
 	if err != nil {
@@ -38,12 +41,13 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 		return err
 	}
 	defer backend.Close()
+	f.nodes = view.New(backend)
 	web, err := listen(cfg, log, out)
 	if err != nil {
 		return err
 	}
 	web.ready = func() bool { return ctx.Err() == nil } // it is of most use when the rest is down
-	web.mount(f, backend, nil, f.inForce, func(_ context.Context, question report.Question) (report.Explanation, error) {
+	web.mount(f, backend, nil, f.latest, func(_ context.Context, question report.Question) (report.Explanation, error) {
 		if current := explainer.Load(); current != nil {
 			return ask(cfg, *current, question)
 		}

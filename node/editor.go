@@ -26,7 +26,7 @@ type validator struct {
 
 func (v validator) compile(ctx context.Context, snapshot policy.Snapshot) edit.Compiled {
 	cfg := *v.config
-	cfg.Bridges = slices.Concat(cfg.Bridges, v.otherBridges(ctx, snapshot.Rows))
+	cfg.Bridges = slices.Concat(cfg.Bridges, v.standIns(ctx, snapshot.Rows))
 	compiler := reconcile.Compiler{Config: &cfg, Catalog: v.catalog, Access: v.accessInForce()}
 	workspace := Workspace{compiler.Compile(snapshot), v.catalog}
 	explainer := sync.OnceValue(workspace.explainer)
@@ -41,42 +41,15 @@ func (v validator) compile(ctx context.Context, snapshot policy.Snapshot) edit.C
 	return compiled
 }
 
-// otherBridges returns stand-ins for the bridges that rows name and that only other nodes have.
-func (v validator) otherBridges(ctx context.Context, rows []policy.Row) (bridges config.Bridges) {
-	own, named := v.config.Bridges.Names(), map[string]bool{}
-	for _, row := range rows {
-		if row.Bridge != "" && !slices.Contains(own, row.Bridge) {
-			named[row.Bridge] = true
-		}
-	}
-	if len(named) == 0 {
-		return nil
-	}
-	for _, name := range v.knownBridges(ctx) {
-		if named[name] {
-			standIn := v.config.Bridges[0]
-			standIn.Name, standIn.Entries = name, nil
-			bridges = append(bridges, standIn)
-			delete(named, name)
-		}
+// standIns returns a bridge for each that rows name and that only other nodes have.
+// If Redis or Supabase is away, a row for one of those is refused, which force overrules.
+func (v validator) standIns(ctx context.Context, rows []policy.Row) (bridges config.Bridges) {
+	for _, name := range (roster{v.config, v.store, v.nodes}).otherBridges(ctx, nil, rows) {
+		standIn := v.config.Bridges[0]
+		standIn.Name, standIn.Entries = name, nil
+		bridges = append(bridges, standIn)
 	}
 	return bridges
-}
-
-// knownBridges asks Redis and Supabase. If one is away, a row for its bridges is refused, which force overrules.
-func (v validator) knownBridges(ctx context.Context) (names []string) {
-	if v.store.Supabase != nil {
-		names, _ = v.store.Supabase.Bridges(ctx)
-	}
-	nodes, _, _ := v.nodes.Nodes(ctx)
-	for _, node := range nodes {
-		for _, health := range node.Health {
-			if health.Kind == report.Broker {
-				names = append(names, health.Name)
-			}
-		}
-	}
-	return names
 }
 
 // OpenEditor returns an editor for a command. It knows the live topics only if there is a Redis.

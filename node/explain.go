@@ -10,9 +10,10 @@ import (
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
-var errNoPolicies = &policy.Refusal{Reason: "no policies have been read yet: see the store's health"}
+var errNoPolicies = &policy.Refusal{Reason: "no policies are in force yet: see the store's health"}
 
 // Workspace is the store's policies as a node would compile them, for commands that forward nothing.
 type Workspace struct {
@@ -21,11 +22,12 @@ type Workspace struct {
 }
 
 // Compile compiles a snapshot under a configuration.
-func Compile(cfg *config.Config, snapshot policy.Snapshot) (Workspace, error) {
+func Compile(cfg *config.Config, snapshot policy.Snapshot, otherBridges ...string) (Workspace, error) {
 	compiler, err := reconcile.NewCompiler(cfg)
 	if err != nil {
 		return Workspace{}, err
 	}
+	compiler.OtherBridges = otherBridges
 	return Workspace{compiler.Compile(snapshot), compiler.Catalog}, nil
 }
 
@@ -35,7 +37,12 @@ func LoadWorkspace(ctx context.Context, cfg *config.Config, store Store) (Worksp
 	if err != nil {
 		return Workspace{}, err
 	}
-	return Compile(cfg, snapshot)
+	backend, err := openLiveState(cfg)
+	if err != nil {
+		return Workspace{}, err
+	}
+	defer backend.Close()
+	return Compile(cfg, snapshot, roster{cfg, store, view.New(backend)}.otherBridges(ctx, nil, snapshot.Rows)...)
 }
 
 // Plan is the plan for a broker that has not been reached yet.
@@ -49,6 +56,9 @@ func (w Workspace) explainer() explain.Explainer {
 
 // Explain says what would become of a message.
 func (w Workspace) Explain(question report.Question) (report.Explanation, error) {
+	if w.Blocker != nil {
+		return report.Explanation{}, &policy.Refusal{Reason: "nodes do not put these policies in force, because " + w.Blocker.Error()}
+	}
 	return ask(w.Config, w.explainer(), question)
 }
 

@@ -1,8 +1,10 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,24 +15,28 @@ import (
 	"github.com/sluice-bridge/sluice/internal/state"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
 // firstAnswerTime is how long a start waits for the store before the last good set stands in.
 // That set may hold a row that has since been taken away, so it is not used at once.
 const firstAnswerTime = 2 * time.Second
 
+// rosterEvery paces the question which bridges the other nodes have. It is asked only while a row names one that this node lacks.
+const rosterEvery = 3 * time.Second
+
 // follower keeps the compiled policies current. A store that fails changes nothing but the health.
 type follower struct {
 	store    Store
 	compiler *reconcile.Compiler
 	folder   *state.Folder // nil where nothing is kept
+	nodes    *view.View
 	apply    func(*reconcile.Compiled)
 	log      *zap.Logger
 
 	mutex    sync.Mutex // over compiling
 	compiled atomic.Pointer[reconcile.Compiled]
 	problem  atomic.Pointer[string]
-	lastGood *policy.Snapshot
 }
 
 // lastGoodSet stands in while its store cannot be read. Its JSON is a stored format.
@@ -38,7 +44,9 @@ type lastGoodSet struct {
 	Source   string          `json:"source"` // which store it came from
 	Snapshot policy.Snapshot `json:"snapshot"`
 	// Access is the last workspace lists that could be enforced.
-	Access *policy.Access `json:"access"`
+	Access       *policy.Access `json:"access"`
+	Past         policy.Past    `json:"past,omitzero"`
+	OtherBridges []string       `json:"other_bridges,omitempty"`
 }
 
 const lastGoodName = "policies"
@@ -49,15 +57,16 @@ func (f *follower) recall() error {
 	if last == nil || last.Source != f.store.source {
 		return err
 	}
-	f.lastGood, f.compiler.Access = &last.Snapshot, last.Access
 	if f.store.file != nil {
 		if len(last.Snapshot.Rows) > 0 {
 			f.store.file.Expect()
 		}
 		// These come from the configuration, which may have changed.
 		options := reconcile.FileOptions(f.compiler.Config)
-		f.lastGood.Rewrites, f.lastGood.Access = options.Rewrites, options.Access
+		last.Snapshot.Rewrites, last.Snapshot.Access = options.Rewrites, options.Access
 	}
+	f.compiler.OtherBridges = last.OtherBridges
+	f.compiler.Recall(last.Snapshot, last.Access, last.Past)
 	return nil
 }
 
@@ -67,8 +76,14 @@ func (f *follower) run(ctx context.Context) {
 	defer workers.Wait()
 	workers.Go(func() { _ = f.store.Watch(ctx, changed.Send) })
 	defer time.AfterFunc(firstAnswerTime, f.fallBack).Stop()
+	ticker := time.NewTicker(rosterEvery)
+	defer ticker.Stop()
 	for {
 		select {
+		case <-ticker.C:
+			if current := f.compiled.Load(); current != nil {
+				f.update(ctx, current.Snapshot)
+			}
 		case <-changed:
 			f.load(ctx)
 		case <-ctx.Done():
@@ -93,36 +108,49 @@ func (f *follower) load(ctx context.Context) {
 		f.fallBack()
 		return
 	}
+	f.update(ctx, snapshot)
+}
+
+// update compiles a snapshot, unless it and the other nodes' bridges are as they were.
+func (f *follower) update(ctx context.Context, snapshot policy.Snapshot) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	if current := f.compiled.Load(); current != nil && reflect.DeepEqual(current.Snapshot, snapshot) {
+	lastGood := cmp.Or(f.compiler.LastGood, &snapshot) // which may have to stay in force
+	others := roster{f.compiler.Config, f.store, f.nodes}.otherBridges(ctx, f.compiler.OtherBridges, snapshot.Rows, lastGood.Rows)
+	current := f.compiled.Load()
+	if current != nil && slices.Equal(others, f.compiler.OtherBridges) && reflect.DeepEqual(current.Snapshot, snapshot) {
 		return
 	}
-	f.use(snapshot)
+	f.compiler.OtherBridges = others
+	compiled := f.use(snapshot)
+	if compiled.Blocker != nil {
+		f.log.Warn("the policies are not put in force", zap.String("cause", compiled.Blocked()))
+		return
+	}
 	f.log.Info("read the policies", zap.Int("rows", len(snapshot.Rows)), zap.String("store", f.store.Name))
 	if f.folder != nil {
 		// A failure shows in the disk's health.
-		_ = state.Write(f.folder, lastGoodName, lastGoodSet{Source: f.store.source, Snapshot: snapshot, Access: f.compiler.Access})
+		_ = state.Write(f.folder, lastGoodName, lastGoodSet{f.store.source, snapshot, compiled.Access, compiled.Past, others})
 	}
 }
 
 func (f *follower) fallBack() {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	if f.compiled.Load() == nil && f.lastGood != nil {
-		f.use(*f.lastGood)
+	if f.compiled.Load() == nil && f.compiler.LastGood != nil {
+		f.use(*f.compiler.LastGood)
 	}
 }
 
-func (f *follower) use(snapshot policy.Snapshot) {
-	compiled := f.compiler.Compile(snapshot)
+func (f *follower) use(snapshot policy.Snapshot) *reconcile.Compiled {
+	compiled := f.compiler.Follow(snapshot)
 	f.compiled.Store(compiled)
-	f.lastGood = nil
 	f.apply(compiled)
+	return compiled
 }
 
-// inForce is the last good snapshot.
-func (f *follower) inForce() policy.Snapshot {
+// latest is the last snapshot that could be loaded.
+func (f *follower) latest() policy.Snapshot {
 	if compiled := f.compiled.Load(); compiled != nil {
 		return compiled.Snapshot
 	}
@@ -137,10 +165,14 @@ func (f *follower) accessInForce() *policy.Access {
 	return nil
 }
 
-// trouble says why the store cannot be read, or is empty.
+// trouble says why the store cannot be read or put in force, or is empty.
 func (f *follower) trouble() string {
-	if problem := f.problem.Load(); problem != nil {
-		return *problem
+	problem, compiled := f.problem.Load(), f.compiled.Load()
+	switch {
+	case problem == nil:
+		return "waiting for its first answer"
+	case *problem == "" && compiled != nil:
+		return compiled.Blocked()
 	}
-	return "waiting for its first answer"
+	return *problem
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/sluice-bridge/sluice/policy/supabase"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/status"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
 // peersEvery paces the question to Supabase about the other nodes.
@@ -66,6 +67,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 		return err
 	}
 	defer n.close()
+	n.follower.nodes = view.New(backend)
 	n.wireLoop()
 	ctx, refused := context.WithCancelCause(ctx)
 	defer refused(nil)

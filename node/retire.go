@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/statepub/transport"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
 // Retire is "sluice retire". It connects as the node, unsubscribes, forwards what
@@ -33,10 +34,10 @@ func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded
 	if err := e.refuseIfAlive(ctx, backend); err != nil {
 		return 0, err
 	}
-	e.follower.apply = func(*reconcile.Compiled) {}
+	e.follower.apply, e.follower.nodes = func(*reconcile.Compiled) {}, view.New(backend)
 	e.follower.load(ctx)
 	compiled := e.follower.compiled.Load()
-	if compiled == nil {
+	if compiled == nil || compiled.InForce() == nil {
 		return 0, fmt.Errorf("the policies are needed to forward what is left: %s", e.follower.trouble())
 	}
 
@@ -45,8 +46,8 @@ func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded
 	for name, b := range e.bridges {
 		in.Bridges[name] = b.State()
 	}
-	plan := reconcile.Plan(in)
-	e.mesh.enforce(compiled.Audiences)
+	plan := reconcile.PlanInForce(in)
+	e.mesh.enforce(compiled.InForce().Audiences)
 	e.forwarder.Apply(plan.Routes)
 	for name, b := range e.bridges {
 		b.Assume(plan.Subscriptions[name]) // the node's own record may be lost with its disk

@@ -34,6 +34,7 @@ type reach struct {
 type origin struct {
 	rule    *Rule
 	renamer *Renaming
+	denies  []string // the patterns of those that the rule lies wholly inside
 }
 
 // planAudiences puts in error each rule whose list a router could not follow exactly.
@@ -101,25 +102,46 @@ func planAudiences(rules []*Rule, rewriter *Rewriter, bridges int) Audiences {
 
 // findReaches returns one reach for each filter, broadest first.
 func findReaches(rules []*Rule, rewriter *Rewriter) []*reach {
-	byFilter := map[string]*reach{}
+	byFilter, deniesAround := map[string]*reach{}, indexDenies(rules)
 	for _, rule := range rules {
 		if !rule.Forwards() {
 			continue
 		}
 		filter, renamer, err := rewriter.image(rule.Pattern)
+		from := origin{rule, renamer, deniesAround(rule.Pattern)}
 		switch twin := byFilter[filter]; {
 		case err != nil && rule.Audience.Open():
 		case err != nil:
 			rule.Problem = fmt.Errorf("the subscribers list cannot be enforced, because %w", err)
 		case twin == nil:
-			byFilter[filter] = &reach{filter: filter, audience: rule.Audience, origins: []origin{{rule, renamer}}}
+			byFilter[filter] = &reach{filter: filter, audience: rule.Audience, origins: []origin{from}}
 		case sameUsers(twin.audience, rule.Audience):
-			twin.origins = append(twin.origins, origin{rule, renamer})
+			twin.origins = append(twin.origins, from)
 		default:
 			rule.Problem = errSharedKeys(twin.origins[0].rule)
 		}
 	}
 	return slices.SortedFunc(maps.Values(byFilter), func(a, b *reach) int { return topic.Compare(b.filter, a.filter) })
+}
+
+// indexDenies returns a function that gives the patterns of the denies which cover a pattern.
+func indexDenies(rules []*Rule) func(pattern string) []string {
+	denies := map[string]bool{}
+	for _, rule := range rules {
+		if rule.Action == Deny {
+			denies[rule.Pattern] = true
+		}
+	}
+	patterns := slices.Collect(maps.Keys(denies))
+	index := topic.NewIndex(patterns)
+	return func(pattern string) (around []string) {
+		for _, position := range index.Overlapping(pattern) {
+			if topic.Covers(patterns[position], pattern) {
+				around = append(around, patterns[position])
+			}
+		}
+		return around
+	}
 }
 
 func (r *reach) conflict(users List, broader []*reach, grants map[string]*Grant, bridges int) error {
@@ -144,7 +166,9 @@ func (r *reach) conflict(users List, broader []*reach, grants map[string]*Grant,
 // A router sees only keys, so whatever it did put there would go to this one's audience.
 func (o origin) displaces(broader origin, bridges int) bool {
 	everywhere := o.rule.Bridge == "" || o.rule.Bridge == broader.rule.Bridge || bridges == 1
-	return everywhere && o.renamer == broader.renamer &&
+	// Inside a deny that crosses this rule, the broader one wins after all.
+	overruled := slices.ContainsFunc(broader.denies, func(deny string) bool { return !topic.Covers(deny, o.rule.Pattern) })
+	return everywhere && !overruled && o.renamer == broader.renamer &&
 		(o.renamer == nil || o.renamer.keepsTopicsApart() && topic.Compare(o.rule.Pattern, broader.rule.Pattern) < 0)
 }
 

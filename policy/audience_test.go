@@ -22,12 +22,15 @@ func mayRead(plan policy.Audiences, user, name string) bool {
 	})
 }
 
-// listed reads "pattern users [bridge]", with commas between the users.
+// listed reads "pattern users [bridge]", with commas between the users. The user "deny" makes the row one.
 func listed(written ...string) (all []policy.Row) {
 	for _, each := range written {
 		fields := append(strings.Fields(each), "")
 		row := policy.NewRow(fields[0])
 		row.ACL, row.Subscribers, row.Bridge = policy.ACLOverride, strings.Split(fields[1], ","), fields[2]
+		if fields[1] == policy.Deny {
+			row.Action = policy.Deny
+		}
 		all = append(all, row)
 	}
 	return all
@@ -45,6 +48,8 @@ func TestListsThatARouterCannotFollow(t *testing.T) {
 		{"", []string{"a/# al hall", "a/# bo yard"}, "publishes on the same keys"},
 		{"", []string{"a/# al", "a/b * yard"}, "publishes on the same keys"},
 		{"", []string{"a/# al yard", "a/b * yard"}, ""},
+		{"", []string{"+/+/get deny", "+/lamp/get bo", "z/# *"}, "publishes on the same keys"},
+		{"", []string{"+/+/get deny", "+/lamp/get bo", "z/lamp/get *"}, ""},
 		{"a/# => b/#", []string{"a/# al", "a/x *"}, ""},
 		{"a/# => b/#", []string{"a/# al", "b/x *"}, "publishes on the same keys"},
 		{"a/+/+ => b/$2", []string{"a/+/+ al", "a/1/x *"}, "publishes on the same keys"},
@@ -57,7 +62,7 @@ func TestListsThatARouterCannotFollow(t *testing.T) {
 	}
 }
 
-// No row in force is ever open to an unlisted user. Without renaming and on one bridge, it is also open to every listed one.
+// No row in force is ever open to an unlisted user. Without renaming or denies, and on one bridge, it is also open to every listed one.
 func TestARouterFollowsTheLists(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
@@ -69,8 +74,8 @@ func TestARouterFollowsTheLists(t *testing.T) {
 	for round := range 6000 {
 		plain, written, renaming := round%2 == 0, []string(nil), ""
 		for range 2 + random.IntN(6) {
-			row := pick("#", "$c/#", "+/#", "a/#", "b/#", "a/a/#", "+/b/#", "a/+/#", "+/+/a", "a/+/+", "a/b/+", "a/+/b", "a/a/a", "a/b/b", "b/a/+", "b/a") +
-				" " + pick("*", "*", "al", "bo", "al,bo")
+			row := pick("#", "$c/#", "+/#", "a/#", "b/#", "a/a/#", "+/b/#", "a/+/#", "+/+/a", "a/+/+", "a/b/+", "a/+/b", "a/a/a", "a/b/b", "b/a/+", "b/a", "+/b/a") +
+				" " + pick("*", "*", "al", "bo", "al,bo", "deny")
 			if !plain {
 				row += pick("", "", "", " hall", " yard")
 			}
@@ -79,17 +84,20 @@ func TestARouterFollowsTheLists(t *testing.T) {
 		if !plain {
 			renaming = pick("", "a/# => b/#", "a/+/+ => b/$2", "a/+/+ => b/$2/$1", "a/+/# => b/$1/# ; b/# => a/#", "a/# => b/$1 [^a/(a.*)]", "a/a/# => a/b/#")
 		}
+		// A restricted row keeps its keys where a deny overrules it, which can bar a user of the row that wins there.
+		exact := plain && !strings.Contains(fmt.Sprint(written), "deny")
 		table := policy.Compile(policy.Snapshot{Rows: listed(written...), Rewrites: rules(renaming)}, capable())
 		for _, bridge := range capable().Bridges {
+			routes := routesOf(table, bridge)
 			for _, name := range names {
-				rule := winner(table, bridge, name)
+				rule := winner(routes, name)
 				if rule == nil || !rule.Forwards() {
 					continue
 				}
 				for _, user := range []string{"al", "bo", "cy"} {
 					got := mayRead(table.Audiences, user, rename(t, table.Publish, name, sender))
 					want := rule.Audience.Open() || slices.Contains(rule.Audience, user)
-					if got != want && (got || plain) {
+					if got != want && (got || exact) {
 						t.Fatalf("rows %q, rules %q: %s may read %s from %s: %v, under %s", written, renaming, user, name, bridge, got, rule.Name())
 					}
 					if !want {

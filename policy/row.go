@@ -165,6 +165,11 @@ func (r Row) Name() string {
 	return r.Pattern + " on " + r.Bridge
 }
 
+// identity is Name as a map key.
+type identity struct{ pattern, bridge string }
+
+func (r *Row) identity() identity { return identity{r.Pattern, r.Bridge} }
+
 func oneOf(name, value string, allowed ...string) error {
 	if slices.Contains(allowed, value) {
 		return nil

@@ -1,7 +1,10 @@
 package policy
 
 import (
+	"fmt"
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/sluice-bridge/sluice/internal/topic"
 )
@@ -11,7 +14,8 @@ type Scope struct {
 	Rules []*Rule
 	Index *topic.Index
 
-	crossedBy [][]int // by position; nil if no deny crosses a rule
+	crossedBy [][]int                    // by position; nil if no deny crosses a rule
+	crossings func() map[string]Crossing // by pattern
 }
 
 // NewScope indexes rules that have valid patterns. Of two with the same, the first counts.
@@ -21,6 +25,7 @@ func NewScope(rules []*Rule) *Scope {
 		patterns[i] = rule.Pattern
 	}
 	s := &Scope{Rules: rules, Index: topic.NewIndex(patterns)}
+	s.crossings = sync.OnceValue(s.findCrossings)
 	for deny, rule := range rules {
 		if rule.Action == Deny {
 			s.cross(deny)
@@ -63,39 +68,41 @@ func (s *Scope) Broader(position int) []int {
 
 // ScopeOn indexes those of the rules that apply to a bridge. On one pattern, the row that names the bridge wins.
 func ScopeOn(bridge string, all []*Rule) *Scope {
-	named := map[string]bool{}
+	named, strays := map[string]bool{}, map[string]*Rule{}
 	for _, rule := range all {
 		if rule.Bridge == bridge {
 			named[rule.Pattern] = true
 		}
-	}
-	return NewScope(slices.DeleteFunc(slices.Clone(all), func(rule *Rule) bool {
-		return rule.Bridge != bridge && (rule.Bridge != "" || named[rule.Pattern])
-	}))
-}
-
-// Crossing is two rows that share topics while neither covers the other, so that the winner may surprise.
-type Crossing struct {
-	Winner string `json:"winner"`
-	Loser  string `json:"loser"`
-}
-
-// Crossings returns up to limit crossings.
-func (t *Table) Crossings(limit int) []Crossing {
-	var found []Crossing
-	for _, scope := range t.Scopes {
-		for position, winner := range scope.Rules {
-			for _, other := range scope.Broader(position) {
-				crossing := Crossing{winner.Pattern, scope.Rules[other].Pattern}
-				if topic.Covers(crossing.Loser, crossing.Winner) || slices.Contains(found, crossing) {
-					continue
-				}
-				found = append(found, crossing)
-				if len(found) == limit {
-					return found
-				}
-			}
+		if other := strays[rule.Pattern]; rule.Stray && (other == nil || other.Action != Deny && rule.mayRestrict()) {
+			strays[rule.Pattern] = rule
 		}
 	}
-	return found
+	rules := slices.DeleteFunc(slices.Clone(all), func(rule *Rule) bool {
+		return rule.Bridge != bridge && (rule.Bridge != "" || named[rule.Pattern])
+	})
+	for position, rule := range rules {
+		if stray := strays[rule.Pattern]; stray != nil {
+			rules[position] = rule.shadowedBy(stray)
+			delete(strays, rule.Pattern)
+		}
+	}
+	for _, pattern := range slices.Sorted(maps.Keys(strays)) {
+		rules = append(rules, strays[pattern])
+	}
+	return NewScope(rules)
+}
+
+// shadowedBy returns what holds where a stray row has the rule's pattern. A deny stays, and
+// so does a row that names the bridge, which a twin could displace only by restricting.
+func (r *Rule) shadowedBy(stray *Rule) *Rule {
+	if r.Action == Deny || r.Bridge != "" && !stray.mayRestrict() {
+		return r
+	}
+	shadowed := *r
+	shadowed.Action = stray.Action
+	if r.Forwards() {
+		shadowed.StandsFor = r
+		shadowed.Problem = fmt.Errorf("the row %s shadows it, since no known node has that bridge: mend or delete that row", stray.Name())
+	}
+	return &shadowed
 }

@@ -13,29 +13,42 @@ import (
 
 // Capabilities is what a node has and can do. A row that asks for more is in error.
 type Capabilities struct {
-	Bridges  []string
-	Identity Identity
+	Bridges []string
+	// OtherBridges are those that only other nodes have.
+	OtherBridges []string
+	Identity     Identity
 	// SubscriberACL says where subscriber lists are enforced. Empty is nowhere.
 	SubscriberACL string
 	// CheckOutputs says what is wrong with a row's ROS 2 outputs.
 	CheckOutputs func(Row) error
 	// AccessInForce stands in for workspace lists that cannot be enforced. Nil means that there was none.
 	AccessInForce *Access
+	// Past is that of the table in force.
+	Past Past
 }
 
 // Rule is an enabled row as it is applied.
 type Rule struct {
 	Row
-	// Problem puts the row in error: it forwards nothing, and still shadows broader rows.
+	// Problem puts the row in error: its messages are parked, and it still shadows broader rows.
 	Problem error
 	// Audience is the subscribers list that holds for the row, its own or the workspace's.
 	Audience List
 
-	senders map[string]struct{} // nil admits anyone
+	// Stray says that no known node has the row's bridge. Any may have been meant, so it shadows its pattern on all.
+	Stray bool
+	// StandsFor is set on a stand-in: a row as it last worked, which stays subscribed to park the messages of this one.
+	StandsFor *Rule
+
+	elsewhere bool                // its bridge is another node's
+	senders   map[string]struct{} // nil admits anyone
 }
 
 // Forwards reports whether the rule wants its topics.
 func (r *Rule) Forwards() bool { return r.Problem == nil && r.Action == Forward }
+
+// Subscribes reports whether the rule needs a subscription, to forward its topics or to park them.
+func (r *Rule) Subscribes() bool { return r.Forwards() || r.StandsFor != nil }
 
 // Guarded reports whether the rule has a publishers list to check.
 func (r *Rule) Guarded() bool { return r.senders != nil }
@@ -58,11 +71,14 @@ type Table struct {
 	Access        *Access
 	AccessProblem error
 	Audiences     Audiences
+	// Blocker, if there is one, keeps the table from being put in force.
+	Blocker *Blocker
+	Past    Past // for the next table
 }
 
 // Compile builds a table. It cannot fail: each fault stays with its row, rule or list.
 func Compile(snapshot Snapshot, can Capabilities) *Table {
-	t := &Table{Scopes: map[string]*Scope{}, Identity: can.Identity, Access: &snapshot.Access}
+	t := &Table{Scopes: map[string]*Scope{}, Identity: can.Identity, Access: &snapshot.Access, Past: Past{Rows: snapshot.Rows}}
 	for _, rewrite := range snapshot.Rewrites {
 		if rewrite.Enabled {
 			rule, err := rewrite.compile(can.Identity)
@@ -78,6 +94,8 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 	}
 	distinct := t.compileRows(snapshot.Rows, can)
 	t.Audiences = planAudiences(distinct, t.Publish, len(can.Bridges))
+	t.Blocker = t.findBlocker(&snapshot.Access)
+	distinct = t.addStandIns(distinct, can.Past)
 	for _, bridge := range can.Bridges {
 		t.Scopes[bridge] = ScopeOn(bridge, distinct)
 	}
@@ -86,8 +104,7 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 
 // compileRows fills t.Rules, and returns those that take part in matching.
 func (t *Table) compileRows(rows []Row, can Capabilities) (distinct []*Rule) {
-	type identity struct{ pattern, bridge string }
-	first := make(map[identity]*Rule, len(rows))
+	positions := make(map[identity]int, len(rows))
 	for _, row := range rows {
 		if !row.Enabled {
 			continue
@@ -97,15 +114,18 @@ func (t *Table) compileRows(rows []Row, can Capabilities) (distinct []*Rule) {
 		if topic.CheckFilter(row.Pattern) != nil {
 			continue
 		}
-		twin := first[identity{row.Pattern, row.Bridge}]
-		if twin == nil {
-			first[identity{row.Pattern, row.Bridge}] = rule
+		position, hasTwin := positions[row.identity()]
+		if !hasTwin {
+			positions[row.identity()] = len(distinct)
 			distinct = append(distinct, rule)
 			continue
 		}
 		rule.Problem = fmt.Errorf("another row has the pattern %s: merge the two, or delete one", row.Name())
 		if row.Action != Forward || row.ACL != ACLInherit { // a restriction must not lose to its twin
-			twin.Problem = rule.Problem
+			distinct[position].Problem = rule.Problem
+		}
+		if row.Action == Deny { // nor to the rows that it crosses
+			distinct[position] = rule
 		}
 	}
 	return distinct
@@ -115,8 +135,10 @@ func (t *Table) compileRows(rows []Row, can Capabilities) (distinct []*Rule) {
 func (t *Table) NewRule(row Row, can Capabilities) *Rule {
 	rule := &Rule{Row: row}
 	rule.Problem = row.Check()
-	if rule.Problem == nil && row.Bridge != "" && !slices.Contains(can.Bridges, row.Bridge) {
-		rule.Problem = fmt.Errorf("there is no bridge named %q: %s", row.Bridge, text.Suggest(row.Bridge, can.Bridges))
+	if row.Bridge != "" && !slices.Contains(can.Bridges, row.Bridge) {
+		rule.elsewhere = slices.Contains(can.OtherBridges, row.Bridge)
+		rule.Stray = !rule.elsewhere
+		rule.Problem = cmp.Or(rule.Problem, fmt.Errorf("there is no bridge named %q: %s", row.Bridge, text.Suggest(row.Bridge, can.Bridges)))
 	}
 	if !rule.Forwards() {
 		return rule

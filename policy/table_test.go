@@ -2,12 +2,14 @@ package policy_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // capable is a node that can enforce every list.
@@ -32,10 +34,18 @@ func rows(t *testing.T, sources ...string) (all []policy.Row) {
 	return all
 }
 
-func winner(table *policy.Table, bridge, name string) *policy.Rule {
-	scope := table.Scopes[bridge]
-	if position := scope.Index.Best([]byte(name)); position != topic.None {
-		return scope.Rules[position]
+// routesOf returns what decides a bridge's topics.
+func routesOf(table *policy.Table, bridge string) *route.Scope {
+	described := route.Bridge{Rows: table.Scopes[bridge]}
+	for _, rule := range described.Rows.Rules {
+		described.Specs = append(described.Specs, route.Spec{Rule: rule})
+	}
+	return route.NewTable(table, map[string]route.Bridge{bridge: described}).Scope(message.Origin{Bridge: bridge, Pool: route.RowsPool})
+}
+
+func winner(routes *route.Scope, name string) *policy.Rule {
+	if decision := routes.Decide(&message.Message{Topic: []byte(name)}); decision.Fate != message.NoPolicy {
+		return decision.Route.Rule
 	}
 	return nil
 }
@@ -64,11 +74,11 @@ func TestWhichRowDecides(t *testing.T) {
 		{"hall", "twin/a", "twin/a", true},
 		{"hall", "twin/b", "twin/b", false},
 	} {
-		if rule := winner(table, c.bridge, c.topic); rule == nil || rule.Name() != c.row || rule.Forwards() != c.forwards {
+		if rule := winner(routesOf(table, c.bridge), c.topic); rule == nil || rule.Name() != c.row || rule.Forwards() != c.forwards {
 			t.Errorf("%+v: got %+v", c, rule)
 		}
 	}
-	if rule := winner(table, "hall", "bad/1/x"); rule != nil {
+	if rule := winner(routesOf(table, "hall"), "bad/1/x"); rule != nil {
 		t.Errorf("%s matches a topic that no valid pattern covers", rule.Name())
 	}
 	wantFault(t, "the bad pattern", table.Rules[2].Problem, "whole last level")
@@ -134,12 +144,82 @@ func TestIdentityByLevel(t *testing.T) {
 	}
 }
 
+func TestARowForAnUnknownBridgeShadowsOnEveryBridge(t *testing.T) {
+	can := capable()
+	can.OtherBridges = []string{"roof"}
+	table := policy.Compile(policy.Snapshot{Rows: rows(t, "cam/#", "same",
+		`{"pattern": "+/+/audio", "action": "deny", "bridge": "hal"}`,
+		`{"pattern": "same", "action": "deny", "bridge": "hal"}`,
+		`{"pattern": "cam/+/video", "action": "deny", "bridge": "roof"}`,
+		`{"pattern": "+/+/depth", "action": "deny"}`, `{"pattern": "+/+/depth", "bridge": "hal"}`,
+		`{"pattern": "own", "bridge": "hall"}`, `{"pattern": "own", "bridge": "hal"}`,
+	)}, can)
+	for name, want := range map[string]bool{"cam/1/audio": false, "same": false, "cam/1/video": true, "cam/1/depth": false, "own": true} {
+		if rule := winner(routesOf(table, "hall"), name); rule.Forwards() != want {
+			t.Errorf("%s is forwarded: %v, under %s", name, !want, rule.Name())
+		}
+	}
+}
+
+func TestWhatKeepsATableOutOfForce(t *testing.T) {
+	for row, want := range map[string]bool{
+		`{"pattern": "a/#/b", "action": "deny"}`:                       true,
+		`{"pattern": "a", "action": "denny"}`:                          true,
+		`{"pattern": "a", "type": "Deny"}`:                             true,
+		`{"pattern": "a", "acl": "deny"}`:                              true,
+		`{"pattern": "a", "block": true}`:                              true,
+		`{"pattern": "a", "action": "forward", "action": "deny"}`:      true,
+		`{"pattern": "a", "publisher": "al"}`:                          true,
+		`{"pattern": "a#", "acl": "override", "subscribers": ["al"]}`:  true,
+		`{"pattern": "a#", "action": "deny", "enabled": false}`:        false,
+		`{"pattern": "a#", "acl": "override", "subscribers": ["*"]}`:   false,
+		`{"pattern": "a", "action": "deny", "bridge": "hal"}`:          false,
+		`{"pattern": "a#", "qos": 7, "orderd": false, "note": "mine"}`: false,
+	} {
+		if blocker := policy.Compile(policy.Snapshot{Rows: rows(t, row)}, capable()).Blocker; (blocker != nil) != want {
+			t.Errorf("%s: the blocker is %v", row, blocker)
+		}
+	}
+	for name, c := range map[string]struct {
+		snapshot policy.Snapshot
+		want     bool
+	}{
+		"unreadable lists":              {policy.Snapshot{Access: decode[policy.Access](t, `{"publisher": ["al"]}`)}, true},
+		"a bad rule for a listed row":   {policy.Snapshot{Rows: listed("a/# al"), Rewrites: rules("a/# => b/$2")}, true},
+		"a bad source beside one":       {policy.Snapshot{Rows: listed("a/# al"), Rewrites: rules("a# => b")}, true},
+		"a bad rule for an open row":    {policy.Snapshot{Rows: listed("a/# al", "c/# *"), Rewrites: rules("c/# => b/$2")}, false},
+		"a bad row that inherits lists": {policy.Snapshot{Rows: append(listed("# *"), policy.NewRow("a#")), Access: policy.Access{Subscribers: policy.List{"al"}}}, true},
+	} {
+		if blocker := policy.Compile(c.snapshot, capable()).Blocker; (blocker != nil) != c.want {
+			t.Errorf("%s: the blocker is %v", name, blocker)
+		}
+	}
+}
+
 func TestCrossings(t *testing.T) {
-	table := policy.Compile(policy.Snapshot{Rows: rows(t, "#", "fleet/#", "fleet/r1/x", "+/+/estop", "yard/#")}, capable())
+	table := policy.Compile(policy.Snapshot{Rows: rows(t, "#", "fleet/#", "fleet/r1/x", "+/+/estop", "yard/#", "dock/#", "dock/+/estop")}, capable())
 	want := []policy.Crossing{{Winner: "fleet/#", Loser: "+/+/estop"}, {Winner: "yard/#", Loser: "+/+/estop"}}
 	for limit := 1; limit <= 3; limit++ {
 		if got := table.Crossings(limit); !slices.Equal(got, want[:min(limit, 2)]) {
 			t.Errorf("up to %d: got %v", limit, got)
 		}
+	}
+	table = policy.Compile(policy.Snapshot{Rows: rows(t, "z/#", `{"pattern": "+/+/get", "action": "deny"}`)}, capable())
+	if got := table.Crossings(2); !slices.Equal(got, []policy.Crossing{{Winner: "+/+/get", Loser: "z/#"}}) {
+		t.Errorf("with a deny: got %v", got)
+	}
+}
+
+// Each row of one half crosses each of the other.
+func BenchmarkCrossingsAmongTheMostRows(b *testing.B) {
+	var all []policy.Row
+	for n := range policy.MaxRows / 2 {
+		all = append(all, policy.NewRow(fmt.Sprintf("site%d/#", n)), policy.NewRow(fmt.Sprintf("+/device%d", n)))
+	}
+	for b.Loop() {
+		b.StopTimer()
+		scope := policy.Compile(policy.Snapshot{Rows: all}, capable()).Scopes["hall"]
+		b.StartTimer()
+		scope.Crossing("site0/#")
 	}
 }

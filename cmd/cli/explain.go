@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
 )
 
@@ -49,7 +50,11 @@ func printExplanation(x report.Explanation) {
 	for _, match := range x.Matches {
 		say(table, "  row\t%s: %s", match.Pattern, match.Why)
 	}
-	for _, line := range [][2]string{{"access", x.ACL}, {"rewrite", x.Rewrite}, {"renamed", x.Renamed}, {"key", x.Key}, {"dropped", x.Reason}} {
+	outcome := "dropped"
+	if x.Reason == message.PolicyError.String() {
+		outcome = "parked"
+	}
+	for _, line := range [][2]string{{"access", x.ACL}, {"rewrite", x.Rewrite}, {"renamed", x.Renamed}, {"key", x.Key}, {outcome, x.Reason}} {
 		if line[1] != "" {
 			say(table, "  %s\t%s", line[0], line[1])
 		}

@@ -35,14 +35,14 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The {{ $labels.kind }} of {{ $labels.instance }} is not well. Forwarding goes on, under the last good policies."
+          summary: "The {{ $labels.kind }} of {{ $labels.instance }} is not well. Forwarding goes on under the last good policies, if there are any. /api/v1/status gives the cause."
 
       - alert: SluicePolicyInError
         expr: sluice_policies{status="error"} > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "A policy on {{ $labels.instance }} is in error, and forwards nothing. Its status_detail says why."
+          summary: "A policy on {{ $labels.instance }} is in error. Its messages are parked until they fill a quarter of the spool, and then the oldest are lost. Its status_detail says what to mend."
 
       - alert: SluicePolicyPending
         expr: sluice_policies{status="pending"} > 0

@@ -3,6 +3,7 @@ package topic
 import (
 	"bytes"
 	"hash/maphash"
+	"math"
 	"math/bits"
 	"strings"
 )
@@ -171,10 +172,19 @@ func offer(position int32, accept func(int) bool) int32 {
 
 // Overlapping returns the positions of the filters that share a topic with filter.
 func (x *Index) Overlapping(filter string) []int {
-	return x.overlap(nil, x.root(), strings.Split(filter, "/"))
+	return x.OverlappingWithin(filter, new(math.MaxInt))
 }
 
-func (x *Index) overlap(found []int, at int32, levels []string) []int {
+// OverlappingWithin is Overlapping, and takes one from steps for each level that it visits. With none left it gives up.
+func (x *Index) OverlappingWithin(filter string, steps *int) []int {
+	return x.overlap(nil, x.root(), strings.Split(filter, "/"), steps)
+}
+
+func (x *Index) overlap(found []int, at int32, levels []string, steps *int) []int {
+	*steps--
+	if *steps < 0 {
+		return found
+	}
 	n := &x.nodes[at]
 	top := at == x.root()
 	wild := !top || !strings.HasPrefix(levels[0], "$")
@@ -189,10 +199,10 @@ func (x *Index) overlap(found []int, at int32, levels []string) []int {
 	}
 	if level := levels[0]; breadth(level) == 0 {
 		if child, ok := x.find(at, extend(n.path, x.hash(level)), []byte(level)); ok {
-			found = x.overlap(found, child, levels[1:])
+			found = x.overlap(found, child, levels[1:], steps)
 		}
 		if child, ok := x.find(at, extend(n.path, plusHash), plus); ok && wild {
-			found = x.overlap(found, child, levels[1:])
+			found = x.overlap(found, child, levels[1:], steps)
 		}
 		return found
 	}
@@ -201,7 +211,7 @@ func (x *Index) overlap(found []int, at int32, levels []string) []int {
 	}
 	for child := x.family[at].child; child != None; child = x.family[child].sibling {
 		if !top || !bytes.HasPrefix(x.label(&x.nodes[child]), []byte("$")) {
-			found = x.overlap(found, child, levels)
+			found = x.overlap(found, child, levels, steps)
 		}
 	}
 	return found

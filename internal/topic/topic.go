@@ -160,3 +160,22 @@ func Covers(outer, inner string) bool {
 	}
 	return len(wide) == len(narrow)
 }
+
+// Intersect returns the filter for just the topics that two overlapping filters share.
+func Intersect(a, b string) string {
+	left, right := strings.Split(a, "/"), strings.Split(b, "/")
+	shared := make([]string, 0, max(len(left), len(right)))
+	for i := range min(len(left), len(right)) {
+		switch {
+		case left[i] == "#":
+			return strings.Join(append(shared, right[i:]...), "/")
+		case right[i] == "#":
+			return strings.Join(append(shared, left[i:]...), "/")
+		case left[i] == "+":
+			shared = append(shared, right[i])
+		default:
+			shared = append(shared, left[i])
+		}
+	}
+	return strings.Join(shared, "/")
+}

@@ -25,6 +25,7 @@ type Compiled struct {
 	Configured []policy.Row
 	Entries    map[string][]*policy.Rule // by bridge, then by position
 
+	lastGood *Compiled // in force in its place, if it has a blocker
 	enforcer string
 	outputs  map[outputKey]compiledOutputs
 }
@@ -49,7 +50,12 @@ type Compiler struct {
 	Catalog *ros2.Catalog
 	// Access is the last workspace lists that could be enforced, or nil.
 	Access *policy.Access
+	// OtherBridges are those that only other nodes have.
+	OtherBridges []string
+	// LastGood is the last snapshot that Follow put in force, or nil.
+	LastGood *policy.Snapshot
 
+	past    policy.Past
 	outputs map[outputKey]compiledOutputs
 }
 
@@ -82,7 +88,9 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 	compiled.Configured = forwardRows(c.Config, snapshot.Rows)
 	snapshot.Rows = slices.Concat(snapshot.Rows, compiled.Configured)
 	compiled.Table, compiled.enforcer = policy.Compile(snapshot, can), can.SubscriberACL
-	c.Access, c.outputs = compiled.Access, compiled.outputs
+	if compiled.Blocker == nil {
+		c.Access, c.past, c.outputs = compiled.Access, compiled.Past, compiled.outputs
+	}
 
 	for _, bridge := range c.Config.Bridges {
 		seen := map[string]int{}
@@ -103,7 +111,7 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 
 func (c *Compiler) capabilities() policy.Capabilities {
 	id, zenoh := c.Config.Identity, c.Config.Zenoh
-	can := policy.Capabilities{Bridges: c.Config.Bridges.Names(), AccessInForce: c.Access, Identity: policy.Identity{
+	can := policy.Capabilities{Bridges: c.Config.Bridges.Names(), OtherBridges: c.OtherBridges, AccessInForce: c.Access, Past: c.past, Identity: policy.Identity{
 		Username: policy.Source{Level: id.UsernameLevel, Property: id.UsernameProperty},
 		ClientID: policy.Source{Level: id.ClientIDLevel, Property: id.ClientIDProperty},
 	}}

@@ -22,7 +22,7 @@ const pollEvery = time.Second
 type Outcome struct {
 	Revision   uint64
 	Ready      bool            // once true, it stays so
-	Snapshot   policy.Snapshot // the one whose routes are in force
+	Snapshot   policy.Snapshot // the one that Statuses are of: its routes are in force, unless it has a blocker
 	Statuses   []policy.Status
 	Configured []policy.Row
 	Crossings  []policy.Crossing
@@ -102,27 +102,30 @@ func (l *Loop) step(in Inputs) {
 	for name, b := range l.Bridges {
 		in.Bridges[name] = b.State()
 	}
-	result := Plan(in)
+	result := PlanInForce(in)
 	previous := l.Outcome()
 	next := *previous
-	if in.Compiled != l.applied {
-		l.Enforce(in.Audiences)
-	}
-	// Routes first: a copy under a filter that is about to go must already be needed by nobody,
-	// and one under a new filter must find its row.
-	l.Forwarder.Apply(result.Routes)
-	for name, b := range l.Bridges {
-		b.Want(result.Subscriptions[name])
+	if inForce := in.InForce(); inForce != nil {
+		if in.Compiled != l.applied {
+			l.Enforce(inForce.Audiences)
+			next.Crossings = inForce.Crossings(maxCrossings)
+		}
+		// Routes first: a copy under a filter that is about to go must already be needed by nobody,
+		// and one under a new filter must find its row.
+		l.Forwarder.Apply(result.Routes)
+		for name, b := range l.Bridges {
+			b.Want(result.Subscriptions[name])
+		}
 	}
 	if in.Compiled != l.applied || !slices.Equal(result.Statuses, previous.Statuses) {
 		if in.Compiled != l.applied {
-			next.Snapshot, next.Configured, next.Crossings = in.Snapshot, in.Configured, in.Crossings(maxCrossings)
+			next.Snapshot, next.Configured = in.Snapshot, in.Configured
 		}
 		next.Revision, next.Statuses = next.Revision+1, result.Statuses
 		l.logErrors(in.Compiled, previous.Statuses, next.Statuses)
 		l.Report(next.Statuses)
 	}
-	next.Ready = next.Ready || in.Mesh.Connected && !slices.ContainsFunc(next.Statuses, func(s policy.Status) bool { return s.State == policy.Pending })
+	next.Ready = next.Ready || in.Mesh.Connected && result.Settled
 	l.applied = in.Compiled
 	if next.Ready && !previous.Ready {
 		l.Log.Info("ready", zap.Int("policies", len(in.Rules)))

@@ -67,7 +67,7 @@ func (p *placer) text(pattern string) string {
 func (p *placer) identify() {
 	holder := make(map[uint32]int, len(p.ids))
 	for position, rule := range p.scope.Rules {
-		if !rule.Forwards() {
+		if !rule.Subscribes() {
 			continue
 		}
 		id := bridge.SubscriptionID(rule.Pattern)
@@ -95,13 +95,13 @@ func (p *placer) separate() {
 	}
 	for position, rule := range p.scope.Rules {
 		for _, pool := range slices.Sorted(slices.Values(held[p.text(rule.Pattern)])) {
-			if rule.Forwards() && pool >= confirmedPool && pool%layerStep == poolOf(rule)%layerStep && claim(position, pool) {
+			if rule.Subscribes() && pool >= confirmedPool && pool%layerStep == poolOf(rule)%layerStep && claim(position, pool) {
 				break
 			}
 		}
 	}
 	for position, rule := range p.scope.Rules {
-		for pool := poolOf(rule); rule.Forwards() && p.pools[position] == 0; pool += layerStep {
+		for pool := poolOf(rule); rule.Subscribes() && p.pools[position] == 0; pool += layerStep {
 			claim(position, pool)
 		}
 	}

@@ -27,14 +27,16 @@ type Result struct {
 	Routes        *route.Table
 	Subscriptions map[string][]bridge.Subscription // by bridge
 	Statuses      []policy.Status
+	// Settled says that no row in force is pending.
+	Settled bool
 }
 
 // Plan is a pure function.
 func Plan(in Inputs) Result {
 	result := Result{Subscriptions: map[string][]bridge.Subscription{}, Statuses: in.workspaceStatuses()}
-	routes := map[string]route.Bridge{}
+	routes, parked := map[string]route.Bridge{}, map[string][]string{}
 	for _, settings := range in.Config.Bridges {
-		b := bridgePlan{Inputs: &in, settings: settings, state: in.Bridges[settings.Name], statuses: result.Statuses}
+		b := bridgePlan{Inputs: &in, settings: settings, state: in.Bridges[settings.Name], statuses: result.Statuses, parked: parked}
 		b.state.NoIDs = b.state.NoIDs || !settings.MQTT5()
 		b.warnings = b.bridgeWarnings()
 		planned := route.Bridge{Rows: in.Scopes[settings.Name], FlagMeansReplay: !settings.MQTT5(), Expiry: settings.ExpiryInterval.Std()}
@@ -44,7 +46,9 @@ func Plan(in Inputs) Result {
 		}
 		routes[settings.Name], result.Subscriptions[settings.Name], result.Statuses = planned, b.subscriptions, b.statuses
 	}
+	noteParking(result.Statuses, parked)
 	result.Routes = route.NewTable(in.Table, routes)
+	result.Settled = !slices.ContainsFunc(result.Statuses, func(s policy.Status) bool { return s.State == policy.Pending })
 	return result
 }
 
@@ -57,6 +61,7 @@ type bridgePlan struct {
 
 	subscriptions []bridge.Subscription
 	statuses      []policy.Status
+	parked        map[string][]string // the patterns whose messages park, by the id of their row
 }
 
 // grant is what the broker has said to a rule's subscriptions.
@@ -68,6 +73,8 @@ type grant struct {
 	// awaited is what else the rule waits for, if anything.
 	awaited string
 	notes   []string
+	// problem is why the rule is in error on this bridge alone.
+	problem error
 }
 
 // want adds subscriptions to the plan, and returns how they stand.
@@ -99,7 +106,13 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 	for position, rule := range scope.Rules {
 		spec := &specs[position]
 		spec.Rule = rule
-		if !rule.Forwards() {
+		underBroader := func() bool {
+			return slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Subscribes() })
+		}
+		if rule.Problem != nil && len(b.state.Held) > 0 && (rule.Subscribes() || underBroader()) {
+			b.parked[rule.ID] = append(b.parked[rule.ID], rule.Pattern)
+		}
+		if !rule.Subscribes() {
 			grants[rule] = grant{}
 			continue
 		}
@@ -113,7 +126,11 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 		if rule.Caches() && !spec.Refused {
 			spec.Feed = b.planCache(rule, &s)
 		}
-		if !spec.Settled && !s.unanswered && slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Forwards() }) {
+		if rule.StandsFor != nil {
+			grants[rule.StandsFor] = grant{problem: rule.Problem}
+			continue
+		}
+		if !spec.Settled && !s.unanswered && underBroader() {
 			s.awaited = "taking its topics over from a broader row, whose backlog is draining"
 		}
 		s.notes = append(s.notes, b.sharingWarnings(rule, placer.shares(rule.Pattern))...)
@@ -122,6 +139,7 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 	for _, rule := range b.Rules {
 		if rule.Bridge == "" || rule.Bridge == b.settings.Name {
 			s, inScope := grants[rule]
+			s.notes = append(s.notes, crossingWarnings(scope, rule)...)
 			b.report(rule, s, inScope)
 		}
 	}
@@ -149,9 +167,14 @@ func (b *bridgePlan) planCache(rule *policy.Rule, s *grant) uint64 {
 func (b *bridgePlan) planEntry(position, pool int) route.Spec {
 	spec := route.Spec{Rule: b.Entries[b.settings.Name][position], Entry: &b.settings.Entries[position], Subscribed: true, Pool: pool}
 	var s grant
-	if spec.Forwards() {
-		s = b.want(entrySubscriptions(b.settings, *spec.Entry, pool)...)
+	subscriptions := entrySubscriptions(b.settings, *spec.Entry, pool)
+	parks := !spec.Forwards() && slices.Contains(b.state.Held, bridge.Place{Member: subscriptions[0].Member, Text: subscriptions[0].Text})
+	if spec.Forwards() || parks {
+		s = b.want(subscriptions...)
 		spec.Refused = s.refusal != nil
+	}
+	if parks {
+		b.parked[spec.ID] = []string{spec.Pattern}
 	}
 	b.report(spec.Rule, s, true)
 	return spec

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,13 +43,14 @@ func (in *Inputs) enforcedBy() string { return "the subscribers list is enforced
 
 // report adds a rule's status on this bridge.
 func (b *bridgePlan) report(rule *policy.Rule, s grant, inScope bool) {
-	status := statusOf(policy.KindPolicy, rule.Stored, rule.Problem)
+	status := statusOf(policy.KindPolicy, rule.Stored, cmp.Or(rule.Problem, s.problem))
 	status.Bridge = b.settings.Name
 	switch {
-	case rule.Problem != nil:
+	case status.State == policy.Error:
 	case !inScope:
 		status.Detail = fmt.Sprintf("on %s, the row that names that bridge is used instead", b.settings.Name)
 	case !rule.Forwards():
+		status.Detail = strings.Join(s.notes, "; ")
 	case s.refusal != nil:
 		status.State, status.Detail = policy.Error, s.refusal.Error()
 	case s.unanswered && b.state.Problem != "":
@@ -61,6 +63,26 @@ func (b *bridgePlan) report(rule *policy.Rule, s grant, inScope bool) {
 		status.Detail = strings.Join(slices.Concat(b.warnings, b.rowWarnings(rule, s)), "; ")
 	}
 	b.statuses = append(b.statuses, status)
+}
+
+// patternsNamed is how many of a row's parked patterns its status names.
+const patternsNamed = 3
+
+// noteParking adds to the status of each row in error what becomes of its messages.
+func noteParking(statuses []policy.Status, parked map[string][]string) {
+	for i := range statuses {
+		if status := &statuses[i]; status.Kind == policy.KindPolicy && status.State == policy.Error && parked[status.ID] != nil {
+			patterns := slices.Compact(slices.Sorted(slices.Values(parked[status.ID])))
+			status.Detail += "; until it is mended, the confirmed messages of " + strings.Join(patterns[:min(len(patterns), patternsNamed)], ", ") + " are parked"
+		}
+	}
+}
+
+func crossingWarnings(scope *policy.Scope, rule *policy.Rule) []string {
+	if crossing, found := scope.Crossing(rule.Pattern); found {
+		return []string{crossing.Warning(rule.Pattern)}
+	}
+	return nil
 }
 
 func (b *bridgePlan) bridgeWarnings() (warnings []string) {

@@ -43,8 +43,12 @@ func (s *Scope) winner(name []byte) *Route {
 	case position == topic.None:
 		return s.unmatched
 	case s.rows != nil:
-		if deny := s.rows.deny(name); deny != nil {
-			return deny
+		switch closing := s.rows.closing(name); {
+		case closing == nil:
+		case closing.Fate == message.PolicyError:
+			return s.parked
+		default:
+			return closing
 		}
 	case s.rules.CrossedBy(position) != nil:
 		position = s.index.First(name, func(position int) bool { return !s.overruled(position, name) })
@@ -58,13 +62,16 @@ func (s *Scope) overruled(position int, name []byte) bool {
 	return denies != nil && s.index.First(name, func(other int) bool { return slices.Contains(denies, other) }) != topic.None
 }
 
-// deny returns the deny that holds for a topic, or nil if there is none or a row inside it opens the topic again.
-func (s *Scope) deny(name []byte) *Route {
-	position := s.index.First(name, func(position int) bool { return s.routes[position].Action == policy.Deny })
-	if position == topic.None || s.winner(name).Fate == message.Forwarded {
+// closing returns the route that keeps a topic under a deny from being forwarded. It
+// is nil if there is no such deny, or if a row inside it opens the topic again.
+func (s *Scope) closing(name []byte) *Route {
+	if s.index.First(name, func(position int) bool { return s.routes[position].Action == policy.Deny }) == topic.None {
 		return nil
 	}
-	return &s.routes[position]
+	if winner := s.winner(name); winner.Fate != message.Forwarded {
+		return winner
+	}
+	return nil
 }
 
 // Matches returns the routes that match a topic, most specific first.

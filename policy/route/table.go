@@ -56,9 +56,14 @@ type Scope struct {
 	rules    *policy.Scope // nil unless these are a bridge's rows
 	departed *Scope
 	rows     *Scope // for an entry, the rows whose denies hold for it
+	// parked is an entry's route while a row in error decides whether a deny holds. Under that row's own route, a message would lose its origin.
+	parked *Route
 }
 
-var errUnknownBridge = errors.New("its bridge is no longer configured")
+var (
+	errUnknownBridge = errors.New("its bridge is no longer configured")
+	errDenyUndecided = errors.New("a deny covers the topic, and the row that decides it is in error")
+)
 
 // NewTable builds the table for some bridges, by name.
 func NewTable(policies *policy.Table, bridges map[string]Bridge) *Table {
@@ -74,7 +79,7 @@ func NewTable(policies *policy.Table, bridges map[string]Bridge) *Table {
 		scopes.rows.rules, scopes.rows.departed = bridge.Rows, departedScope(bridge.Departed)
 		for _, entry := range bridge.Entries {
 			scope := t.addScope(&bridge, message.Origin{Bridge: name, Pool: entry.Pool}, []Spec{entry}, topic.NewIndex([]string{entry.Pattern}))
-			scope.rows, scopes.entries[entry.Pool] = scopes.rows, scope
+			scope.rows, scope.parked, scopes.entries[entry.Pool] = scopes.rows, t.addParked(scope.routes[0]), scope
 		}
 		t.bridges[name] = scopes
 	}
@@ -97,6 +102,12 @@ func (t *Table) addScope(bridge *Bridge, origin message.Origin, specs []Spec, in
 	unmatched := &routes[len(specs)]
 	unmatched.Fate = message.NoPolicy
 	return &Scope{index: index, routes: routes[:len(specs)], unmatched: unmatched}
+}
+
+func (t *Table) addParked(r Route) *Route {
+	r.Rule, r.Entry, r.Fate = &policy.Rule{Row: r.Row, Problem: errDenyUndecided}, nil, message.PolicyError
+	r.Number, t.routes = len(t.routes), append(t.routes, &r)
+	return &r
 }
 
 func departedScope(specs []Spec) *Scope {

@@ -60,3 +60,6 @@ const reasons: Record<string, string> = {
 };
 
 export const reason = (name: string) => reasons[name] ?? name;
+
+/** What becomes of a message that is held back for a reason. Under a row in error it waits for the mending. */
+export const outcome = (name?: string) => (name === "policy_error" ? "Parked" : "Not forwarded");

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { usePoll, withQuery } from "../lib/api";
-import { count, plural, reason, sentence } from "../lib/format";
+import { count, plural, outcome, reason, sentence } from "../lib/format";
 import type { Counters, Explanation, Topic } from "../lib/types";
 import { TextField } from "../ui/inputs";
 import { Chip } from "../ui/parts";
@@ -11,7 +11,7 @@ export function Counts({ counters }: { counters: Counters }) {
   const lines: [string, number][] = [
     ["Received", counters.received],
     ["Forwarded", counters.forwarded],
-    ["Queued", counters.queued],
+    ["Queued or parked", counters.queued],
     ...Object.entries(counters.dropped).map(([why, n]): [string, number] => [`Dropped: ${reason(why).toLowerCase()}`, n]),
   ];
   for (const output of counters.outputs ?? []) {
@@ -86,7 +86,7 @@ export function TryTopic({ bridge }: { bridge: string }) {
 function Explained({ explanation }: { explanation: Explanation }) {
   return (
     <div class="explained">
-      <Chip tone={explanation.forwarded ? "good" : "warn"}>{explanation.forwarded ? "Forwarded" : "Not forwarded"}</Chip>
+      <Chip tone={explanation.forwarded ? "good" : "warn"}>{explanation.forwarded ? "Forwarded" : outcome(explanation.reason)}</Chip>
       <p>{sentence(explanation.why)}</p>
       {explanation.matches
         ?.filter((match) => !match.wins)

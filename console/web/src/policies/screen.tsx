@@ -55,7 +55,7 @@ export function PoliciesScreen({ summary }: { summary?: PolicySummary }) {
       </nav>
       {summary?.store_problem && (
         <Notice tone="warn">
-          The store cannot be read, so this is the last good set, which stays in force. {sentence(summary.store_problem)}
+          What the store holds now is not in force. {sentence(summary.store_problem)}
         </Notice>
       )}
       {path === "/rewrites" ? (
@@ -184,7 +184,8 @@ function Crossings({ crossings }: Pick<PolicySummary, "crossings">) {
     <Notice tone="info">
       <details>
         <summary>
-          Some patterns cross: they share topics, and neither holds the other. The one that is more specific from the left wins.
+          Some patterns cross: they share topics, and neither holds the other. A deny wins, or else the one that is more specific from
+          the left.
         </summary>
         {crossings.slice(0, 8).map(({ winner, loser }) => (
           <p key={winner + loser}>

@@ -2,7 +2,7 @@ import { Eraser, Route, Send, X } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { usePoll, useSession, withQuery, write } from "../lib/api";
-import { ago, bytes, count, dash, perSecond, reason, sentence } from "../lib/format";
+import { ago, bytes, count, dash, perSecond, outcome, reason, sentence } from "../lib/format";
 import { toHex } from "../lib/payload";
 import { setQuery } from "../lib/route";
 import type { Explanation, Sample, TopicDetail } from "../lib/types";
@@ -79,7 +79,9 @@ function Routing({ topic, meshAway, explanation }: { topic: TopicDetail; meshAwa
     <dl class="routing">
       <Fact label="Status">
         {dropped ? (
-          <Chip tone="warn">Not forwarded: {reason(topic.fate).toLowerCase()}</Chip>
+          <Chip tone="warn">
+            {outcome(topic.fate)}: {reason(topic.fate).toLowerCase()}
+          </Chip>
         ) : topic.fate === "unseen" ? (
           <Chip tone="neutral">Seen only by a scan</Chip>
         ) : meshAway ? (
