@@ -93,6 +93,12 @@ var faults = []fault{
 
 	{"edit the policies", handedOver, func(w *world) { w.editPolicies() }},
 	{"edit the policies while Sluice is down", handedOver, func(w *world) { w.stopSluice(); w.editPolicies(); w.linger(); w.Launch() }},
+
+	{"make a bad edit, and mend it", none, func(w *world) { w.slip(); w.linger(); w.SetPolicies(w.rows...) }},
+	{"restart Sluice on a bad edit", none, func(w *world) { w.slip(); w.restartSluice(); w.SetPolicies(w.rows...) }},
+	{"lose the policy file", none, func(w *world) { w.losePolicies(); w.linger(); w.SetPolicies(w.rows...) }},
+	{"restart Sluice without the policy file", none, func(w *world) { w.losePolicies(); w.restartSluice(); w.SetPolicies(w.rows...) }},
+	{"start a second process from an empty folder", none, func(w *world) { w.intrude() }},
 }
 
 // embeddedFaults strike a Sluice that is its own router. The pause outlasts the subscriber's lease.

@@ -52,6 +52,7 @@ type world struct {
 	streams map[string]*stream
 	fault   atomic.Pointer[fault]
 	longest time.Duration
+	rows    []string // the policies as they are meant
 
 	publishing sync.RWMutex // held for writing while the streams pause
 	device     *rig.Device
@@ -172,7 +173,8 @@ func (w *world) flood() {
 }
 
 func (w *world) editPolicies() {
-	w.SetPolicies(slices.Concat(steadyRows, movingRows[w.random.IntN(len(movingRows))])...)
+	w.rows = slices.Concat(steadyRows, movingRows[w.random.IntN(len(movingRows))])
+	w.SetPolicies(w.rows...)
 }
 
 // restartBroker pauses the streams, since what Mosquitto takes before Sluice has subscribed
