@@ -53,11 +53,7 @@ export function PoliciesScreen({ summary }: { summary?: PolicySummary }) {
           </a>
         ))}
       </nav>
-      {summary?.store_problem && (
-        <Notice tone="warn">
-          What the store holds now is not in force. {sentence(summary.store_problem)}
-        </Notice>
-      )}
+      {summary?.store_problem && <Notice tone="warn">What the store holds now is not in force. {sentence(summary.store_problem)}</Notice>}
       {path === "/rewrites" ? (
         <RewritesTab />
       ) : path === "/access" ? (
@@ -184,8 +180,8 @@ function Crossings({ crossings }: Pick<PolicySummary, "crossings">) {
     <Notice tone="info">
       <details>
         <summary>
-          Some patterns cross: they share topics, and neither holds the other. A deny wins, or else the one that is more specific from
-          the left.
+          Some patterns cross: they share topics, and neither holds the other. A deny wins, or else the one that is more specific from the
+          left.
         </summary>
         {crossings.slice(0, 8).map(({ winner, loser }) => (
           <p key={winner + loser}>
