@@ -26,7 +26,9 @@ func afterEdits(t *testing.T, versions ...string) []bridge.Subscription {
 		rows, err := file.Parse("rows", strings.NewReader("["+version+"]"))
 		rig.Must(t, err)
 		for i := range rows {
-			rows[i].ID = file.DerivedID(rows[i].Name())
+			if rows[i].ID == "" {
+				rows[i].ID = file.DerivedID(rows[i].Name())
+			}
 		}
 		compiled = compiler.Follow(policy.Snapshot{Rows: rows})
 	}
@@ -39,14 +41,15 @@ func TestARowInErrorStaysSubscribedAsItWas(t *testing.T) {
 		edits []string
 		like  string // a file with the same subscriptions
 	}{
-		"a bad value":         {[]string{`{"pattern": "a/#", "priority": "hihg"}`}, live},
-		"a bad type":          {[]string{`{"pattern": "a/#", "ros2": [{"type": "BatterySate"}]}`}, live},
-		"a bad pattern":       {[]string{`{"pattern": "a#"}`}, live},
-		"no pattern":          {[]string{`{"patern": "a/#"}`}, live},
-		"a bad bridge":        {[]string{`{"pattern": "a/#", "bridge": "mian"}`}, live},
-		"a stray deny on it":  {[]string{live + `, {"pattern": "a/#", "bridge": "mian", "action": "deny"}`}, live},
-		"one slip on another": {[]string{`{"pattern": "a#"}`, `{"pattern": "a/##"}`, `{"pattern": "a/##", "qos": 1}`}, live},
-		"a possible deny":     {[]string{`{"pattern": "b"}, {"pattern": "a/#", "action": "denny"}`}, live},
+		"a bad value":               {[]string{`{"pattern": "a/#", "priority": "hihg"}`}, live},
+		"a bad type":                {[]string{`{"pattern": "a/#", "ros2": [{"type": "BatterySate"}]}`}, live},
+		"a bad pattern":             {[]string{`{"pattern": "a#"}`}, live},
+		"no pattern":                {[]string{`{"patern": "a/#"}`}, live},
+		"its id on another pattern": {[]string{`{"pattern": "b", "qos": 7, "id": "` + file.DerivedID("a/#") + `"}`}, live},
+		"a bad bridge":              {[]string{`{"pattern": "a/#", "bridge": "mian"}`}, live},
+		"a stray deny on it":        {[]string{live + `, {"pattern": "a/#", "bridge": "mian", "action": "deny"}`}, live},
+		"one slip on another":       {[]string{`{"pattern": "a#"}`, `{"pattern": "a/##"}`, `{"pattern": "a/##", "qos": 1}`}, live},
+		"a possible deny":           {[]string{`{"pattern": "b"}, {"pattern": "a/#", "action": "denny"}`}, live},
 
 		"mended as another":          {[]string{`{"pattern": "a#"}`, `{"pattern": "b"}`}, `{"pattern": "b"}`},
 		"deleted in error":           {[]string{`{"pattern": "a#"}`, ``}, ``},

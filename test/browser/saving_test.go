@@ -27,9 +27,12 @@ func (d *desk) wantInFile(texts ...string) {
 }
 
 func TestSlipsInTheForm(t *testing.T) {
-	d := startWith(t, rig.StackOptions{Sections: "[identity]\nusername_level = 2"},
-		`{"pattern": "home/#", "acl": "override", "publishers": ["al", "bo"]}`, `{"pattern": "cam/#", "publisher": ["al"]}`)
+	const home = `{"pattern": "home/#", "acl": "override", "publishers": ["al", "bo"]}`
+	d := startWith(t, rig.StackOptions{Sections: "[identity]\nusername_level = 2"}, home)
+	rig.Get[any](d.stack.Sluice, "/history") // so that it starts before the edit by hand, which is change 1
+	d.stack.Edit(home, `{"pattern": "cam/#", "publisher": ["al"]}`)
 	d.signIn("/policies")
+	d.Await(".notice", "the last good set stays in force")
 
 	d.Click(".row .pattern", "home/#")
 	d.Click("label:has([name=qos][value='1'])", "")
@@ -61,9 +64,9 @@ func TestSlipsInTheForm(t *testing.T) {
 
 	d.Click("a", "History")
 	d.Await(".change", `qos"0/1" → "1"`)
-	d.Click(`[aria-label="Undo change 1"]`, "")
-	d.Await(".change .notice.bad", "changed again")
 	d.Click(`[aria-label="Undo change 2"]`, "")
-	d.Await(".change", "undoing change 2")
+	d.Await(".change .notice.bad", "changed again")
+	d.Click(`[aria-label="Undo change 3"]`, "")
+	d.Await(".change", "undoing change 3")
 	d.wantInFile(`"publishers":["al"]}`)
 }
