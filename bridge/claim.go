@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // Client ids depend only on the settings, so any process with a node's settings could resume its
@@ -131,6 +132,7 @@ func (b *Bridge) awaitRival(ctx context.Context, wait time.Duration) (present bo
 		case !hungUp:
 			return conn.SessionPresent, err
 		}
+		nudge.Sleep(ctx, retakePause) // so that a rival's handshake is not cut short
 	}
 }
 

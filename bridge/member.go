@@ -64,6 +64,7 @@ func (m *member) run(ctx, grace context.Context) {
 	retry := newBackoff(50*time.Millisecond, b.Settings.ReconnectInterval.Std())
 	takeoverRetry := newBackoff(takeoverPause, takeoverPauseMax)
 	hangUps := 0
+	var lastConnected time.Time
 	for {
 		began := time.Now()
 		connected, err := m.serve(ctx, grace)
@@ -78,6 +79,9 @@ func (m *member) run(ctx, grace context.Context) {
 			continue
 		}
 		lasted := time.Since(began)
+		if connected {
+			lastConnected = time.Now()
+		}
 		if connected && lasted > steadyTime {
 			retry.Reset()
 		}
@@ -99,7 +103,8 @@ func (m *member) run(ctx, grace context.Context) {
 		case connected:
 			reconnected = nil
 		}
-		if m.Pool == MonitorPool && connected && b.retakesLock() {
+		// An attempt that fails is no reason to leave the lock: a rival can take it in the middle of the handshake.
+		if m.Pool == MonitorPool && time.Since(lastConnected) < steadyTime && b.retakesLock() {
 			pause = min(pause, retakePause)
 		}
 		m.setProblem(err)

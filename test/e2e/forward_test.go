@@ -98,7 +98,7 @@ func TestKeysAndProperties(t *testing.T) {
 
 	equal(t, "a clear under pass is a delete", arrives(bridge.Publication{Topic: "full", QoS: 1, Retain: true}).Deleted, true)
 	got = arrives(bridge.Publication{Topic: "plain/x", QoS: 1, Retain: true})
-	equal(t, "a clear under drop", got, rig.Sample{Key: "site/a/plain/x", Encoding: "zenoh/bytes"})
+	equal(t, "a clear under drop", got, rig.Sample{Key: "site/a/plain/x", Encoding: "zenoh/bytes", Time: got.Time})
 }
 
 // Mosquitto is known to grant some shared filters and then send nothing.

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
@@ -79,7 +80,9 @@ func (s *Sluice) Run(args ...string) Result {
 	var stdout, stderr bytes.Buffer
 	cmd := s.Command(args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	code := Start(s.t, cmd).Wait()
+	process := Start(s.t, cmd)
+	defer time.AfterFunc(2*Patience, process.Kill).Stop() // so that a command which never ends fails its own test
+	code := process.Wait()
 	return Result{stdout.String(), stderr.String(), code}
 }
 
