@@ -135,10 +135,10 @@ func candidates(ctx context.Context, list TopicLister, filters []string) (topics
 }
 
 func winner(x report.Explanation) string {
-	if len(x.Matches) == 0 {
-		return ""
+	if at := slices.IndexFunc(x.Matches, func(match report.Match) bool { return match.Wins }); at >= 0 {
+		return x.Matches[at].PolicyID
 	}
-	return x.Matches[0].PolicyID
+	return ""
 }
 
 // fate puts an explanation in one line. It tells of the key and of access only where the other differs.
