@@ -6,7 +6,7 @@ WEB     := console/web
 BUNDLE  := console/bundle/index.html
 NPM     := PATH="$(CURDIR)/.deps/bin:$$PATH" npm --prefix $(WEB)
 
-.PHONY: build types release install package test-image demo test lint soak bench fuzz deps clean
+.PHONY: build types release install package test-image demo test race lint soak bench fuzz deps clean
 
 build: $(BUNDLE) ## bin/sluice
 	@scripts/deps.sh zenoh
@@ -52,6 +52,10 @@ deps: ## all that the tests need
 
 test: deps $(BUNDLE) ## every test, on real servers
 	go test -count=1 -timeout 15m ./...
+
+race: ## the message path under the race detector, with the binaries that its tests start
+	@scripts/deps.sh zenoh mosquitto mosquitto-websocket redis postgres node supabase-lite
+	go test -count=1 -timeout 15m -race ./delivery/... ./bridge/... ./policy/route ./node ./test/e2e ./test/soak
 
 # A cache shared between checkouts holds their paths, and fails the run once one of them is gone.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.deps/lint-cache

@@ -6,9 +6,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -19,7 +22,7 @@ import (
 func TestAStateFolderOfFormat1Opens(t *testing.T) {
 	t.Parallel()
 	s := rig.NewStack(t, options{Top: quickReplay})
-	rig.Must(t, exec.Command("tar", "-xzf", filepath.Join(rig.Root(), "testdata", "state-format-1.tar.gz"), "-C", s.Folder).Run())
+	unpackFormat1(t, s)
 	rig.Write(t, s.Folder, "policies.json", "so that the rows can only be the last good set")
 	samples := listen(s)
 	s.Start()
@@ -51,4 +54,41 @@ func TestADamagedRecordIsReportedAndKeptAndTheRestGoOn(t *testing.T) {
 	equal(t, "the samples", samples.Lines(1), []string{"n sound"})
 	s.AwaitHealth(report.Disk, "fails its checksum")
 	awaitSpool(t, s.Sluice, 1)
+}
+
+// The broker's sessions are made here as the first release made them, under the ids that its folder records.
+func TestTheSpoolAndTheBrokersBacklogOfFormat1AreDeliveredWhole(t *testing.T) {
+	t.Parallel()
+	const count = 500
+	s := rig.NewStack(t, options{Top: quickReplay}, "n", `{"pattern": "stop", "priority": "high"}`, `{"pattern": "slow", "max_hz": 0.001}`)
+	unpackFormat1(t, s)
+	for clientID, filter := range map[string]bridge.Filter{
+		"sluice-local:main:ingress:1:1000:1": {Text: "$share/sluice-local/n", QoS: 1, ID: bridge.SubscriptionID("n"), KeepFlag: true},
+		"sluice-local:main:ingress:1:1002:2": {Text: "$share/sluice-local/stop", QoS: 1, ID: bridge.SubscriptionID("stop"), KeepFlag: true},
+	} {
+		conn, err := bridge.Connect(t.Context(), rig.Settings(t, s.Broker.Address), bridge.Session{ClientID: clientID, Expiry: time.Hour}, nil)
+		rig.Must(t, err)
+		_, err = conn.Subscribe(t.Context(), filter)
+		rig.Must(t, err)
+		conn.Close()
+	}
+	device, samples := s.Device(), listen(s)
+	want := map[string][]string{"n": {"first", "second"}, "stop": {"now"}, "slow": {"held"}}
+	for n := range count {
+		for _, topic := range []string{"n", "stop"} {
+			device.Send(topic, strconv.Itoa(n))
+			want[topic] = append(want[topic], strconv.Itoa(n))
+		}
+	}
+	s.Start()
+	got := map[string][]string{}
+	for _, sample := range samples.Await(2*count + 4) {
+		got[sample.Key] = append(got[sample.Key], sample.Payload)
+	}
+	equal(t, "the payloads of each key", got, want)
+}
+
+func unpackFormat1(t *testing.T, s *rig.Stack) {
+	t.Helper()
+	rig.Must(t, exec.Command("tar", "-xzf", filepath.Join(rig.Root(), "testdata", "state-format-1.tar.gz"), "-C", s.Folder).Run())
 }
