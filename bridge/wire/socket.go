@@ -104,9 +104,10 @@ func (s *Socket) read(descriptor int, into []byte) (int, error) {
 	s.gather = 0
 	for ready := !s.drained; ; ready = false {
 		var err error
+		gathers := !ready && gather > 0
 		switch {
 		case ready:
-		case gather > 0:
+		case gathers:
 			s.setLowWater(descriptor, gatherBytes)
 			poll(descriptor, unix.POLLIN, gather)
 			gather = 0
@@ -127,6 +128,11 @@ func (s *Socket) read(descriptor int, into []byte) (int, error) {
 		case n == 0:
 			return 0, io.EOF
 		default:
+			if gathers && n < len(into) {
+				// A broker without TCP_NODELAY has held messages back for the ACK that this read sent. They have waited long enough.
+				more, _, _ := unix.Recvfrom(descriptor, into[n:], unix.MSG_DONTWAIT)
+				n += max(more, 0)
+			}
 			s.drained = n < len(into)
 			return n, nil
 		}

@@ -88,9 +88,9 @@ func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.M
 	case fate == message.Denied:
 		x.Why = "not forwarded: " + winner.Name() + " denies it"
 	case winner.Refused:
-		x.Why = "not forwarded: " + winner.Name() + " is in error, because the broker refused it"
+		x.Why = "parked, unless it is best effort: " + winner.Name() + " is in error, because the broker refused it"
 	case fate == message.PolicyError:
-		x.Why = fmt.Sprintf("not forwarded: %s is in error, because %v", winner.Name(), winner.Problem)
+		x.Why = fmt.Sprintf("parked, unless it is best effort: %s is in error, because %v", winner.Name(), winner.Problem)
 	default:
 		x.Why = fmt.Sprintf("not forwarded: %v", why)
 	}
