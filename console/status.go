@@ -58,7 +58,10 @@ func (c *console) status(call call) (any, error) {
 	}
 	for _, node := range nodes {
 		status.Ready, status.Drops = status.Ready && node.Ready, append(status.Drops, node.Drops...)
-		status.Spool = report.Spool{Messages: status.Spool.Messages + node.Spool.Messages, Bytes: status.Spool.Bytes + node.Spool.Bytes, Limit: status.Spool.Limit + node.Spool.Limit}
+		status.Spool.Messages += node.Spool.Messages
+		status.Spool.Bytes += node.Spool.Bytes
+		status.Spool.Limit += node.Spool.Limit
+		status.Spool.Parked += node.Spool.Parked
 		status.Nodes = append(status.Nodes, nodeStatus{node.NodeID, node.Version, node.Started, node.At, node.Ready, append([]report.Health{}, node.Health...), node.Spool, node.Cached})
 		status.Absent = slices.DeleteFunc(status.Absent, func(id int) bool { return id == node.NodeID })
 	}

@@ -107,6 +107,13 @@ func (r *Runner) Problem() (problem, damage error) {
 	return r.queue.Problem()
 }
 
+// ParkedBytes is how much of the spool holds parked messages.
+func (r *Runner) ParkedBytes() int {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.queue.backlog.parkedBytes
+}
+
 // step needs the mutex. The caller flushes once it has unlocked that.
 func (r *Runner) step() {
 	if next := r.queue.Step(time.Now()); next.Before(r.wakeAt) {

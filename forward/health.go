@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice-bridge/sluice/forward/cache"
+	"github.com/sluice-bridge/sluice/internal/report"
 )
 
 // State is how the forwarder stands.
@@ -30,6 +31,13 @@ func (f *Forwarder) State() State {
 	defer h.mutex.Unlock()
 	state.Connected, state.MeshProblem, state.DiskProblem = h.connected, h.meshProblem(), h.disk
 	return state
+}
+
+// Spool returns how much waits on disk.
+func (f *Forwarder) Spool() report.Spool {
+	depth := f.options.Spool.Depth()
+	depth.Parked = int64(f.normal.queue.ParkedBytes() + f.high.queue.ParkedBytes())
+	return depth
 }
 
 // checkDisk reports a change in how the spool and the cache's file are doing.

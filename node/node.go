@@ -153,7 +153,7 @@ func (n *node) report() statepub.Report {
 	outcome := n.loop.Outcome()
 	return statepub.Report{
 		NodeID: n.config.NodeID, Version: Version, Started: n.started, At: time.Now().UTC(), Ready: outcome.Ready,
-		Health: n.health(), Spool: n.spool.Depth(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: n.book.Accounts(),
+		Health: n.health(), Spool: n.forwarder.Spool(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: n.book.Accounts(),
 		Revision: outcome.Revision, Statuses: outcome.Statuses, Configured: outcome.Configured, Crossings: outcome.Crossings,
 	}
 }

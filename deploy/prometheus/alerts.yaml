@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: "A policy on {{ $labels.instance }} is in error. Its messages are parked until they fill a quarter of the spool, and then the oldest are lost. Its status_detail says what to mend."
 
+      - alert: SluiceMessagesParked
+        expr: sluice_spool_parked_bytes > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages are parked on {{ $labels.instance }}. Mend the policy that is in error, or put back the bridge that they came from."
+
       - alert: SluicePolicyPending
         expr: sluice_policies{status="pending"} > 0
         for: 10m

@@ -27,6 +27,7 @@ tests:
       - {series: 'sluice_policies{status="error"}', values: 1+0x20}
       - {series: 'sluice_policies{status="pending"}', values: 1+0x20}
       - {series: sluice_spool_bytes, values: 90+0x20}
+      - {series: sluice_spool_parked_bytes, values: 20+0x20}
       - {series: sluice_spool_limit_bytes, values: 100+0x20}
       - {series: 'sluice_messages_dropped_total{reason="shed"}', values: 0+9x20}
       - {series: 'sluice_messages_dropped_total{reason="no_policy"}', values: 0+9x20}
@@ -42,6 +43,7 @@ tests:
           - {labels: '{alertname="SluiceCannotForward"}', value: 1}
           - {labels: '{alertname="SluiceDependencyAway"}', value: 1}
           - {labels: '{alertname="SluicePolicyInError"}', value: 1}
+          - {labels: '{alertname="SluiceMessagesParked"}', value: 1}
           - {labels: '{alertname="SluicePolicyPending"}', value: 1}
           - {labels: '{alertname="SluiceSpoolFilling"}', value: 1}
           - {labels: '{alertname="SluiceLosingMessages"}', value: 3}

@@ -25,6 +25,7 @@ type Spool struct {
 	Messages int64 `json:"messages"`
 	Bytes    int64 `json:"bytes"`
 	Limit    int64 `json:"limit"`
+	Parked   int64 `json:"parked"` // the bytes that wait for a row to be mended, or for a bridge to return
 }
 
 // Account counts one policy's messages since the process started:

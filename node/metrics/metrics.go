@@ -44,6 +44,7 @@ var (
 	ready       = define(gauge, "ready", "1 once the node is ready.")
 	spooled     = define(gauge, "spool_messages", "Messages in the spool.")
 	spoolBytes  = define(gauge, "spool_bytes", "Bytes in the spool.")
+	spoolParked = define(gauge, "spool_parked_bytes", "Bytes in the spool that wait for a row to be mended, or for a bridge to return.")
 	spoolLimit  = define(gauge, "spool_limit_bytes", "The spool's limit.")
 	cached      = define(gauge, "cache_values", "Retained values in the cache.")
 	build       = define(gauge, "build_info", "Always 1.", "version", "node_id")
@@ -70,6 +71,7 @@ func (read collector) Collect(out chan<- prometheus.Metric) {
 	emit(ready, oneIf(node.Ready))
 	emit(spooled, float64(node.Spool.Messages))
 	emit(spoolBytes, float64(node.Spool.Bytes))
+	emit(spoolParked, float64(node.Spool.Parked))
 	emit(spoolLimit, float64(node.Spool.Limit))
 	emit(cached, float64(node.Cached))
 	for _, health := range node.Health {

@@ -51,6 +51,27 @@ func TestALiveRowInErrorParksUntilItIsMended(t *testing.T) {
 	})
 }
 
+func TestTheSpoolOfABridgeThatIsRenamedParksAndSaysSo(t *testing.T) {
+	t.Parallel()
+	o := options{Top: quickReplay}
+	s := rig.StartStack(t, o, "a")
+	samples := listen(s)
+	s.MeshLink.Silence()
+	s.Device().Count("a", 1, 0, 10)
+	awaitSpool(t, s.Sluice, 10)
+	s.Stop()
+	s.MeshLink.Cut()
+	s.MeshLink.Restore()
+	s.Configure("%s", s.Configuration(options{Top: quickReplay, Bridge: `name = "mian"`}))
+	s.Start()
+	rig.Until(t, "the status shows parked messages", func() bool { return s.Status().Spool.Parked > 0 })
+	s.Stop()
+	s.Configure("%s", s.Configuration(o))
+	s.Start()
+	equal(t, "repeats", numbered(t, samples, "a", 10), 0)
+	equal(t, "the parked bytes", s.Status().Spool.Parked, 0)
+}
+
 func TestAHeldValueOutlastsAnError(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{}, `{"pattern": "slow", "max_hz": 0.001}`)

@@ -294,6 +294,7 @@ export interface Spool {
   messages: number;
   bytes: number;
   limit: number;
+  parked: number;
 }
 
 export type State = "active" | "pending" | "error";
