@@ -30,7 +30,12 @@ func (v validator) compile(ctx context.Context, snapshot policy.Snapshot) edit.C
 	compiler := reconcile.Compiler{Config: &cfg, Catalog: v.catalog, Access: v.accessInForce()}
 	workspace := Workspace{compiler.Compile(snapshot), v.catalog}
 	explainer := sync.OnceValue(workspace.explainer)
-	compiled := edit.Compiled{Explain: func(question report.Question) (report.Explanation, error) { return ask(&cfg, explainer(), question) }}
+	compiled := edit.Compiled{Explain: func(question report.Question) (report.Explanation, error) {
+		if workspace.Blocker != nil {
+			return report.Explanation{Why: "left to the last good set, since " + workspace.Blocker.Subject() + " cannot be read"}, nil
+		}
+		return ask(&cfg, explainer(), question)
+	}}
 	names, listed := sync.OnceValue(workspace.Names), map[string]bool{}
 	for _, status := range workspace.Plan().Statuses {
 		if status.State == policy.Error && !listed[status.ID] {
