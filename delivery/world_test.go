@@ -172,7 +172,7 @@ func (w *world) receive(m *message.Message) {
 	switch {
 	case p.arrivals > 0 && !p.mayRepeat:
 		w.fail("%s %d came twice with no fault", s.topic, p.number)
-	case p.arrivals == 0 && p.number < s.highest && !(p.resent && s.wasCapped):
+	case p.arrivals == 0 && p.number < s.highest && (!p.resent || !s.wasCapped):
 		w.fail("%s went from %d back to %d", s.topic, s.highest, p.number)
 	}
 	p.arrivals++

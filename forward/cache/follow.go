@@ -177,7 +177,7 @@ func (c *Cache) takeUp(name topicName, record message.Record, decision route.Dec
 	switch {
 	case caching == nil, v == nil && caching.Clears(&m):
 		return false
-	case v != nil && v.digest == digestOf(m.Payload) && !(v.unsure && next.publish):
+	case v != nil && v.digest == digestOf(m.Payload) && (!v.unsure || !next.publish):
 		return false
 	case next.publish && decision.Fate == message.Forwarded && decision.Route.Cache != route.CacheNone:
 		return true
