@@ -31,10 +31,12 @@ const (
 	stepsPerHit = 8
 )
 
+func (s *Scope) searchSteps() int { return baseSteps + stepsPerRow*len(s.Rules) }
+
 // findCrossings returns one crossing for each pattern that has any: one that it loses, if there is such.
 func (s *Scope) findCrossings() map[string]Crossing {
 	found, patterns := map[string]Crossing{}, map[string]bool{}
-	steps := baseSteps + stepsPerRow*len(s.Rules)
+	steps := s.searchSteps()
 	for _, rule := range s.Rules {
 		if !strings.Contains(rule.Pattern, "+") || rule.Problem != nil { // two patterns without + are nested or apart
 			continue

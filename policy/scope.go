@@ -14,7 +14,7 @@ type Scope struct {
 	Rules []*Rule
 	Index *topic.Index
 
-	crossedBy [][]int                    // by position; nil if no deny crosses a rule
+	crossed   []bool                     // by position; nil if no deny crosses a rule
 	crossings func() map[string]Crossing // by pattern
 }
 
@@ -26,37 +26,41 @@ func NewScope(rules []*Rule) *Scope {
 	}
 	s := &Scope{Rules: rules, Index: topic.NewIndex(patterns)}
 	s.crossings = sync.OnceValue(s.findCrossings)
-	for deny, rule := range rules {
-		if rule.Action == Deny {
-			s.cross(deny)
-		}
-	}
+	s.markCrossed()
 	return s
 }
 
-// cross notes the rules that are more specific than a deny, and yet not wholly inside it.
-func (s *Scope) cross(deny int) {
-	pattern := s.Rules[deny].Pattern
-	for _, other := range s.Index.Overlapping(pattern) {
-		if rule := s.Rules[other]; rule.Action != Deny && topic.Compare(rule.Pattern, pattern) < 0 && !topic.Covers(pattern, rule.Pattern) {
-			if s.crossedBy == nil {
-				s.crossedBy = make([][]int, len(s.Rules))
+// markCrossed notes the rules that a deny beats although they are more specific.
+// If the search runs out of steps it marks them all, which only makes each match slower.
+func (s *Scope) markCrossed() {
+	steps, crossed := s.searchSteps(), make([]bool, len(s.Rules))
+	for _, deny := range s.Rules {
+		if deny.Action != Deny {
+			continue
+		}
+		for _, position := range s.Index.OverlappingWithin(deny.Pattern, &steps) {
+			steps--
+			if rule := s.Rules[position]; !crossed[position] && deny.Beats(rule) && topic.Compare(rule.Pattern, deny.Pattern) < 0 {
+				crossed[position], s.crossed = true, crossed
 			}
-			s.crossedBy[other] = append(s.crossedBy[other], deny)
+		}
+		if steps <= 0 {
+			s.crossed = slices.Repeat([]bool{true}, len(s.Rules))
+			return
 		}
 	}
 }
 
-// Crossed reports whether any deny beats a rule that is more specific.
-func (s *Scope) Crossed() bool { return s.crossedBy != nil }
-
-// CrossedBy returns the positions of the denies that beat the rule at a position, although it is more specific.
-func (s *Scope) CrossedBy(position int) []int {
-	if s.crossedBy == nil {
-		return nil
-	}
-	return s.crossedBy[position]
+// Beats reports whether a rule is a deny that holds on the topics which it shares with another.
+func (r *Rule) Beats(other *Rule) bool {
+	return r.Action == Deny && other.Action != Deny && !topic.Covers(r.Pattern, other.Pattern)
 }
+
+// AnyCrossed reports whether Crossed holds for any rule.
+func (s *Scope) AnyCrossed() bool { return s.crossed != nil }
+
+// Crossed reports whether a deny may beat the rule at a position, although it is more specific.
+func (s *Scope) Crossed(position int) bool { return s.crossed != nil && s.crossed[position] }
 
 // Broader returns the positions of the rules that share topics with the rule at a position and lose to it.
 func (s *Scope) Broader(position int) []int {

@@ -146,19 +146,21 @@ func breadth(level string) int {
 // Covers reports whether outer matches every topic that inner matches. With a
 // plain topic as inner, that is whether outer matches it.
 func Covers(outer, inner string) bool {
-	wide, narrow := strings.Split(outer, "/"), strings.Split(inner, "/")
-	if breadth(wide[0]) > 0 && strings.HasPrefix(inner, "$") {
+	if strings.HasPrefix(inner, "$") && (strings.HasPrefix(outer, "+") || strings.HasPrefix(outer, "#")) {
 		return false
 	}
-	for i, level := range wide {
+	deeper := true // inner has a level left
+	for level := range strings.SplitSeq(outer, "/") {
+		narrow, rest, more := strings.Cut(inner, "/")
 		switch {
 		case level == "#":
 			return true
-		case i == len(narrow), narrow[i] == "#", level != "+" && level != narrow[i]:
+		case !deeper, narrow == "#", level != "+" && level != narrow:
 			return false
 		}
+		inner, deeper = rest, more
 	}
-	return len(wide) == len(narrow)
+	return !deeper
 }
 
 // Intersect returns the filter for just the topics that two overlapping filters share.

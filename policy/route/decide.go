@@ -3,7 +3,6 @@ package route
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/topic"
@@ -50,7 +49,7 @@ func (s *Scope) winner(name []byte) *Route {
 		default:
 			return closing
 		}
-	case s.rules.CrossedBy(position) != nil:
+	case s.rules.Crossed(position):
 		position = s.index.First(name, func(position int) bool { return !s.overruled(position, name) })
 	}
 	return &s.routes[position]
@@ -58,8 +57,8 @@ func (s *Scope) winner(name []byte) *Route {
 
 // overruled reports whether a topic is under a deny that crosses the route at a position.
 func (s *Scope) overruled(position int, name []byte) bool {
-	denies := s.rules.CrossedBy(position)
-	return denies != nil && s.index.First(name, func(other int) bool { return slices.Contains(denies, other) }) != topic.None
+	rules := s.rules.Rules
+	return s.rules.Crossed(position) && s.index.First(name, func(other int) bool { return rules[other].Beats(rules[position]) }) != topic.None
 }
 
 // closing returns the route that keeps a topic under a deny from being forwarded. It

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/sluice-bridge/sluice/internal/config"
@@ -88,6 +89,26 @@ func TestADenyBeatsAllButTheRowsInsideIt(t *testing.T) {
 	}
 	if copies != 1 {
 		t.Errorf("%d copies of a topic that is opened again are forwarded", copies)
+	}
+}
+
+func TestDeniesHoldWhenThereAreTooManyCrossingsToSearch(t *testing.T) {
+	specs := []Spec{subscribed("site1999/kind1999/open", 1, true)}
+	for n := range 2000 {
+		specs = append(specs, subscribed(fmt.Sprintf("site%d/#", n), 1, true), deny(fmt.Sprintf("+/kind%d/#", n)))
+	}
+	specs = append(specs, subscribed("last/x/#", 1, true), deny("+/x/secret"))
+	scope := tableOf(Bridge{Specs: specs}).Scope(rows)
+	for name, want := range map[string]message.Fate{
+		"site1999/kind1999/a": message.Denied, "site1999/kind1999/open": message.Forwarded, "site7/other": message.Forwarded, "last/x/secret": message.Denied,
+	} {
+		m := &message.Message{Topic: []byte(name)}
+		if got := scope.Decide(m).Fate; got != want {
+			t.Errorf("%s is %v, want %v", name, got, want)
+		}
+		if allocations := testing.AllocsPerRun(10, func() { scope.Decide(m) }); allocations != 0 {
+			t.Errorf("%s takes %v allocations", name, allocations)
+		}
 	}
 }
 

@@ -13,7 +13,7 @@ func (s *Scope) Surplus(winner *Route, m *message.Message, pool int) bool {
 	switch {
 	case m.Fate == message.Surplus || winner.Replayed(m):
 		return true
-	case s.rules == nil, winner.claims(m, pool) && !s.rules.Crossed():
+	case s.rules == nil, winner.claims(m, pool) && !s.rules.AnyCrossed():
 		return false
 	}
 	var departed *Route
