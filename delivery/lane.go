@@ -16,11 +16,12 @@ const (
 	// A link that has confirmed nothing for pauseAfter is given no more. What waits in its buffers can neither expire nor be judged again.
 	pauseAfter = time.Second
 
-	// Each marker wakes threads, so a steady stream gets one only every markDelay, or after markBytes once
-	// the last is back. One goes after markEvery in any case, to keep the window moving.
-	markDelay = 50 * time.Millisecond
-	markBytes = 12 << 10
-	markEvery = 512 << 10
+	// Each marker wakes threads, so a steady stream gets one only every markDelay, or after markBytes or markBatches
+	// once the last is back. One goes after markEvery in any case, to keep the window moving.
+	markBatches = 12
+	markDelay   = 50 * time.Millisecond
+	markBytes   = 12 << 10
+	markEvery   = 512 << 10
 )
 
 // A lane takes batches to one sink, in order. Oldest first, they are in flight,
@@ -37,7 +38,8 @@ type lane struct {
 	// These are batch numbers: the last that was begun, that was put, and that was finished.
 	begun, put, finished uint64
 
-	unmarked     int    // bytes put since the last marker
+	unmarked     int // bytes put since the last marker
+	unmarkedPuts int
 	marker       uint64 // the last one sent
 	promptMarker uint64 // the last one that wakes the queue
 	echoed       uint64 // the last one confirmed
@@ -105,7 +107,7 @@ func (l *lane) observe(now time.Time) {
 	if link == l.link {
 		return
 	}
-	l.link, l.unmarked, l.marker, l.promptMarker, l.echoed = link, 0, 0, 0, 0
+	l.link, l.unmarked, l.unmarkedPuts, l.marker, l.promptMarker, l.echoed = link, 0, 0, 0, 0, 0
 	for _, b := range l.flight.Items() {
 		if b.stage == sent {
 			b.stage, b.marker, b.shared, b.shipment = recalled, 0, true, new(Shipment)
@@ -152,6 +154,7 @@ func (l *lane) send(b *batch, now time.Time) {
 	l.link.Put(b.shipment)
 	b.stage, l.put = sent, max(l.put, b.number)
 	l.unmarked += len(b.data)
+	l.unmarkedPuts++
 	if l.unmarked >= markEvery {
 		l.mark(true, now)
 	}
@@ -172,7 +175,7 @@ func (l *lane) markIfDue(need urgency, now time.Time) {
 	case l.link == nil || l.unmarked == 0 && !outstanding:
 	case need == blocked && l.promptMarker <= l.echoed:
 		l.mark(true, now)
-	case !outstanding && (need == soon || l.unmarked >= markBytes || now.Sub(l.markedAt) >= markDelay):
+	case !outstanding && (need == soon || l.unmarked >= markBytes || l.unmarkedPuts >= markBatches || now.Sub(l.markedAt) >= markDelay):
 		l.mark(false, now)
 	}
 }
@@ -181,7 +184,7 @@ func (l *lane) mark(prompt bool, now time.Time) {
 	if l.marker <= l.echoed {
 		l.progress = now
 	}
-	l.marker, l.unmarked, l.markedAt = l.link.Mark(prompt), 0, now
+	l.marker, l.unmarked, l.unmarkedPuts, l.markedAt = l.link.Mark(prompt), 0, 0, now
 	if prompt {
 		l.promptMarker = l.marker
 	}

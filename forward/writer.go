@@ -59,8 +59,8 @@ type writer struct {
 	samples  mesh.Samples
 	size     int // of the samples, with their payloads
 	charged  int // to the budget
-	// unconfirmed is at least the bytes that were put and may not have reached the router, and sinceMarker those after the marker lastMarker.
-	unconfirmed, sinceMarker int
+	// unconfirmed is at least what was put and may not have reached the router, and sinceMarker its part after the marker lastMarker.
+	unconfirmed, sinceMarker mesh.Load
 	lastMarker               uint64
 }
 
@@ -175,7 +175,8 @@ func (w *writer) work(mayBlock bool) bool {
 			w.put()
 		case s == nil:
 			w.link.Mark(w.current.marker, w.current.prompt)
-			w.lastMarker, w.sinceMarker, w.current = w.current.marker, 0, job{}
+			w.unconfirmed.Flushes++
+			w.lastMarker, w.sinceMarker, w.current = w.current.marker, mesh.Load{}, job{}
 		case w.next < len(s.Items):
 			w.render(s)
 		default:
@@ -256,7 +257,13 @@ func (w *writer) put() {
 	more := w.jobs.Len() > 0 && (w.mayBlock || w.jobs.Items()[0].shipment == nil)
 	w.mutex.Unlock()
 	w.link.Put(&w.samples, more)
-	w.unconfirmed, w.sinceMarker, w.size = w.unconfirmed+w.size, w.sinceMarker+w.size, 0
+	load := mesh.Load{Bytes: w.size}
+	if !more {
+		load.Flushes = 1
+	}
+	w.unconfirmed.Add(load)
+	w.sinceMarker.Add(load)
+	w.size = 0
 	w.samples.Reset(w.samples.Borrowed)
 }
 

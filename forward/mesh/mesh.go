@@ -80,8 +80,8 @@ type Link interface {
 	Router() string
 	// Put may block for long, and its return proves nothing. Unless more is about to follow, nothing is held back for a batch.
 	Put(samples *Samples, more bool)
-	// Takes reports whether a Put of some bytes and a Mark surely return at once, after some that are unconfirmed.
-	Takes(unconfirmed, bytes int) bool
+	// Takes reports whether a Put of some bytes and a Mark surely return at once, after a load that is unconfirmed.
+	Takes(unconfirmed Load, bytes int) bool
 	// Mark follows the samples put so far with a numbered marker. It may block like Put.
 	Mark(number uint64, prompt bool)
 	// Echoed is the last marker before which the router has surely read everything.
@@ -107,4 +107,16 @@ type Query interface {
 	Matches(expression string, key string) bool
 	Reply(samples *Samples, position int) error
 	Close()
+}
+
+// Load is what has been given to a link.
+type Load struct {
+	Bytes   int
+	Flushes int // markers, and puts that nothing was about to follow
+}
+
+// Add counts some more.
+func (l *Load) Add(more Load) {
+	l.Bytes += more.Bytes
+	l.Flushes += more.Flushes
 }

@@ -21,6 +21,9 @@ const flushKey = "@sluice/flush"
 // DefaultEndpoint is where a router listens unless told otherwise.
 const DefaultEndpoint = "tcp/127.0.0.1:7447"
 
+// sendBuffers is the length of a session's queue, and the most that Zenoh allows.
+const sendBuffers = 16
+
 // handshakeTime bounds each step of opening a link.
 const handshakeTime = 3 * time.Second
 
@@ -76,9 +79,8 @@ func (c *Client) open(endpoint string, putTimeout time.Duration) (*Session, erro
 		{Key: "connect/timeout_ms", Value: 0},
 		{Key: "connect/exit_on_failure", Value: true},
 		{Key: "transport/unicast/open_timeout", Value: handshakeTime.Milliseconds(), Default: true},
-		// Each flush takes a buffer, and with Zenoh's two a put would often wait for one. With sixteen, the top rate falls by a tenth.
-		{Key: queue + "size/data", Value: 4, Default: true},
-		{Key: queue + "size/interactive_high", Value: 4, Default: true},
+		{Key: queue + "size/data", Value: sendBuffers},
+		{Key: queue + "size/interactive_high", Value: sendBuffers},
 		{Key: congestion + "block/wait_before_close", Value: putTimeout.Microseconds()},
 		{Key: congestion + "drop/wait_before_drop", Value: putTimeout.Microseconds()},
 		{Key: congestion + "drop/max_wait_before_drop_fragments", Value: putTimeout.Microseconds()},
@@ -158,6 +160,8 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string, p
 	}
 	select {
 	case <-markerSeen:
+		return l.Doubt()
+	case <-l.Lost():
 		return l.Doubt()
 	case <-ctx.Done():
 		return fmt.Errorf("the Zenoh router does not return Sluice's confirmation markers: it may be held up by a frozen subscriber; if not, allow %s in its access_control", ConfirmationKeys)

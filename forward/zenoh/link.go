@@ -89,9 +89,10 @@ type witnessed struct {
 // the reuse of its memory, which the way through the router does not do for Go.
 func (l *witnessed) Echoed() uint64 { return l.trust(min(l.returned.Load()>>1, l.marked.Load())) }
 
-// Takes relies on the smallest send buffer that Linux gives a socket, and on Zenoh's queue being empty once that has taken everything.
-func (l *witnessed) Takes(unconfirmed, bytes int) bool {
-	return unconfirmed <= 24<<10 && bytes <= 48<<10
+// Takes counts the buffers of Zenoh's queue, since a put that waits for one can be stuck there for minutes if the link is cut.
+// Each flush takes one, and the bytes up to three more.
+func (l *witnessed) Takes(unconfirmed mesh.Load, bytes int) bool {
+	return unconfirmed.Flushes+3 <= sendBuffers && unconfirmed.Bytes <= 24<<10 && bytes <= 48<<10
 }
 
 // Answers asks by way of the witness. Nobody serves the query, so only its end tells.
@@ -151,7 +152,7 @@ type localMarker struct {
 func (l *local) Put(samples *mesh.Samples, _ bool) { l.put(samples, l.manner) }
 
 // Takes is never sure, since a put here waits for each subscriber.
-func (*local) Takes(_, _ int) bool { return false }
+func (*local) Takes(mesh.Load, int) bool { return false }
 
 // sendTime lets the router write out its queues, which end with the process or a pause of it.
 const sendTime = 5 * time.Millisecond

@@ -37,10 +37,12 @@ const Version = C.ZENOH_C
 var _ [unsafe.Sizeof(mesh.Sample{})]byte = [C.sizeof_sluice_sample]byte{}
 
 // A put that waits for a frozen peer holds up one of Zenoh's receiving threads, of which it has only two.
+// One that waits while its link is cut can hold up the only sending thread too, until it times out: the link's
+// last drain waits for the put's lock, and the put for a buffer from the link. Every session would stand still.
 // Zenoh reads this when the first session opens.
 func init() {
 	if _, set := os.LookupEnv(runtimeVariable); !set {
-		_ = os.Setenv(runtimeVariable, "(rx: (worker_threads: 8))")
+		_ = os.Setenv(runtimeVariable, "(rx: (worker_threads: 16), tx: (worker_threads: 16))")
 	}
 }
 

@@ -171,7 +171,9 @@ func metric(sluice *rig.Sluice, name string) float64 {
 }
 
 func startSelf(t rig.T, args ...string) *rig.Process {
-	return rig.Start(t, exec.Command(must(os.Executable()), append([]string{"-seed", strconv.FormatUint(*seed, 10)}, args...)...))
+	cmd := exec.Command(must(os.Executable()), append([]string{"-seed", strconv.FormatUint(*seed, 10)}, args...)...)
+	cmd.Env = append(os.Environ(), "ZENOH_RUNTIME="+rig.StockRuntime)
+	return rig.Start(t, cmd)
 }
 
 func (c trial) viaFloor() (result throughput) {

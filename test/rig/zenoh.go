@@ -24,10 +24,10 @@ type Router struct {
 }
 
 // NewRouter prepares a router that Start then runs.
-func NewRouter(t T) *Router { return &Router{Address: FreeAddress(t), Runtime: stockRuntime, t: t} }
+func NewRouter(t T) *Router { return &Router{Address: FreeAddress(t), Runtime: StockRuntime, t: t} }
 
-// stockRuntime keeps the threads that Zenoh has by default, which Sluice's binding would raise.
-const stockRuntime = "()"
+// StockRuntime keeps the threads that Zenoh has by default, which Sluice's binding would raise.
+const StockRuntime = "()"
 
 // StartRouter runs a router with stock settings.
 func StartRouter(t T) *Router {
@@ -46,7 +46,7 @@ func (r *Router) Start() {
 // StartSubscriber runs a process that subscribes and ignores what it gets.
 func StartSubscriber(t T, address, expression string) *Process {
 	t.Helper()
-	return startZenoh(t, stockRuntime, "-connect", "tcp/"+address, "-subscribe", expression)
+	return startZenoh(t, StockRuntime, "-connect", "tcp/"+address, "-subscribe", expression)
 }
 
 func startZenoh(t T, runtime string, args ...string) *Process {

@@ -34,6 +34,13 @@ var faults = []fault{
 			time.Sleep(time.Duration(w.random.IntN(30)) * time.Millisecond)
 		}
 	}},
+	// Each new link starts with a burst of repeats, and a cut must find no put that waits on a goroutine which is needed.
+	{"cut each new mesh link", all, func(w *world) {
+		for range 10 {
+			w.MeshLink.Cut()
+			time.Sleep(time.Duration(30+w.random.IntN(100)) * time.Millisecond)
+		}
+	}},
 	{"silence the mesh link", all, func(w *world) { w.MeshLink.Silence(); w.linger(); w.MeshLink.Restore() }},
 	{"silence and cut the mesh link", all, func(w *world) { w.MeshLink.Silence(); w.linger(); w.healMesh() }},
 	{"freeze the router", all, func(w *world) { w.router.freeze(); w.linger(); w.router.thaw() }},
