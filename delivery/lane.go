@@ -18,7 +18,7 @@ const (
 
 	// Each marker wakes threads, so a steady stream gets one only every markDelay, or after markBytes or markBatches
 	// once the last is back. One goes after markEvery in any case, to keep the window moving.
-	markBatches = 12
+	markBatches = 5
 	markDelay   = 50 * time.Millisecond
 	markBytes   = 12 << 10
 	markEvery   = 512 << 10

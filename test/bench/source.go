@@ -101,6 +101,8 @@ func (c *session) serve() {
 			c.inFlight.Add(-1)
 		case 5: // PUBREC
 			releases = append(releases, 0x62, 2, body[0], body[1])
+		case 14: // DISCONNECT, after which a client waits for the broker to hang up
+			return
 		default:
 			c.answer(kind>>4, body)
 		}
