@@ -171,7 +171,7 @@ func footprint(r *results) {
 }
 
 func liveStateShare() series {
-	shares := goBenchmark("./statepub", "LiveState", "ns/op") // each op is one second's traffic
+	shares := goBenchmark("./statepub/view", "LiveState", "ns/op") // each op is one second's traffic
 	for i := range shares {
 		shares[i] /= 1e7
 	}
