@@ -82,10 +82,15 @@ func (s *Store) readOrStart(recordedRows func() bool) (doc document, modified ti
 	switch {
 	case !errors.Is(err, fs.ErrNotExist):
 		return doc, modified, err
-	case s.seen.Load() || recordedRows():
-		return doc, modified, fmt.Errorf("%s does not exist any more: put it back, or write [] there to mean no policies", s.options.Path)
+	case !s.seen.Load() && !recordedRows():
+		return doc, modified, nil
 	}
-	return doc, modified, nil
+	// Those rows may be from a first write that has landed since the file was missing.
+	doc, modified, err = s.read()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%s does not exist any more: put it back, or write [] there to mean no policies", s.options.Path)
+	}
+	return doc, modified, err
 }
 
 func (s *Store) read() (doc document, modified time.Time, err error) {
