@@ -115,13 +115,14 @@ func (r *limiter) hold(row *Row, interval time.Duration, m *message.Message, arr
 		return false
 	}
 	if s.state == held {
-		r.book.Drop(s.row.Counters, m.Topic, message.Rate, errReplaced)
+		drop(r.book, s.row, s.value, message.Rate, errReplaced)
 	} else {
 		r.schedule(s)
 	}
 	r.bytes += m.RecordSize() - len(s.value)
 	s.state, s.row, s.value = held, row, m.AppendRecord(s.value[:0], arrived)
 	r.changed(s)
+	trace(r.book, row, s.value, tally.Held)
 	return true
 }
 
@@ -191,7 +192,7 @@ func (r *limiter) supersede(b *batch) {
 	for i := 0; i < len(b.entries) && r.restored > 0; i++ {
 		record := b.record(b.entries[i])
 		if s := r.find(b.entries[i].row.origin.Bridge, record.Topic()); s != nil && s.restored && s.state == held && s.value.Arrived() < record.Arrived() {
-			r.book.Drop(s.row.Counters, record.Topic(), message.Rate, errReplaced)
+			drop(r.book, s.row, s.value, message.Rate, errReplaced)
 			r.forget(s)
 		}
 	}

@@ -65,7 +65,7 @@ func (q *Queue) evictParked(now time.Time) {
 		}
 		if key == oldest.key {
 			for _, e := range b.entries {
-				q.book.Drop(e.row.Counters, b.record(e).Topic(), message.PolicyError, errParkedTooLong)
+				drop(q.book, e.row, b.record(e), message.PolicyError, errParkedTooLong)
 			}
 			backlog.next.replace(b, nil)
 		}

@@ -108,13 +108,12 @@ func (q *Queue) Add(in *message.Batch, rows []*Row, now time.Time) (used [lanes]
 		if row.routes != q.routes { // they changed since the source judged it
 			current = q.routes.Row(q.routes.Scope(row.origin).Decide(m).Route)
 		}
-		// No two messages arrive in the same nanosecond, so that their times give their order.
-		size, slot, arrived := m.RecordSize(), slotOf(m.Topic), in.Arrived.UnixNano()+int64(i)
+		size, slot, arrived := m.RecordSize(), slotOf(m.Topic), in.ArrivalOf(i)
 		id := q.laneFor(current, m, slot)
 		l := &q.lanes[id]
 		switch {
 		case id == BestEffort && current.Fate == message.PolicyError:
-			q.book.Drop(row.Counters, m.Topic, message.PolicyError, nil)
+			row.Drop(q.book, m, arrived, message.PolicyError, current.Problem)
 		case q.caps(current) && l.limiter.hold(row, current.Interval, m, arrived, l.put, now):
 			held = held || id == Confirmed
 		default:
@@ -325,7 +324,7 @@ func (q *Queue) finishBestEffort(now time.Time) {
 func (q *Queue) shed(b *batch, why error) {
 	l := &q.lanes[BestEffort]
 	for _, e := range b.entries {
-		q.book.Drop(e.row.Counters, b.record(e).Topic(), message.Shed, why)
+		drop(q.book, e.row, b.record(e), message.Shed, why)
 	}
 	l.put = max(l.put, b.number)
 	b.free(q.memory)
@@ -340,32 +339,5 @@ func (q *Queue) finishConfirmed() {
 		q.count(b)
 		q.retire(b)
 		b.free(q.memory)
-	}
-}
-
-// count books the fate of each message of a confirmed batch. Parked ones stay queued.
-func (q *Queue) count(b *batch) {
-	var run *tally.Counters
-	var forwarded uint64
-	for i, e := range b.entries {
-		switch item := &b.shipment.Items[i]; {
-		case e.parked:
-		case item.Fate != message.Forwarded:
-			q.book.Drop(e.row.Counters, b.record(e).Topic(), item.Fate, item.Why)
-		case e.row.Counters == run:
-			forwarded++
-		default:
-			run.Forward(forwarded)
-			run, forwarded = e.row.Counters, 1
-		}
-	}
-	run.Forward(forwarded)
-	for _, result := range b.shipment.Outputs {
-		row := b.shipment.Items[result.Item].Row
-		row.outputs[result.Output].Count(result.Fate)
-		// A lone output with no plain key fails as its message does, which is noted already.
-		if result.Fate != message.Forwarded && result.Fate != message.Filtered && (row.Raw || len(row.outputs) > 1) {
-			q.book.Note(row.Counters, b.record(b.entries[result.Item]).Topic(), result.Fate, result.Why)
-		}
 	}
 }

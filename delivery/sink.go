@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
@@ -50,12 +51,7 @@ type Item struct {
 }
 
 // OutputResult is what one output of a row made of an item.
-type OutputResult struct {
-	Why    error
-	Item   uint32
-	Output uint8
-	Fate   message.Fate
-}
+type OutputResult = tally.OutputResult
 
 var errStale = errors.New("it waited out a stall, and QoS 0 is not sent late")
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/delivery/spool"
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
@@ -202,6 +203,9 @@ func (q *Queue) spooled(b *batch) {
 	l.limiter.safe(b)
 	settle(b.receipts)
 	b.receipts = b.receipts[:0]
+	for _, e := range b.entries {
+		trace(q.book, e.row, b.record(e), tally.Spooled)
+	}
 	if b.stage == waiting {
 		backlog.after, backlog.credit = max(backlog.after, b.after), max(backlog.credit-len(b.data), 0)
 		l.popWaiting().free(q.memory)

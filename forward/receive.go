@@ -40,7 +40,7 @@ func (f *Forwarder) Receive(batch *message.Batch) {
 		switch {
 		case m.Fate != message.Forwarded && m.Fate != message.PolicyError:
 			received.flush() // so that no reader of the counters sees more leave than came
-			f.options.Book.Drop(row.Counters, m.Topic, m.Fate, decision.Why)
+			row.Drop(f.options.Book, m, batch.ArrivalOf(i), m.Fate, decision.Why)
 		case row.High:
 			high[i], anyHigh = row, true
 		default:

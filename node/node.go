@@ -52,12 +52,6 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	}
 	defer backend.Close()
 	n := &node{loop: reconcile.NewLoop(), started: time.Now().UTC()}
-	n.publisher = statepub.NewPublisher(statepub.Options{
-		Backend: backend, NodeID: cfg.NodeID, Report: n.report, Bridges: cfg.Bridges, Log: log,
-		Own: func(id string) bool {
-			return slices.ContainsFunc(cfg.Bridges, func(settings config.Bridge) bool { return bridge.Owns(settings, id) })
-		},
-	})
 	claim := bridge.ClaimOwn
 	if cfg.Adopt {
 		claim = bridge.ClaimAlways
@@ -67,6 +61,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 		return err
 	}
 	defer n.close()
+	n.publisher = n.newPublisher(backend)
 	n.follower.nodes = view.New(backend)
 	n.wireLoop()
 	ctx, refused := context.WithCancelCause(ctx)

@@ -14,9 +14,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub/command"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
@@ -30,6 +32,11 @@ type Options struct {
 	NodeID  int
 	Report  func() Report
 	Bridges []config.Bridge
+	Book    *tally.Book
+	// Routes returns the table in force, or nil before the first.
+	Routes func() *route.Table
+	// StateDir keeps the stale topics and the brokers' clients across a restart. Empty keeps nothing.
+	StateDir string
 	// Own reports whether a client id is one of Sluice's.
 	Own func(clientID string) bool
 	Log *zap.Logger

@@ -1,4 +1,5 @@
-// Package tally counts what becomes of each row's messages, and keeps the last drops.
+// Package tally keeps what becomes of messages, in either direction: each row's counters, the recent drops,
+// each topic's last outcome, and traces.
 package tally
 
 import (
@@ -76,11 +77,17 @@ func (c *Counters) SetOutputs(types []string) []*Output {
 	return kept
 }
 
-// Book is every row's counters, and the last drops. It is safe for concurrent use.
+// Book is all that a node has tallied. It is safe for concurrent use.
 type Book struct {
-	mutex sync.Mutex
-	byID  map[string]*Counters
-	drops dropLog
+	mutex     sync.Mutex
+	byID      map[string]*Counters
+	drops     dropLog
+	staleness atomic.Pointer[map[string]Staleness]
+
+	recording           sync.Mutex
+	outcomes, collected *outcomeTable // nil unless they are kept
+	traces              []*Trace
+	tracing             atomic.Bool
 }
 
 // NewBook returns an empty book.
@@ -120,13 +127,16 @@ func (b *Book) Prune() {
 	})
 }
 
-// Accounts returns the counters of the rows that have had a message, by id.
+// Accounts returns the counters of the rows that have had a message or watch a topic, by id.
 func (b *Book) Accounts() (all []report.Account) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	for _, c := range b.byID {
-		if c.received.Load()+c.fates[message.Surplus].Load() > 0 {
-			all = append(all, c.report())
+	staleness := b.stalenessByRow()
+	for id, c := range b.byID {
+		if found := staleness[id]; c.received.Load()+c.fates[message.Surplus].Load() > 0 || found.Watched > 0 {
+			account := c.report()
+			account.Watched, account.Stale = found.Watched, found.Stale
+			all = append(all, account)
 		}
 	}
 	slices.SortFunc(all, func(a, b report.Account) int { return strings.Compare(a.PolicyID, b.PolicyID) })

@@ -13,7 +13,6 @@ import (
 )
 
 const (
-	dropsKept     = 100
 	dropTopicKept = 512
 	floodOfDrops  = 1000
 	// warningLife is how long a warning stays on its row after its last cause.
@@ -32,28 +31,34 @@ var dropWarnings = [message.Fates]string{
 	message.TooManyTopics:  "messages beyond the limit on ROS topics were refused lately",
 }
 
-// dropLog keeps the last drops, and the warnings that they give rise to.
+// dropLog keeps the recent drops, and the warnings that they give rise to.
 type dropLog struct {
 	lately   atomic.Int64 // entries since the warnings were last read, which is every second
 	logging  sync.Mutex
-	drops    [dropsKept]drop
-	count    int
+	byReason [message.Fates]recentDrops
 	warnings map[warning]time.Time
 }
 
+// recentDrops is the last drop of each of some topics. A new topic takes the place of the one that has been listed longest.
+type recentDrops struct {
+	keys  [report.DropsPerReason]Key
+	drops [report.DropsPerReason]drop
+	added int
+}
+
 type drop struct {
-	at    time.Time
-	row   string
-	topic []byte
-	fate  message.Fate
-	why   error
+	at     time.Time
+	row    string
+	origin message.Origin
+	topic  []byte
+	why    error
 }
 
 type warning struct{ row, text string }
 
-// enter takes the lock. In a flood of drops it gives up if the lock is held, so that connections do not queue for it.
-func (d *dropLog) enter() bool {
-	if d.lately.Load() >= floodOfDrops {
+// enter takes the lock. In a flood it gives up on what is expendable if the lock is held, so that connections do not queue for it.
+func (d *dropLog) enter(expendable bool) bool {
+	if expendable && d.lately.Load() >= floodOfDrops {
 		return d.logging.TryLock()
 	}
 	d.lately.Add(1)
@@ -61,22 +66,27 @@ func (d *dropLog) enter() bool {
 	return true
 }
 
-// Drop counts a message that is not forwarded, and notes it.
-func (b *Book) Drop(c *Counters, topic []byte, fate message.Fate, why error) {
-	c.fates[fate].Add(1)
-	b.Note(c, topic, fate, why)
+// CountDrop counts a message that is not forwarded, and lists it among the recent drops.
+func (b *Book) CountDrop(c *Counters, e *Event) {
+	c.fates[e.Fate].Add(1)
+	b.ListDrop(c, e, e.Fate, e.Why)
 }
 
-// Note adds to the last drops, and counts nothing.
-func (b *Book) Note(c *Counters, topic []byte, fate message.Fate, why error) {
-	d := &b.drops
-	if !d.enter() {
+// ListDrop adds a message, or what one output made of it, to the recent drops. It counts nothing.
+func (b *Book) ListDrop(c *Counters, e *Event, fate message.Fate, why error) {
+	d, topic := &b.drops, e.Message.Topic
+	if !d.enter(fate.Intended()) {
 		return
 	}
 	defer d.logging.Unlock()
-	entry := &d.drops[d.count%dropsKept]
-	*entry = drop{time.Now(), c.ID, append(entry.topic[:0], topic[:min(len(topic), dropTopicKept)]...), fate, why}
-	d.count++
+	recent, key := &d.byReason[fate], BridgeKey(e.Origin.Bridge).Topic(topic)
+	at := slices.Index(recent.keys[:], key)
+	if at < 0 {
+		at = recent.added % len(recent.keys)
+		recent.keys[at], recent.added = key, recent.added+1
+	}
+	entry := &recent.drops[at]
+	*entry = drop{time.Now(), c.ID, e.Origin, append(entry.topic[:0], topic[:min(len(topic), dropTopicKept)]...), why}
 	if text := dropWarnings[fate]; text != "" {
 		d.keepWarning(warning{c.ID, text}, entry.at)
 	}
@@ -85,7 +95,7 @@ func (b *Book) Note(c *Counters, topic []byte, fate message.Fate, why error) {
 // Warn puts a warning on a row for a while.
 func (b *Book) Warn(c *Counters, text string) {
 	d := &b.drops
-	if d.enter() {
+	if d.enter(true) {
 		defer d.logging.Unlock()
 		d.keepWarning(warning{c.ID, text}, time.Now())
 	}
@@ -98,20 +108,22 @@ func (d *dropLog) keepWarning(w warning, at time.Time) {
 	d.warnings[w] = at
 }
 
-// Drops returns the last drops, newest first.
+// Drops returns the recent drops, newest first.
 func (b *Book) Drops() []report.Drop {
 	d := &b.drops
 	d.logging.Lock()
 	defer d.logging.Unlock()
-	all := make([]report.Drop, min(d.count, dropsKept))
-	for i := range all {
-		entry := d.drops[(d.count-1-i)%dropsKept]
-		all[i] = report.Drop{At: entry.at.UTC(), PolicyID: entry.row, Topic: strings.ToValidUTF8(string(entry.topic), "\uFFFD"), Reason: entry.fate.String()}
-		if entry.why != nil {
-			all[i].Detail = entry.why.Error()
+	var all []report.Drop
+	for fate := range message.Fate(message.Fates) {
+		recent := &d.byReason[fate]
+		for _, entry := range recent.drops[:min(recent.added, len(recent.drops))] {
+			all = append(all, report.Drop{
+				At: entry.at.UTC(), PolicyID: entry.row, Bridge: entry.origin.Bridge, Topic: strings.ToValidUTF8(string(entry.topic), "\uFFFD"),
+				Direction: message.In.String(), Reason: fate.String(), Intended: fate.Intended(), Detail: resultOf(fate, entry.why).Detail,
+			})
 		}
 	}
-	return all
+	return report.RecentDrops(all)
 }
 
 // Warnings returns the warnings that still hold, by row id.
@@ -125,6 +137,11 @@ func (b *Book) Warnings() map[string][]string {
 	for w := range d.warnings {
 		all[w.row] = append(all[w.row], w.text)
 		slices.Sort(all[w.row])
+	}
+	for row, found := range b.stalenessByRow() {
+		if found.Warning != "" {
+			all[row] = slices.Insert(all[row], 0, found.Warning)
+		}
 	}
 	return all
 }

@@ -41,6 +41,9 @@ type Account struct {
 	Surplus     uint64            `json:"surplus"`
 	LastMessage time.Time         `json:"last_message,omitzero"`
 	Outputs     []Output          `json:"outputs,omitempty"`
+	// Watched is how many topics the row's stale_after_ms follows, and Stale how many of them have fallen silent.
+	Watched int `json:"watched,omitempty"`
+	Stale   int `json:"stale,omitempty"`
 }
 
 // Output counts one ROS 2 output of a policy.
@@ -48,13 +51,4 @@ type Output struct {
 	Type      string            `json:"type"`
 	Published uint64            `json:"published"`
 	Dropped   map[string]uint64 `json:"dropped"`
-}
-
-// Drop is one message that was not forwarded.
-type Drop struct {
-	At       time.Time `json:"at"`
-	PolicyID string    `json:"policy_id"`
-	Topic    string    `json:"topic"`
-	Reason   string    `json:"reason"`
-	Detail   string    `json:"detail,omitempty"`
 }

@@ -39,7 +39,7 @@ func Plan(in Inputs) Result {
 		b := bridgePlan{Inputs: &in, settings: settings, state: in.Bridges[settings.Name], statuses: result.Statuses, parked: parked}
 		b.state.NoIDs = b.state.NoIDs || !settings.MQTT5()
 		b.warnings = b.bridgeWarnings()
-		planned := route.Bridge{Rows: in.Scopes[settings.Name], FlagMeansReplay: !settings.MQTT5(), Expiry: settings.ExpiryInterval.Std()}
+		planned := route.Bridge{Rows: in.Scopes[settings.Name], FlagMeansReplay: !settings.MQTT5(), Expiry: settings.ExpiryInterval.Std(), MaxPayload: uint32(in.Config.MaxMessageSize)}
 		planned.Specs, planned.Departed = b.planRows()
 		for position, pool := range entryPools(settings.Entries, b.state.Held) {
 			planned.Entries = append(planned.Entries, b.planEntry(position, pool))

@@ -22,8 +22,8 @@ var errNotListed = errors.New("the publisher is not on the row's publishers list
 func (s *Scope) Decide(m *message.Message) Decision {
 	r := s.winner(m.Topic)
 	switch {
-	case m.Fate == message.TooLarge:
-		return Decision{r, fmt.Errorf("its payload has %d bytes: raise max_message_size to forward it", m.Size), message.TooLarge}
+	case m.Fate == message.TooLarge || r.maxPayload > 0 && m.Size > r.maxPayload:
+		return Decision{r, fmt.Errorf("its payload has %d bytes, and max_message_size is %d: raise that to forward it", m.Size, r.maxPayload), message.TooLarge}
 	case r.Fate == message.Forwarded && r.Guarded() && !r.Admits(r.Username(m)):
 		return Decision{r, errNotListed, message.ACL}
 	}

@@ -49,6 +49,7 @@ type Route struct {
 	flag            flagging
 	flagMeansReplay bool
 	expiry, maxAge  time.Duration
+	maxPayload      uint32
 }
 
 // Caching is which messages a route caches.
@@ -76,7 +77,7 @@ const (
 func newRoute(spec Spec, bridge *Bridge, origin message.Origin, policies *policy.Table) Route {
 	r := Route{
 		Spec: spec, Origin: origin, High: spec.Priority == policy.High, policies: policies,
-		flagMeansReplay: bridge.FlagMeansReplay, expiry: bridge.Expiry, maxAge: time.Duration(spec.MaxAgeMS) * time.Millisecond,
+		flagMeansReplay: bridge.FlagMeansReplay, maxPayload: bridge.MaxPayload, expiry: bridge.Expiry, maxAge: time.Duration(spec.MaxAgeMS) * time.Millisecond,
 	}
 	switch {
 	case spec.Problem != nil || spec.Refused:

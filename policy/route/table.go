@@ -29,6 +29,8 @@ type Bridge struct {
 	FlagMeansReplay bool
 	// Expiry is how long a message without an expiry of its own may wait. Zero is for ever.
 	Expiry time.Duration
+	// MaxPayload is the size of the largest payload that is forwarded. Zero leaves that to the source.
+	MaxPayload uint32
 }
 
 // Table is all that the message path needs to know of the policies. It never changes.

@@ -127,7 +127,7 @@ func TestWhatWasRemovedWhileDownIsDrainedAndEnded(t *testing.T) {
 	equal(t, "samples of the removed row", countOn(samples.All(), "gone"), 0)
 	_, metrics := s.Request(http.MethodGet, "/metrics", "")
 	contains(t, "the count of what came for it", metrics, `reason="no_policy"} 10`+"\n")
-	equal(t, "the recent drops", len(s.Status().Drops), 10)
+	equal(t, "the recent drop", s.Status().Drops[0].Topic, "gone")
 }
 
 func ended(s *rig.Stack, members ...int) bool {

@@ -58,6 +58,8 @@ export interface Counters {
   surplus: number;
   last_message?: string;
   outputs?: Output[];
+  watched?: number;
+  stale?: number;
 }
 
 export interface Crossing {
@@ -74,8 +76,11 @@ export interface Difference {
 export interface Drop {
   at: string;
   policy_id: string;
+  bridge: string;
   topic: string;
+  direction: string;
   reason: string;
+  intended: boolean;
   detail?: string;
 }
 

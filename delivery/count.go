@@ -1,0 +1,77 @@
+package delivery
+
+import (
+	"github.com/sluice-bridge/sluice/delivery/tally"
+	"github.com/sluice-bridge/sluice/internal/message"
+)
+
+// Drop books a message that is dropped as it comes in.
+func (r *Row) Drop(book *tally.Book, m *message.Message, arrived int64, fate message.Fate, why error) {
+	book.Drop(r.Counters, &tally.Event{Origin: r.origin, Route: r.Route, Message: *m, Arrived: arrived, Verdict: tally.Verdict{Fate: fate, Why: why}})
+}
+
+// describe tells in an event what has become of a waiting message under the row.
+func (r *Row) describe(into *tally.Event, record message.Record, verdict tally.Verdict) *tally.Event {
+	into.Origin, into.Route, into.Arrived, into.Verdict = r.origin, r.Route, record.Arrived(), verdict
+	record.Read(&into.Message)
+	return into
+}
+
+// drop books a waiting message that is given up.
+func drop(book *tally.Book, row *Row, record message.Record, fate message.Fate, why error) {
+	book.Drop(row.Counters, row.describe(&tally.Event{}, record, tally.Verdict{Fate: fate, Why: why}))
+}
+
+// trace tells whoever traces a message that it has to wait.
+func trace(book *tally.Book, row *Row, record message.Record, stage tally.Stage) {
+	if book.Tracing() {
+		book.Note(row.describe(&tally.Event{}, record, tally.Verdict{Stage: stage}))
+	}
+}
+
+// count books the fate of each message of a confirmed batch. Parked ones stay queued.
+func (q *Queue) count(b *batch) {
+	recorder := q.book.Record()
+	defer recorder.Close()
+	var run *tally.Counters
+	var forwarded uint64
+	results := b.shipment.Outputs
+	for i, e := range b.entries {
+		item, own := &b.shipment.Items[i], 0
+		for own < len(results) && int(results[own].Item) == i {
+			own++
+		}
+		if item.Fate == message.Forwarded {
+			if e.row.Counters != run {
+				run.Forward(forwarded)
+				run, forwarded = e.row.Counters, 0
+			}
+			forwarded++
+		}
+		if item.Fate == message.Forwarded && own == 0 {
+			recorder.Forwarded(item.Row.Route, b.data[e.start:])
+		} else {
+			q.countInDetail(&recorder, e, b.record(e), item, results[:own])
+			results = results[own:]
+		}
+	}
+	run.Forward(forwarded)
+}
+
+// countInDetail books a message that has outputs, or was not forwarded.
+func (q *Queue) countInDetail(recorder *tally.Recorder, e entry, record message.Record, item *Item, results []OutputResult) {
+	event := item.Row.describe(&tally.Event{}, record, tally.Verdict{Fate: item.Fate, Why: item.Why, Outputs: results})
+	switch {
+	case e.parked:
+		event.Stage = tally.Parked
+	case item.Fate != message.Forwarded:
+		q.book.CountDrop(e.row.Counters, event)
+	}
+	for _, result := range results {
+		item.Row.outputs[result.Output].Count(result.Fate)
+		if result.Fate.Failed() && result.Fate != item.Fate { // otherwise the message itself is listed
+			q.book.ListDrop(item.Row.Counters, event, result.Fate, result.Why)
+		}
+	}
+	recorder.Add(event)
+}
