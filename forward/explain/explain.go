@@ -168,7 +168,7 @@ func (e Explainer) explainOutput(output *ros2.Output, m *message.Message, name [
 	var err error
 	result.Topic, result.Key, err = output.Target(m.Topic, name)
 	if err == nil && hasPayload {
-		result.Message, err = e.roundTrip(output, result.Key, m.Payload)
+		result.Message, err = e.roundTrip(output, result.Key, m)
 	}
 	if err != nil {
 		result.Error = err.Error()
@@ -177,8 +177,8 @@ func (e Explainer) explainOutput(output *ros2.Output, m *message.Message, name [
 }
 
 // roundTrip returns the ROS message for a payload as a subscriber would read it.
-func (e Explainer) roundTrip(output *ros2.Output, key string, payload []byte) (json.RawMessage, error) {
-	encoded, err := output.Encode(nil, payload, time.Now())
+func (e Explainer) roundTrip(output *ros2.Output, key string, m *message.Message) (json.RawMessage, error) {
+	encoded, err := output.Encode(nil, ros2.Input{Topic: m.Topic, Payload: m.Payload, Arrived: time.Now()})
 	if err != nil {
 		return nil, err
 	}

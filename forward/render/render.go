@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/policy/payload"
 	"github.com/sluice-bridge/sluice/policy/route"
 )
 
@@ -114,7 +115,7 @@ func (r *Renderer) renderOutputs(out *mesh.Samples, in Input, name []byte) (mess
 
 func (r *Renderer) renderOutput(out *mesh.Samples, in Input, output *ros2.Output, name []byte) error {
 	arrived := time.Unix(0, in.Arrived)
-	encoded, err := output.Encode(out.Data, in.Payload, arrived)
+	encoded, err := output.Encode(out.Data, ros2.Input{Topic: in.Topic, Payload: in.Payload, Arrived: arrived})
 	if err != nil {
 		return err
 	}
@@ -133,7 +134,7 @@ func outputFate(err error) message.Fate {
 	switch {
 	case err == nil:
 		return message.Forwarded
-	case errors.Is(err, ros2.ErrFiltered):
+	case errors.Is(err, payload.ErrFiltered):
 		return message.Filtered
 	case errors.Is(err, ros2.ErrNameCollision):
 		return message.NameCollision

@@ -25,7 +25,7 @@ func TestBenchmarkPayload(t *testing.T) {
 	}
 	catalog := newCatalog("")
 	output := compileOne(t, catalog, Source{}, stateToBattery)
-	checkMessage(t, catalog, output, must(output.Encode(nil, state, arrived)), `{"header": {"stamp": {"sec": 1773044142, "nanosec": 370000000}},
+	checkMessage(t, catalog, output, must(encode(output, nil, state, arrived)), `{"header": {"stamp": {"sec": 1773044142, "nanosec": 370000000}},
 		"serial_number": "robot-17", "present": true, "percentage": 0.625, "voltage": 48.25, "power_supply_status": 2}`)
 }
 
@@ -45,7 +45,7 @@ func BenchmarkBatteryState(b *testing.B) {
 	output := compileOne(b, newCatalog(""), Source{}, stateToBattery)
 	var message []byte
 	measure(b, func() (err error) {
-		message, err = output.Encode(message[:0], state, arrived)
+		message, err = encode(output, message[:0], state, arrived)
 		return err
 	})
 }

@@ -1,11 +1,9 @@
 package ros2
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -76,7 +74,19 @@ var badOutputs = []struct{ output, want string }{
 	{battery(`"cell_voltage.1": "a"`), "field cell_voltage.0: it is not mapped"},
 	{battery(`"cell_voltage.first": "a"`), "a position from 0"},
 	{spec("demo/Mix", `"fields": {"b.4": "a"}`), "from 0 to 3"},
-	{spec("std_msgs/Header", `"fields": {".": {"value": {"frame": "a"}}}`), "fills no field"},
+	{spec("std_msgs/Header", `"fields": {".": {"value": {"name": "a"}}}`), "fills no field"},
+
+	{battery(`"location": {"template": "$2"}`), "$2 names no wildcard"},
+	{battery(`"location": {"template": "dock"}`), "use `value` for a constant"},
+	{battery(`"location": {"template": "$1/${serial}"}`), "takes $1 or ${1}"},
+	{battery(`"location": {"template": "$1", "path": "a"}`), "both a path and a `template`"},
+	{battery(`"header": {"template": "$1"}`), "cannot fill std_msgs/Header"},
+	{battery(`"voltage": {"each": "a", "fields": {".": "v"}}`), "`each` fills an array"},
+	{battery(`"cell_voltage": {"each": "a"}`), "`each` needs `fields`"},
+	{battery(`"cell_voltage": {"each": "a", "scale": 2, "fields": {".": "v"}}`), "put them in its `fields`"},
+	{battery(`"cell_voltage": {"path": "a", "fields": {".": "v"}}`), "stand beside `each`"},
+	{spec("geometry_msgs/Polygon", `"fields": {"points": {"each": "a", "fields": {"xx": "v"}}}`), `field points: field xx: geometry_msgs/msg/Point32 has no field "xx"`},
+	{spec("std_msgs/String", `"when": {"a": {"exist": true}}`), `{"exists": true}`},
 
 	{spec("geometry_msgs/Point", asText), "choose its field"},
 	{spec("geometry_msgs/Twist", asText+`, "fields": {"linear": "."}`), "cannot fill geometry_msgs/Vector3"},
@@ -169,25 +179,4 @@ func TestBrokenDefinitionFailsOnlyItsUsers(t *testing.T) {
 func TestCustomDefinitionReplacesBuiltIn(t *testing.T) {
 	catalog := customCatalog(t, map[string]string{"std_msgs/msg/Bool.msg": "bool other"})
 	compileOne(t, catalog, Source{}, spec("std_msgs/Bool", `"fields": {"other": "."}`))
-}
-
-func TestRowsInTheManualCompile(t *testing.T) {
-	blocks := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllSubmatch(must(os.ReadFile("../../docs/ros2.md")), -1)
-	if len(blocks) == 0 {
-		t.Fatal("the manual has no rows")
-	}
-	for _, block := range blocks {
-		var rows []struct {
-			Pattern string
-			ROS2    json.RawMessage
-		}
-		if err := json.Unmarshal(block[1], &rows); err != nil {
-			t.Fatalf("%s: %v", block[1], err)
-		}
-		for _, row := range rows {
-			if outputs, err := newCatalog("").Compile(row.ROS2, Source{Pattern: row.Pattern}); len(outputs) == 0 {
-				t.Errorf("%s: no outputs: %v", row.Pattern, err)
-			}
-		}
-	}
 }

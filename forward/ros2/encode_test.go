@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/cdr"
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 type deviceCase struct {
@@ -32,9 +32,9 @@ func TestDevices(t *testing.T) {
 		t.Run(c.Case, func(t *testing.T) {
 			for _, want := range c.Outputs {
 				output := compileOne(t, catalog, Source{Pattern: c.Pattern}, string(want.Output))
-				message, err := output.Encode(nil, []byte(c.Payload), arrived)
+				message, err := encode(output, nil, []byte(c.Payload), arrived)
 				switch {
-				case want.Filtered != errors.Is(err, ErrFiltered):
+				case want.Filtered != errors.Is(err, payload.ErrFiltered):
 					t.Errorf("got %v, want filtered to be %t", err, want.Filtered)
 				case want.Filtered:
 				case want.Refused != "":
@@ -61,18 +61,21 @@ const (
 	asCDR    = `"format": "cdr"`
 	stamp    = `"fields": {"stamp": "t"}`
 	inBerlin = `"fields": {"stamp": {"path": "t", "zone": "Europe/Berlin"}}`
+	corners  = `"fields": {"points": {"each": "c", "fields": {"x": "0", "y": "1"}}}`
+	maybeY   = `"fields": {"x": "x", "y": {"path": "at.north", "optional": true}}`
+	maybeID  = `"fields": {"stamp": "t", "frame_id": {"path": "f", "optional": true, "default": "map"}}`
 	onOff    = `"fields": {"data": {"path": "s", "map": {"1": true, "off": false}}}`
 )
 
 var accepted = []encodeCase{
-	{"geometry_msgs/Twist", "", `{"linear": {"x": 1, "note": [{}]}, "angular": null, "extra": 2}`, `{"linear": {"x": 1}}`},
+	{"geometry_msgs/Twist", "", `{"linear": {"x": 1, "note": [{}]}, "extra": 2}`, `{"linear": {"x": 1}}`},
 	{"geometry_msgs/Point", "", "\uFEFF {\r\n\t\"y\" : \" 2.5 \"\r\n}\r\n", `{"y": 2.5}`},
 	{"std_msgs/Int64", "", `{"data": -9223372036854775808}`, `{"data": -9223372036854775808}`},
 	{"std_msgs/UInt64", "", `{"data": "18446744073709551615"}`, `{"data": 18446744073709551615}`},
 	{"std_msgs/UInt8", "", `{"data": 2.0e1}`, `{"data": 20}`},
 	{"std_msgs/String", "", `{"data": "a\n\u00e9\ud83e\udd16"}`, `{"data": "a\né🤖"}`},
 	{"std_msgs/UInt8MultiArray", "", `{"data": "AQID"}`, `{"data": [1, 2, 3]}`},
-	{"std_msgs/Int8", "", `{"data": 1, "x": "` + strings.Repeat(`[\"`, 99) + `", "y": ` + nested(cdr.MaxDepth-1) + `}`, `{"data": 1}`},
+	{"std_msgs/Int8", "", `{"data": 1, "x": "` + strings.Repeat(`[\"`, 99) + `", "y": ` + nested(payload.MaxDepth-1) + `}`, `{"data": 1}`},
 	{"tf2_msgs/TFMessage", "", `{"transforms": [{"child_frame_id": "c"}]}`, `{"transforms": [{"child_frame_id": "c",
 		"header": {"stamp": {"sec": 1800000000, "nanosec": 5}, "frame_id": ""},
 		"transform": {"translation": {"x": 0, "y": 0, "z": 0}, "rotation": {"x": 0, "y": 0, "z": 0, "w": 1}}}]}`},
@@ -97,6 +100,34 @@ var accepted = []encodeCase{
 		`{"l": 1, "r": 2}`, `{"name": ["l", "r"], "position": [1, 2]}`},
 	{"demo/Defaults", `"fields": {"offsets.1": "a", "offsets.2": {"path": "b", "optional": true}}`, `{"a": 7}`, `{"offsets": [-1, 7, 1]}`},
 	{"geometry_msgs/Pose", `"fields": {"orientation": {"yaw": "a"}}`, `{"a": 0}`, `{"orientation": {"z": 0, "w": 1}}`},
+
+	{"geometry_msgs/Point", "", `{"x": null, "y": 4}`, `{"x": "NaN", "y": 4}`},
+	{"geometry_msgs/Point", "", `{"x": -nan, "y": Infinity, "z": -inf}`, `{"x": "NaN", "y": "Infinity", "z": "-Infinity"}`},
+	{"geometry_msgs/Point", "", `{"x": 1, "x": 1, "max": 2, "yaw": 3}`, `{"x": 1}`},
+	{"sensor_msgs/NavSatFix", "", `{"latitude": null, "longitude": null}`, `{"latitude": "NaN", "longitude": "NaN", "altitude": "NaN"}`},
+	{"sensor_msgs/BatteryState", "", `{"voltage": 12, "cell_voltage": [4, null]}`, `{"voltage": 12, "percentage": "NaN", "current": "NaN", "cell_voltage": [4, "NaN"]}`},
+	{"sensor_msgs/BatteryState", `"fields": {"voltage": "v"}`, `{"v": 12}`, `{"voltage": 12, "percentage": "NaN", "temperature": "NaN", "charge": "NaN"}`},
+	{"sensor_msgs/Temperature", "", `{"temperature": 20}`, `{"temperature": 20, "variance": 0}`},
+	{"geometry_msgs/Point", maybeY, `{"x": 1, "at": null}`, `{"x": 1, "y": "NaN", "z": 0}`},
+	{"geometry_msgs/Point", maybeY, `{"x": 1, "at": {"north2": 5, "south": 1}}`, `{"x": 1, "y": "NaN"}`},
+	{"geometry_msgs/Point", `"fields": {"x": {"path": "a", "optional": true, "default": 1}}`, `{"a": null}`, `{"x": "NaN"}`},
+	{"geometry_msgs/Pose", `"fields": {"position.x": "x", "orientation": {"yaw": "a", "optional": true}}`, `{"x": 1}`,
+		`{"position": {"x": 1}, "orientation": {"x": "NaN", "y": "NaN", "z": "NaN", "w": "NaN"}}`},
+	{"demo/Defaults", `"fields": {"mode": "m", "limit": {"path": "l", "optional": true}}`, `{"m": 0}`, `{"mode": 0, "limit": 2.5}`},
+	{"std_msgs/Header", maybeID, `{"t": 1, "f": null}`, `{"stamp": {"sec": 1, "nanosec": 0}, "frame_id": "map"}`},
+	{"std_msgs/Int8", `"fields": {"data": {"path": ".", "map": {"null": -1}}}`, `null`, `{"data": -1}`},
+	{"std_msgs/Float64", asText, "7.5\x00", `{"data": 7.5}`},
+	{"std_msgs/Float64", asText, "null", `{"data": "NaN"}`},
+	{"std_msgs/String", asText, "idle \x00\x00", `{"data": "idle "}`},
+	{"std_msgs/Float64", `"fields": {"data": "good"}`, "{\"good\": 7.5, \"dead\": nan, \"log\": \"a\tb C:\\dir\"}\r\n\x00", `{"data": 7.5}`},
+
+	{"std_msgs/Header", `"fields": {"frame_id": {"template": "${1}/base_link"}}`, `{}`, `{"frame_id": "amr-7/base_link"}`},
+	{"std_msgs/Int8", asText + `, "fields": {"data": {"template": "$2"}}`, `x`, `{"data": 12}`},
+	{"geometry_msgs/Polygon", corners, `{"c": [[1, 2], [3, null]]}`, `{"points": [{"x": 1, "y": 2, "z": 0}, {"x": 3, "y": "NaN", "z": 0}]}`},
+	{"geometry_msgs/Polygon", corners, `{"c": [ ]}`, `{"points": []}`},
+	{"sensor_msgs/JointState", `"fields": {"name": {"each": "j", "when": {"p": {"exists": true}}, "fields": {".": "n"}}, "effort": {"each": "e", "optional": true, "fields": {".": "v"}}}`,
+		`{"j": [{"n": "a", "p": 1}, {"n": "b"}, {"n": "c", "p": 0}]}`, `{"name": ["a", "c"]}`},
+	{"std_msgs/Int8", `"when": {"k": {"exists": true}, "gone": {"exists": false}}`, `{"k": false, "gone": null, "data": 1}`, `{"data": 1}`},
 
 	{"std_msgs/Header", stamp, `{"t": 1773044142.123456789}`, `{"stamp": {"sec": 1773044142, "nanosec": 123456789}}`},
 	{"std_msgs/Header", stamp, `{"t": "1.5e3"}`, `{"stamp": {"sec": 1500, "nanosec": 0}}`},
@@ -123,23 +154,45 @@ var accepted = []encodeCase{
 
 var refused = []encodeCase{
 	{"std_msgs/Int8", "", ``, "not valid JSON: it ends too soon"},
-	{"std_msgs/Int8", "", `{"data": 01}`, "unexpected byte 49 '1' at 10"},
+	{"std_msgs/Int8", "", `{"data": 01}`, `unexpected "01}" at byte 9`},
 	{"std_msgs/Int8", "", `{"data": 1`, "not valid JSON"},
 	{"std_msgs/Int8", "", `{"data": 1} {"data": 2}`, "something follows"},
 	{"std_msgs/Int8", `"fields": {"data": "a"}`, `{"a": 1, "unread": [1,]}`, "not valid JSON"},
-	{"std_msgs/Int8", `"fields": {"data": "a"}`, `{"a": 1, "unread": NaN}`, "not valid JSON"},
+	{"std_msgs/Int8", `"fields": {"data": "a"}`, `{"a": 1, "unread": None}`, "not valid JSON"},
 	{"std_msgs/Int8", `"fields": {"data": "a.b"}`, `{"a": {"b": 1}, "a": {}}`, `key "a" appears twice`},
 	{"std_msgs/Int8", "", `{"data": 1, "data": 2}`, `key "data" appears twice`},
-	{"std_msgs/Int8", "", `{"data": 1, "y": ` + nested(cdr.MaxDepth) + `}`, "deeper than the limit of 10000"},
+	{"std_msgs/Int8", "", `{"data": 1, "y": ` + nested(payload.MaxDepth) + `}`, "deeper than the limit of 10000"},
 	{"std_msgs/Int8", "", `{}`, "fills no field"},
-	{"std_msgs/Int8", "", `{"data": null}`, "fills no field"},
-	{"std_msgs/Int8", "", `null`, "no value"},
+	{"std_msgs/Int8", "", `{"data": null}`, "field data: null is not a number"},
+	{"std_msgs/Int8", "", `null`, "null is not an object"},
 	{"std_msgs/Int8", "", `5`, "5 is not an object"},
 	{"geometry_msgs/Twist", "", `{"linear": {}, "speed": 1}`, "fills no field"},
-	{"geometry_msgs/Twist", "", `{"linear": {"X": 1}, "angular": {"z": 1}}`, "field linear: the payload fills no field"},
-	{"geometry_msgs/Twist", `"fields": {"linear": "v", "angular.z": "w"}`, `{"v": {"x": null}, "w": 1}`, "field linear: the payload fills no field"},
+	{"geometry_msgs/Twist", "", `{"linear": {"forward": 1}, "angular": {"z": 1}}`, "field linear: the payload fills no field"},
+	{"geometry_msgs/Twist", `"fields": {"linear": "v", "angular.z": "w"}`, `{"v": {}, "w": 1}`, "field linear: the payload fills no field"},
 	{"geometry_msgs/Point", `"fields": {"x": {"path": "a", "optional": true, "default": 1}, "y": {"value": 1}}`, `{}`, "none of the values"},
 	{"geometry_msgs/Twist", `"fields": {"linear.x": "a.b"}`, `{"a": 1}`, `field linear.x: the payload has no value at "a.b"`},
+
+	{"geometry_msgs/Twist", "", `{"Linear": {"x": 1}, "angular": {"z": 1}}`, `field linear: it is missing, but there is a key "Linear"`},
+	{"geometry_msgs/Twist", "", `{"linaer": {"x": 1}, "angular": {"z": 1}}`, `key "linaer"`},
+	{"geometry_msgs/Twist", "", `{"linear": {"X": 1, "y": 0}}`, `field linear.x: it is missing`},
+	{"geometry_msgs/Twist", "", `{"linear": {"x": 1}, "angular": null}`, "field angular: null is not an object"},
+	{"sensor_msgs/NavSatFix", "", `{"lat": 1, "lng": 2, "altitude": 3}`, `field latitude: it is missing, but there is a key "lat"`},
+	{"geometry_msgs/Quaternion", "", `{"x": 0, "y": 0, "z": 1}`, "field w: it is missing"},
+	{"std_msgs/Header", "", `{"stamp": {"nanosec": 5}}`, "field stamp.sec: it is missing"},
+	{"std_msgs/Header", "", `{"stamp": null, "frame_id": "a"}`, "field stamp: null is neither"},
+	{"std_msgs/Bool", "", `{"data": null}`, "null is not true or false"},
+	{"std_msgs/String", `"fields": {"data": "a"}`, `{"a": null}`, "null is not a string"},
+	{"sensor_msgs/BatteryState", `"fields": {"voltage": "v", "present": {"path": "p", "optional": true}}`, `{"v": 1, "p": null}`, "field present: null"},
+	{"geometry_msgs/Point", maybeY, `{"x": 1, "at": {"North": 2}}`, `field y: the payload has no value at "at.north", but it has the key "North"`},
+	{"geometry_msgs/Point", maybeY, `{"x": 1, "At": {"north": 2}}`, `it has the key "At"`},
+	{"geometry_msgs/Point", maybeY, `{"x": 1, "at": [1, 2]}`, `an array has no key "north"`},
+	{"geometry_msgs/Pose", `"fields": {"orientation": {"yaw": "a"}}`, `{"a": null}`, "field orientation: null is not a number"},
+	{"geometry_msgs/Polygon", corners, `{"c": [[1, 2], [3]]}`, `field points.1.y: the payload has no value at "1"`},
+	{"geometry_msgs/Polygon", corners, `{"c": {"0": 1}}`, "field points: an object is not an array"},
+	{"demo/Mix", `"fields": {"b": {"each": ".", "fields": {".": "v"}}}`, `[{"v": 1}, {"v": 1}, {"v": 1}, {"v": 1}, {"v": 1}]`, "5 elements do not fit"},
+	{"std_msgs/Float64", asText, "7\x00.\x005\x00", "not a number"},
+	{"std_msgs/Int8", "", `{"data": nan}`, "does not fit int8"},
+	{"std_msgs/Int8", `"when": {"k": {"exists": true}}`, `{"k": null, "data": 1}`, `"k" must be present`},
 
 	{"std_msgs/Int8", "", `{"data": 128}`, "field data: 128 does not fit int8"},
 	{"std_msgs/Int8", "", `{"data": -129}`, "does not fit int8"},
@@ -193,20 +246,17 @@ var refused = []encodeCase{
 
 func nested(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
 
-// jx copies a key that has an escape.
-var escapedKey = regexp.MustCompile(`\\[^"]*":`)
-
 func TestEncodeAccepts(t *testing.T) {
 	catalog := newCatalog("")
 	for _, c := range accepted {
 		t.Run(c.typeName, func(t *testing.T) {
-			output, payload := compileOne(t, catalog, Source{}, spec(c.typeName, c.rest)), []byte(c.payload)
-			message, err := output.Encode(nil, payload, arrived)
+			output, payload := compileOne(t, catalog, fleet, spec(c.typeName, c.rest)), []byte(c.payload)
+			message, err := encode(output, nil, payload, arrived)
 			if err != nil {
 				t.Fatalf("Encode(%q): %v", payload, err)
 			}
 			checkMessage(t, catalog, output, message, c.want)
-			if got := testing.AllocsPerRun(200, func() { must(output.Encode(message[:0], payload, arrived)) }); got != 0 && !escapedKey.Match(payload) {
+			if got := testing.AllocsPerRun(200, func() { must(encode(output, message[:0], payload, arrived)) }); got != 0 {
 				t.Errorf("Encode(%q): got %v allocations, want 0", payload, got)
 			}
 		})
@@ -216,12 +266,13 @@ func TestEncodeAccepts(t *testing.T) {
 func TestEncodeRefuses(t *testing.T) {
 	catalog := newCatalog("")
 	oversize := []encodeCase{
+		{"geometry_msgs/Polygon", corners, `{"c": [` + strings.Repeat("[1,2],", cdr.MaxElements) + `[1,2]]}`, "field points: `each` has more than the limit of 10000"},
 		{"std_msgs/String", asText, strings.Repeat("a", cdr.MaxTextBytes+1), "limit of 16 MiB"},
 		{"std_msgs/ByteMultiArray", asBytes, strings.Repeat("a", cdr.MaxMessageBytes+1), "limit of 64 MiB"},
 	}
 	for _, c := range append(oversize, refused...) {
 		t.Run(c.typeName, func(t *testing.T) {
-			got, err := compileOne(t, catalog, Source{}, spec(c.typeName, c.rest)).Encode([]byte("kept"), []byte(c.payload), arrived)
+			got, err := encode(compileOne(t, catalog, fleet, spec(c.typeName, c.rest)), []byte("kept"), []byte(c.payload), arrived)
 			checkError(t, err, c.want)
 			if string(got) != "kept" {
 				t.Errorf("Encode(%.80q) left %.80q, want dst as it was", c.payload, got)
@@ -233,7 +284,7 @@ func TestEncodeRefuses(t *testing.T) {
 func TestSmallPayloadCannotMakeHugeMessage(t *testing.T) {
 	catalog := customCatalog(t, map[string]string{"big/msg/Block.msg": "float64[1000000] cells", "big/msg/Blocks.msg": "Block[] blocks"})
 	output := compileOne(t, catalog, Source{}, spec("big/Blocks", ""))
-	_, err := output.Encode(nil, []byte(`{"blocks": [`+strings.Repeat("{},", 100_000)+`{}]}`), arrived)
+	_, err := encode(output, nil, []byte(`{"blocks": [`+strings.Repeat("{},", 100_000)+`{}]}`), arrived)
 	checkError(t, err, "limit of 64 MiB")
 }
 
@@ -242,7 +293,7 @@ func TestYawTurnsAboutZ(t *testing.T) {
 	output := compileOne(t, catalog, Source{}, spec("geometry_msgs/Quaternion",
 		asText+`, "fields": {".": {"path": ".", "yaw": true, "scale": 0.017453292519943295}}`))
 	var got struct{ X, Y, Z, W float64 }
-	must(0, json.Unmarshal(decode(t, catalog, output, must(output.Encode(nil, []byte("-60"), arrived))), &got))
+	must(0, json.Unmarshal(decode(t, catalog, output, must(encode(output, nil, []byte("-60"), arrived))), &got))
 	if got.X != 0 || got.Y != 0 || math.Abs(got.Z+0.5) > 1e-12 || math.Abs(got.W-math.Sqrt(3)/2) > 1e-12 {
 		t.Errorf("got %+v, want z = -1/2 and w = sqrt(3)/2", got)
 	}
@@ -253,7 +304,7 @@ func TestRepeatedHourFollowsArrival(t *testing.T) {
 	output := compileOne(t, catalog, Source{}, spec("std_msgs/Header", inBerlin))
 	for _, hour := range []int{0, 1} {
 		sent := time.Date(2026, 10, 25, hour, 30, 0, 0, time.UTC)
-		message := must(output.Encode(nil, []byte(`{"t": "2026-10-25T02:30:00"}`), sent.Add(time.Minute)))
+		message := must(encode(output, nil, []byte(`{"t": "2026-10-25T02:30:00"}`), sent.Add(time.Minute)))
 		checkMessage(t, catalog, output, message, fmt.Sprintf(`{"stamp": {"sec": %d, "nanosec": 0}}`, sent.Unix()))
 	}
 }

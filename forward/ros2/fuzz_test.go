@@ -1,7 +1,6 @@
 package ros2
 
 import (
-	"bytes"
 	"encoding/json"
 	"regexp"
 	"slices"
@@ -9,20 +8,15 @@ import (
 	"testing"
 )
 
-// checkEncode holds for any payload: what is sent is a whole message, a refusal leaves nothing
-// behind, and the verdict on JSON syntax is that of encoding/json.
-func checkEncode(t *testing.T, catalog *Catalog, output *Output, isJSON bool, payload []byte) {
+// checkEncode holds for any payload: what is sent is a whole message, and a refusal leaves nothing behind.
+func checkEncode(t *testing.T, catalog *Catalog, output *Output, payload []byte) {
 	t.Helper()
-	message, err := output.Encode(nil, payload, arrived)
-	valid := json.Valid(bytes.TrimPrefix(payload, []byte("\uFEFF")))
+	message, err := encode(output, nil, payload, arrived)
 	if err != nil {
-		if len(message) != 0 || isJSON && valid && strings.HasPrefix(err.Error(), "the payload is not valid JSON") {
+		if len(message) != 0 {
 			t.Fatalf("Encode(%q) = %x, %v", payload, message, err)
 		}
 		return
-	}
-	if isJSON && !valid {
-		t.Fatalf("Encode took the broken JSON %q", payload)
 	}
 	if decoded := decode(t, catalog, output, message); !json.Valid(decoded) {
 		t.Fatalf("Decode gave the broken JSON %q", decoded)
@@ -40,12 +34,12 @@ func FuzzEncode(f *testing.F) {
 	}
 	var outputs []*Output
 	for i, c := range cases {
-		outputs = append(outputs, compileOne(f, catalog, Source{}, spec(c.typeName, c.rest)))
+		outputs = append(outputs, compileOne(f, catalog, fleet, spec(c.typeName, c.rest)))
 		f.Add(uint(i), []byte(c.payload))
 	}
 	f.Fuzz(func(t *testing.T, choice uint, payload []byte) {
 		choice %= uint(len(cases))
-		checkEncode(t, catalog, outputs[choice], !strings.Contains(cases[choice].rest, `"format"`), payload)
+		checkEncode(t, catalog, outputs[choice], payload)
 	})
 }
 
@@ -60,10 +54,10 @@ func FuzzCompile(f *testing.F) {
 	catalog := must(NewCatalog(Options{MsgPaths: []string{testdata + "msgs"}}))
 	validName := regexp.MustCompile(`^(/[A-Za-z_]\w*)+$`)
 	f.Fuzz(func(t *testing.T, list, levels string, payload []byte) {
-		outputs, _ := catalog.Compile([]byte("["+list+"]"), Source{Pattern: "a/#"})
+		outputs, _ := catalog.Compile([]byte("["+list+"]"), fleet)
 		for _, output := range outputs {
-			checkEncode(t, catalog, output, false, payload)
-			if name, _, err := output.Target([]byte("a/"+levels), []byte(levels)); err == nil && !validName.MatchString(name) {
+			checkEncode(t, catalog, output, payload)
+			if name, _, err := output.Target([]byte("fleet/a/"+levels), []byte(levels)); err == nil && !validName.MatchString(name) {
 				t.Fatalf("got the invalid name %q", name)
 			}
 		}

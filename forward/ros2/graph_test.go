@@ -35,7 +35,9 @@ func TestTarget(t *testing.T) {
 	for _, c := range []struct{ pattern, template, topic, rewritten, want string }{
 		{"#", "", "old", "new/7up/a.b", "/new/n7up/a_b"},
 		{"#", "", "/robot/x", "/robot/x", "/robot/x"},
-		{"#", "", "a", "a//Küche/*%@\xff/", "/a/_/K_che/____/_"},
+		{"#", "", "a", "a//Küche/*%@\xff/", "/a/_/Ku00fcche/___ufffd/_"},
+		{"z/+", "", "z/Кухня", "z/Кухня", "/z/u041au0443u0445u043du044f"},
+		{"z/+", "", "z/🤖", "z/🤖", "/z/u1f916"},
 		{"+/+", "/$2/r${1}0/$state", "4/b", "ignored", "/b/r40/_state"},
 		{"+/cmd", "$1/cmd", "/cmd", "", "/_/cmd"},
 		{"a/#", "fleet/$1/raw", "a/b/2", "", "/fleet/b/n2/raw"},
@@ -156,7 +158,7 @@ func TestConcurrentUse(t *testing.T) {
 		group.Go(func() {
 			for i := range topics {
 				word := fmt.Sprint(worker, "-", i)
-				if message := must(output.Encode(nil, []byte(`{"data": "\t`+word+`"}`), arrived)); string(message[8:]) != "\t"+word+"\x00" {
+				if message := must(encode(output, nil, []byte(`{"data": "\t`+word+`"}`), arrived)); string(message[8:]) != "\t"+word+"\x00" {
 					t.Errorf("got message %q, want %q in it", message, word)
 				}
 				publisher := must(publish(graph, output, fmt.Sprint("t", i)))

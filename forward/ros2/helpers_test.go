@@ -41,6 +41,13 @@ func compileOne(t testing.TB, catalog *Catalog, source Source, output string) *O
 	return outputs[0]
 }
 
+// encode gives an output a payload, on a topic that the pattern fleet/+/# matches.
+func encode(output *Output, dst, data []byte, at time.Time) ([]byte, error) {
+	return output.Encode(dst, Input{Topic: fleetTopic, Payload: data, Arrived: at})
+}
+
+var fleetTopic, fleet = []byte("fleet/amr-7/12"), Source{Pattern: "fleet/+/#"}
+
 // spec writes an output from its type and the rest of its keys.
 func spec(typeName, rest string) string {
 	return strings.TrimSuffix(`{"type": "`+typeName+`",`+rest, ",") + "}"
@@ -84,7 +91,7 @@ func overlay(base, top any) any {
 func checkMessage(t *testing.T, catalog *Catalog, output *Output, message []byte, differs string) {
 	t.Helper()
 	blank := compileOne(t, catalog, Source{}, spec(output.Type(), `"fields": {".": {"value": {}}}`))
-	defaults := decode(t, catalog, blank, must(blank.Encode(nil, []byte("{}"), arrived)))
+	defaults := decode(t, catalog, blank, must(encode(blank, nil, []byte("{}"), arrived)))
 	want := overlay(parseJSON(defaults), parseJSON([]byte(differs)))
 	if diff := cmp.Diff(want, parseJSON(decode(t, catalog, output, message)), exactNumbers); diff != "" {
 		t.Errorf("message (-want +got):\n%s", diff)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy/template"
@@ -32,7 +33,7 @@ func cleanName(wanted string) (string, error) {
 }
 
 // appendClean appends one level. A leading digit gains an n, since an underscore there would hide
-// the topic from `ros2 topic list`.
+// the topic from `ros2 topic list`. Letters of other scripts keep their codes, or whole names would be alike.
 func appendClean(dst []byte, level string) []byte {
 	if level == "" {
 		return append(dst, '_')
@@ -41,10 +42,14 @@ func appendClean(dst []byte, level string) []byte {
 		dst = append(dst, 'n')
 	}
 	for _, r := range level {
-		if !isDigit(r) && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') {
-			r = '_'
+		switch {
+		case r >= utf8.RuneSelf:
+			dst = fmt.Appendf(dst, "u%04x", r)
+		case isDigit(r) || r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z':
+			dst = append(dst, byte(r))
+		default:
+			dst = append(dst, '_')
 		}
-		dst = append(dst, byte(r))
 	}
 	return dst
 }
@@ -60,16 +65,7 @@ func compileName(source, pattern string) (*template.Template, error) {
 		return nil, errors.New("it cannot hold a wildcard; $1 stands for what the pattern's first one matched")
 	}
 	wildcards := topic.Wildcards(pattern)
-	name, err := template.Compile(source, func(ref template.Reference) (template.Binding, error) {
-		n, numbered := ref.Number()
-		if !numbered {
-			return template.Literal, nil
-		}
-		if n < 1 || n > wildcards {
-			return template.Binding{}, fmt.Errorf("$%.10s names no wildcard: they count from $1, and the pattern has %d", ref.Name, wildcards)
-		}
-		return template.Binding{Value: n - 1, Absent: template.DropTrailingSlash}, nil
-	})
+	name, err := template.Captured(source, wildcards)
 	if err != nil {
 		return nil, err
 	}

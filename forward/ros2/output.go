@@ -5,19 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 	"unique"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/cdr"
 	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/payload"
 	"github.com/sluice-bridge/sluice/policy/template"
 )
 
 // MaxOutputs limits the `ros2` list of one row.
 const MaxOutputs = 64
 
-// ErrFiltered means that the payload does not meet the output's `when`.
-var ErrFiltered = cdr.ErrFiltered
+// Input is a message for an output to encode.
+type Input = cdr.Input
 
 // Source is the row that outputs belong to.
 type Source struct {
@@ -71,8 +71,8 @@ func (c *Catalog) Compile(spec json.RawMessage, source Source) ([]*Output, error
 
 func (c *Catalog) compile(raw []byte, source Source) (*Output, error) {
 	var typeName, name string
-	var mapping cdr.Mapping
-	err := cdr.Settings(raw, map[string]any{
+	mapping := cdr.Mapping{Pattern: source.Pattern}
+	err := payload.Settings(raw, map[string]any{
 		"type": &typeName, "topic": &name, "format": &mapping.Format, "fields": &mapping.Fields, "when": &mapping.When,
 	})
 	if err != nil {
@@ -106,11 +106,9 @@ func (c *Catalog) compile(raw []byte, source Source) (*Output, error) {
 // Type returns the full name of the message type, such as sensor_msgs/msg/BatteryState.
 func (o *Output) Type() string { return o.typeName }
 
-// Encode appends the CDR message for payload to dst. On an error it returns dst at its old length,
-// and ErrFiltered or an error that names the field that did not fit.
-func (o *Output) Encode(dst, payload []byte, arrived time.Time) ([]byte, error) {
-	return o.encoder.Encode(dst, payload, arrived)
-}
+// Encode appends the CDR message to dst. On an error it returns dst at its old length,
+// and a payload.ErrFiltered or an error that names the field that did not fit.
+func (o *Output) Encode(dst []byte, in Input) ([]byte, error) { return o.encoder.Encode(dst, in) }
 
 // Target returns the ROS name and the data key for a topic that matches the row. The template's
 // $N come from topic, and the default name from rewritten.

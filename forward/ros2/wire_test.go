@@ -44,13 +44,13 @@ func TestAgreesWithRosbags(t *testing.T) {
 			for _, sample := range answer.Samples {
 				want := unhex(sample.CDR)
 				// The odd prefix shows that alignment counts from the message, not from the buffer.
-				if got, err := fromJSON.Encode([]byte("abc"), sample.JSON, arrived); string(got) != "abc"+string(want) {
+				if got, err := encode(fromJSON, []byte("abc"), sample.JSON, arrived); string(got) != "abc"+string(want) {
 					t.Errorf("Encode(%s) = %x, %v; want %x", sample.JSON, got[3:], err, want)
 				}
-				if got, err := fromCDR.Encode(nil, want, arrived); !bytes.Equal(got, want) {
+				if got, err := encode(fromCDR, nil, want, arrived); !bytes.Equal(got, want) {
 					t.Errorf("format cdr: got %x, %v; want %x", got, err, want)
 				}
-				if _, err := fromCDR.Encode(nil, want[:len(want)-1], arrived); err == nil {
+				if _, err := encode(fromCDR, nil, want[:len(want)-1], arrived); err == nil {
 					t.Errorf("format cdr took %x without its last byte", want)
 				}
 				if diff := cmp.Diff(parseJSON(sample.JSON), parseJSON(decode(t, catalog, fromCDR, want)), exactNumbers); diff != "" {
@@ -89,7 +89,7 @@ func TestCDRVectors(t *testing.T) {
 		{"sensor_msgs/Temperature", `{"header": {"stamp": {"sec": 1, "nanosec": 2}, "frame_id": "base"}, "temperature": 1.5}`,
 			"01000000 02000000 05000000 6261736500 00000000000000 000000000000f83f 0000000000000000"},
 	} {
-		got, err := compileOne(t, catalog, Source{}, spec(c.typeName, "")).Encode(nil, []byte(c.payload), arrived)
+		got, err := encode(compileOne(t, catalog, Source{}, spec(c.typeName, "")), nil, []byte(c.payload), arrived)
 		if want := unhex("00010000" + c.want); !bytes.Equal(got, want) {
 			t.Errorf("%s %s: got %x, %v; want %x", c.typeName, c.payload, got, err, want)
 		}
@@ -134,7 +134,7 @@ func TestDecode(t *testing.T) {
 		t.Errorf("got key %s, want %s", key, humbleRange)
 	}
 	catalog := newCatalog("")
-	got, err := catalog.Decode(humbleRange, must(output.Encode(nil, []byte(`{"range": "inf", "min_range": "-Infinity", "max_range": "nan"}`), arrived)))
+	got, err := catalog.Decode(humbleRange, must(encode(output, nil, []byte(`{"range": "inf", "min_range": "-Infinity", "max_range": "nan"}`), arrived)))
 	want := Decoded{"/a/b", "sensor_msgs/msg/Range", []byte(`{"header":{"stamp":{"sec":1800000000,"nanosec":5},"frame_id":""},` +
 		`"radiation_type":0,"field_of_view":0,"min_range":"-Infinity","max_range":"NaN","range":"Infinity"}`)}
 	if !cmp.Equal(got, want) {

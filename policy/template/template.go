@@ -103,6 +103,28 @@ func Named(source string, names ...string) (*Template, error) {
 	})
 }
 
+// Captured compiles a template in which $N is what the Nth of a pattern's wildcards matched. Any other reference is text.
+func Captured(source string, wildcards int) (*Template, error) {
+	return Compile(source, func(r Reference) (Binding, error) {
+		n, numbered := r.Number()
+		if !numbered {
+			return Literal, nil
+		}
+		if n < 1 || n > wildcards {
+			return Binding{}, fmt.Errorf("$%.10s names no wildcard: they count from $1, and the pattern has %d", r.Name, wildcards)
+		}
+		return Binding{Value: n - 1, Absent: DropTrailingSlash}, nil
+	})
+}
+
+// Constant reports whether the template refers to no value.
+func (t *Template) Constant() bool { return len(t.pieces) == 0 }
+
+// Holds reports whether the template's literal text has a part.
+func (t *Template) Holds(part string) bool {
+	return strings.Contains(t.tail, part) || slices.ContainsFunc(t.pieces, func(p piece) bool { return strings.Contains(p.literal, part) })
+}
+
 // Uses reports whether the template refers to the value with that index.
 func (t *Template) Uses(value int) bool {
 	return slices.ContainsFunc(t.pieces, func(p piece) bool { return p.Value == value })

@@ -11,6 +11,8 @@ import (
 
 	"github.com/sluice-bridge/sluice/forward/ros2/msg"
 	"github.com/sluice-bridge/sluice/internal/text"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 const (
@@ -26,6 +28,18 @@ var formats = []string{formatJSON, formatText, formatBytes, formatCDR}
 type Mapping struct {
 	Format       string // "" is json
 	Fields, When json.RawMessage
+	Pattern      string // the row's, whose wildcards a `template` refers to
+}
+
+// A block is a `fields` with its `when`: for a whole payload, or for one element under `each`.
+type block struct {
+	format    string
+	wildcards int
+	field     msg.Field // what it fills; a whole message counts as a field too
+	plan      plan
+	paths     payload.Paths
+	when      payload.When
+	reads     bool // some rule has a path, so a payload has to fill something
 }
 
 // plan says how a field is filled: by one rule, or part by part.
@@ -37,39 +51,41 @@ type plan struct {
 
 // Compile checks a mapping against a resolved type.
 func Compile(t *msg.Type, mapping Mapping) (*Encoder, error) {
-	c := &Encoder{
-		format:  cmp.Or(strings.ToLower(strings.TrimSpace(mapping.Format)), formatJSON),
-		message: msg.Field{Kind: msg.Message, TypeName: t.Name, Type: t},
-		paths:   pathTree{slots: 1},
-	}
+	c := &Encoder{pattern: mapping.Pattern, block: block{
+		format:    cmp.Or(strings.ToLower(strings.TrimSpace(mapping.Format)), formatJSON),
+		wildcards: topic.Wildcards(mapping.Pattern),
+		field:     msg.Field{Kind: msg.Message, TypeName: t.Name, Type: t},
+	}}
 	if !slices.Contains(formats, c.format) {
 		return nil, fmt.Errorf("unknown format %.40q; %s", mapping.Format, text.Suggest(c.format, formats))
 	}
 	if err := checkType(t); err != nil {
 		return nil, err
 	}
-	fields, err := entries(mapping.Fields)
+	if err := c.compile(mapping.Fields, mapping.When); err != nil || c.format == formatCDR {
+		return c, err
+	}
+	return c, c.mapPayload()
+}
+
+func (b *block) compile(fields, when []byte) error {
+	list, err := payload.Entries(fields)
 	if err != nil {
-		return nil, fmt.Errorf("`fields`: %w", err)
+		return fmt.Errorf("`fields`: %w", err)
 	}
-	if err := c.compileConditions(mapping.When); err != nil {
-		return nil, fmt.Errorf("`when`: %w", err)
+	b.when, err = payload.CompileWhen(when, b.addTested)
+	if err != nil {
+		return fmt.Errorf("`when`: %w", err)
 	}
-	if c.format == formatCDR {
-		if len(fields) > 0 {
-			return nil, errors.New("format cdr forwards the payload as it is, and takes no `fields`")
-		}
-		return c, nil
+	if b.format == formatCDR && len(list) > 0 {
+		return errors.New("format cdr forwards the payload as it is, and takes no `fields`")
 	}
-	for _, field := range fields {
-		if err := c.mapField(field.key, field.raw); err != nil {
-			return nil, fmt.Errorf("field %s: %w", text.Printable(fmt.Sprintf("%.100s", field.key)), err)
+	for _, entry := range list {
+		if err := b.mapField(entry.Key, entry.Raw); err != nil {
+			return fmt.Errorf("field %s: %w", text.Printable(fmt.Sprintf("%.100s", entry.Key)), err)
 		}
 	}
-	if err := c.mapPayload(len(fields) > 0); err != nil {
-		return nil, err
-	}
-	return c, finishElements(&c.message, &c.plan)
+	return finishElements(&b.field, &b.plan)
 }
 
 // checkType refuses the types that cannot be written.
@@ -111,47 +127,31 @@ func leastSize(t *msg.Type, known map[*msg.Type]int64) int64 {
 	return known[t]
 }
 
-func (c *Encoder) compileConditions(when []byte) error {
-	list, err := entries(when)
-	if err != nil {
-		return err
+func (b *block) addTested(path string) (payload.Path, error) {
+	if b.format == formatBytes || b.format == formatCDR {
+		return payload.Path{}, fmt.Errorf("format %s has no values to test", b.format)
 	}
-	if len(list) > 0 && (c.format == formatBytes || c.format == formatCDR) {
-		return fmt.Errorf("format %s has no values to test", c.format)
-	}
-	for _, test := range list {
-		slot, err := c.slot(test.key)
-		if err != nil {
-			return err
-		}
-		compiled, err := compileCondition(slot, test.raw)
-		if err != nil {
-			return fmt.Errorf("%.100q: %w", test.key, err)
-		}
-		c.conditions = append(c.conditions, compiled)
-	}
-	return nil
+	return b.addPath(path)
 }
 
-func (c *Encoder) slot(path string) (int, error) {
-	if c.format != formatJSON && path != wholePayload {
-		return 0, fmt.Errorf(`format %s has only the path ".", the whole payload; %.100q needs format json`, c.format, path)
+func (b *block) addPath(path string) (payload.Path, error) {
+	if b.format != formatJSON && path != payload.Whole {
+		return payload.Path{}, fmt.Errorf(`format %s has only the path ".", the whole payload; %.100q needs format json`, b.format, path)
 	}
-	steps, err := splitPath(path)
-	if err != nil {
-		return 0, err
-	}
-	return c.paths.add(steps), nil
+	return b.paths.Add(path)
 }
+
+// mapped reports whether `fields` has an entry.
+func (p *plan) mapped() bool { return p.rule != nil || p.parts != nil }
 
 var errOverlap = errors.New("it overlaps another entry of `fields`; map the whole or its parts, not both")
 
-func (c *Encoder) mapField(target string, raw []byte) error {
-	steps, err := splitPath(target)
+func (b *block) mapField(target string, raw []byte) error {
+	steps, err := payload.Split(target)
 	if err != nil {
 		return err
 	}
-	field, p := &c.message, &c.plan
+	field, p := &b.field, &b.plan
 	for _, step := range steps {
 		if p.rule != nil {
 			return errOverlap
@@ -161,30 +161,22 @@ func (c *Encoder) mapField(target string, raw []byte) error {
 			return err
 		}
 	}
-	if p.rule != nil || p.parts != nil {
+	if p.mapped() {
 		return errOverlap
 	}
-	p.rule, err = compileRule(field, raw)
-	if err != nil || p.rule.path == "" {
-		return err
-	}
-	p.rule.slot, err = c.slot(p.rule.path)
-	if err != nil {
-		return err
-	}
-	c.mustFill = errors.New("the payload has none of the values that `fields` reads")
-	return c.checkTarget(field, &p.rule.fromPayload)
+	p.rule, err = b.compileRule(field, raw)
+	return err
 }
 
 // checkTarget refuses a field that no payload of the format could fill.
-func (c *Encoder) checkTarget(field *msg.Field, how *conversion) error {
+func checkTarget(format string, field *msg.Field, how *conversion) error {
 	fromWord := field.Kind != msg.Message || how.yaw || how.lookup != nil || field.TypeName == timeType || field.TypeName == durationType
 	switch {
-	case c.format == formatText && (field.Shape != msg.Single || !fromWord):
+	case format == formatText && (field.Shape != msg.Single || !fromWord):
 		return fmt.Errorf("format text gives one value, which cannot fill %s; name one of its parts", field.Spelling())
-	case c.format == formatBytes && !field.Octets():
+	case format == formatBytes && !field.Octets():
 		return fmt.Errorf("format bytes fills an array of uint8 or byte, not %s", field.Spelling())
-	case c.format == formatBytes && (how.scale != 0 || how.lookup != nil):
+	case format == formatBytes && (how.scale != 0 || how.lookup != nil):
 		return errors.New("format bytes takes no `scale` or `map`")
 	}
 	return nil
@@ -195,11 +187,11 @@ func (p *plan) descend(field *msg.Field, step string) (*msg.Field, *plan, error)
 	var part *msg.Field
 	var index, count int
 	switch {
-	case field.Shape == msg.Fixed && field.Length > MaxEntries:
+	case field.Shape == msg.Fixed && field.Length > payload.MaxEntries:
 		return nil, nil, fmt.Errorf("%s is too long to map by position; map it as a whole", field.Spelling())
 	case field.Shape != msg.Single:
-		limit := min(cmp.Or(field.Length, MaxEntries), MaxEntries)
-		index = arrayIndex(step)
+		limit := min(cmp.Or(field.Length, payload.MaxEntries), payload.MaxEntries)
+		index = payload.Position(step)
 		if index < 0 || index >= limit {
 			return nil, nil, fmt.Errorf("%s is %s, so a position from 0 to %d must follow it", field.Name, field.Spelling(), limit-1)
 		}
@@ -208,8 +200,7 @@ func (p *plan) descend(field *msg.Field, step string) (*msg.Field, *plan, error)
 			count = field.Length
 		}
 		if p.element == nil {
-			element := *field
-			element.Shape, element.Length, element.Default = msg.Single, 0, nil
+			element := elementOf(field)
 			p.element = &element
 		}
 		part = p.element
@@ -229,22 +220,28 @@ func (p *plan) descend(field *msg.Field, step string) (*msg.Field, *plan, error)
 	return part, p.parts[index], nil
 }
 
+func elementOf(array *msg.Field) msg.Field {
+	element := *array
+	element.Shape, element.Length, element.Default = msg.Single, 0, nil
+	return element
+}
+
 // mapPayload gives the whole payload its natural place, if `fields` has not placed it.
-func (c *Encoder) mapPayload(hasFields bool) error {
-	t := c.message.Type
+func (c *Encoder) mapPayload() error {
+	t := c.field.Type
 	whole := []byte(`"."`)
 	switch {
-	case c.mustFill != nil, hasFields && c.format != formatBytes:
+	case c.reads, c.plan.mapped() && c.format != formatBytes:
 		return nil
 	case len(t.Fields) == 0:
 		c.plan.rule = &rule{}
 		return nil
 	case c.format == formatJSON:
-		return c.mapField(wholePayload, whole)
+		return c.mapField(payload.Whole, whole)
 	case c.format == formatText && len(t.Fields) == 1:
 		return c.mapField(t.Fields[0].Name, whole)
 	case c.format == formatText && (t.Name == timeType || t.Name == durationType):
-		return c.mapField(wholePayload, whole)
+		return c.mapField(payload.Whole, whole)
 	case c.format == formatBytes:
 		if arrays := slices.DeleteFunc(slices.Clone(t.Fields), func(f msg.Field) bool { return !f.Octets() }); len(arrays) == 1 {
 			return c.mapField(arrays[0].Name, whole)
@@ -270,9 +267,9 @@ func finishElements(field *msg.Field, p *plan) error {
 		}
 		switch {
 		case defaults != nil && part == nil:
-			p.parts[i] = &plan{rule: &rule{constant: constant(defaults[i])}}
-		case defaults != nil && part.rule.constant.kind == kindMissing:
-			part.rule.constant = constant(defaults[i])
+			p.parts[i] = &plan{rule: &rule{constant: payload.Constant(defaults[i])}}
+		case defaults != nil && !part.rule.constant.Exists():
+			part.rule.constant = payload.Constant(defaults[i])
 		case part != nil:
 			if err := finishElements(inner, part); err != nil {
 				return within(step, err)

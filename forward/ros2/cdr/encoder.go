@@ -2,82 +2,74 @@
 package cdr
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/sluice-bridge/sluice/forward/ros2/msg"
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 // Limits on a message.
 const (
 	MaxTextBytes    = 16 << 20 // a json or text payload
 	MaxMessageBytes = 64 << 20 // a bytes or cdr payload, and any encoded message
-	MaxDepth        = 10_000   // nesting of a JSON payload, which jx sets
+	MaxElements     = 10_000   // that the `each` of one message go through, together
 )
 
-// ErrFiltered means that the payload does not meet the output's `when`.
-var ErrFiltered = errors.New("the payload does not meet `when`")
-
 var (
-	errTooLarge   = fmt.Errorf("the message is larger than the limit of %d MiB", MaxMessageBytes>>20)
-	littleEndian  = []byte{0, 1, 0, 0}
-	byteOrderMark = []byte("\uFEFF")
+	errTooLarge  = fmt.Errorf("the message is larger than the limit of %d MiB", MaxMessageBytes>>20)
+	littleEndian = []byte{0, 1, 0, 0}
 )
 
 // Encoder is a compiled mapping from one kind of payload to one type. It is safe for concurrent use.
 type Encoder struct {
-	format     string
-	message    msg.Field // the whole message, as if it were a field
-	plan       plan
-	paths      pathTree
-	conditions []condition
-	mustFill   error // the refusal for a payload that fills no field; nil if none is read from it
+	block
+	pattern string
+}
+
+// Input is a message from a broker.
+type Input struct {
+	Topic   []byte // it matches the mapping's pattern
+	Payload []byte
+	Arrived time.Time
 }
 
 // encoding is the state of one call of Encode.
 type encoding struct {
-	out       []byte
-	origin    int // where in out the header ends, from which alignment is counted
-	arrived   time.Time
-	filled    int      // values written that were not defaults
-	found     [][]byte // raw JSON: one slot per path, then a stack with one per field of each open object
-	whole     value    // a text or bytes payload
-	unescaped []byte
-
-	foundSpace     [64][]byte
-	unescapedSpace [256]byte
+	Input
+	pattern  string
+	out      []byte
+	origin   int // where in out the header ends, from which alignment is counted
+	filled   int // values written that came from the payload
+	elements int // that `each` has gone through
+	reader   payload.Reader
+	values   payload.Values // of the block that is being written
+	expanded []byte         // the last template
 }
 
-var encodings = sync.Pool{New: func() any {
-	e := new(encoding)
-	e.found, e.unescaped = e.foundSpace[:0], e.unescapedSpace[:0]
-	return e
-}}
+var encodings = sync.Pool{New: func() any { return new(encoding) }}
 
-// Encode appends the message for payload to dst. On an error it returns dst at its old length.
-func (c *Encoder) Encode(dst, payload []byte, arrived time.Time) ([]byte, error) {
-	if len(payload) > MaxMessageBytes {
+// Encode appends the CDR message to dst. On an error it returns dst at its old length.
+func (c *Encoder) Encode(dst []byte, in Input) ([]byte, error) {
+	if len(in.Payload) > MaxMessageBytes {
 		return dst, errTooLarge
 	}
 	if c.format == formatCDR {
-		if err := read(c.message.Type, payload, nil); err != nil {
+		if err := read(c.field.Type, in.Payload, nil); err != nil {
 			return dst, err
 		}
-		return append(dst, payload...), nil
+		return append(dst, in.Payload...), nil
 	}
 	e := encodings.Get().(*encoding)
-	e.out, e.arrived, e.filled = append(dst, littleEndian...), arrived, 0
+	e.Input, e.pattern, e.out, e.filled, e.elements = in, c.pattern, append(dst, littleEndian...), 0, 0
 	e.origin = len(e.out)
-	err := c.encode(e, payload)
+	err := c.encode(e)
 	out := e.out
 
 	// A pooled state must not keep the caller's buffers alive.
-	clear(e.found)
-	e.out, e.whole, e.found, e.unescaped = nil, value{}, e.found[:0], e.unescaped[:0]
+	e.reader.Reset()
+	e.Input, e.out, e.values = Input{}, nil, payload.Values{}
 	encodings.Put(e)
 	if err != nil {
 		return dst, err
@@ -85,54 +77,27 @@ func (c *Encoder) Encode(dst, payload []byte, arrived time.Time) ([]byte, error)
 	return out, nil
 }
 
-func (c *Encoder) encode(e *encoding, payload []byte) error {
-	if err := c.load(e, payload); err != nil {
+func (c *Encoder) encode(e *encoding) error {
+	values, err := c.load(e)
+	if err != nil {
 		return err
 	}
-	for i := range c.conditions {
-		if !c.conditions[i].met(e) {
-			return ErrFiltered
-		}
-	}
-	if err := e.writePlan(&c.message, &c.plan); err != nil {
+	if err := c.when.Check(values); err != nil {
 		return err
 	}
-	if e.filled == 0 && c.mustFill != nil {
-		return c.mustFill
-	}
-	return e.checkSize()
+	return e.writeBlock(&c.block, values)
 }
 
-// load makes the payload's values available to e.at.
-func (c *Encoder) load(e *encoding, payload []byte) error {
-	if c.format == formatBytes {
-		e.whole = value{kindBytes, payload}
-		return nil
+func (c *Encoder) load(e *encoding) (payload.Values, error) {
+	switch {
+	case c.format == formatBytes:
+		return payload.Only(payload.Value{Kind: payload.Bytes, Data: e.Payload}), nil
+	case len(e.Payload) > MaxTextBytes:
+		return payload.Values{}, fmt.Errorf("the payload is larger than the limit of %d MiB for format %s", MaxTextBytes>>20, c.format)
+	case c.format == formatText:
+		return payload.Only(payload.Value{Kind: payload.Text, Data: payload.Trim(e.Payload)}), nil
 	}
-	if len(payload) > MaxTextBytes {
-		return fmt.Errorf("the payload is larger than the limit of %d MiB for format %s", MaxTextBytes>>20, c.format)
-	}
-	payload = bytes.TrimPrefix(payload, byteOrderMark)
-	if c.format == formatText {
-		e.whole = value{kindText, payload}
-		return nil
-	}
-	return c.paths.scan(payload, e.push(c.paths.slots))
-}
-
-// at returns the payload's value at a path.
-func (e *encoding) at(slot int) value {
-	if e.whole.kind != kindMissing {
-		return e.whole
-	}
-	return classify(e.found[slot], &e.unescaped)
-}
-
-// push adds count empty slots to e.found and returns them.
-func (e *encoding) push(count int) [][]byte {
-	start := len(e.found)
-	e.found = slices.Grow(e.found, count)[:start+count] // what lies beyond its length is kept clear
-	return e.found[start:]
+	return e.reader.JSON(&c.paths, e.Payload)
 }
 
 // checkSize refuses to let the message grow past its limit. A small payload can ask for a huge

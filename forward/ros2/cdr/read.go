@@ -14,12 +14,12 @@ import (
 )
 
 // Decode returns a CDR message as JSON, with its fields in declaration order.
-func Decode(t *msg.Type, payload []byte) ([]byte, error) {
-	if len(payload) > MaxMessageBytes {
+func Decode(t *msg.Type, data []byte) ([]byte, error) {
+	if len(data) > MaxMessageBytes {
 		return nil, errTooLarge
 	}
 	var out jx.Encoder
-	if err := read(t, payload, &out); err != nil {
+	if err := read(t, data, &out); err != nil {
 		return nil, err
 	}
 	return out.Bytes(), nil
@@ -38,11 +38,11 @@ type reader struct {
 	out       *jx.Encoder
 }
 
-func read(t *msg.Type, payload []byte, out *jx.Encoder) error {
-	if len(payload) < len(littleEndian) || payload[0] != 0 || payload[1] > 1 {
+func read(t *msg.Type, data []byte, out *jx.Encoder) error {
+	if len(data) < len(littleEndian) || data[0] != 0 || data[1] > 1 {
 		return errors.New("the payload does not start with a CDR header, 00 01 or 00 00")
 	}
-	r := reader{body: payload[len(littleEndian):], bigEndian: payload[1] == 0, out: out}
+	r := reader{body: data[len(littleEndian):], bigEndian: data[1] == 0, out: out}
 	if err := r.message(t); err != nil {
 		return err
 	}

@@ -1,21 +1,25 @@
 package cdr
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/msg"
+	"github.com/sluice-bridge/sluice/policy/payload"
+	"github.com/sluice-bridge/sluice/policy/template"
 )
 
-// rule is one entry of `fields`.
+// rule is one entry of `fields`. Its source is a path, a template or a constant.
 type rule struct {
-	path        string // "" for a `value`
-	slot        int
+	path        payload.Path // with no Text unless it is the source
+	each        *block       // for the elements of the array at the path
+	template    *template.Template
 	optional    bool
-	constant    value // the `value` or the `default`
+	constant    payload.Value // the `value` or the `default`
 	fromPayload conversion
 	fromPolicy  conversion // constants are in the field's own units
 }
@@ -33,51 +37,102 @@ var asIs conversion
 
 // ruleSettings is a rule as a policy writes it.
 type ruleSettings struct {
-	path, zone                   string
+	path, each, template, zone   string
 	scale                        *float64
-	optional                     bool
+	optional, turns              bool // turns is `yaw`, whose path counts as `path`
 	value, fallback, lookup, yaw json.RawMessage
+	fields, when                 json.RawMessage
 }
 
 func parseRule(raw []byte) (ruleSettings, error) {
 	var s ruleSettings
-	switch v := constant(raw); v.kind {
-	case kindString:
-		s.path = string(v.data)
+	switch v := payload.Constant(raw); {
+	case v.Kind == payload.String:
+		s.path = string(v.Data)
 		return s, nil
-	case kindObject:
-		err := Settings(raw, map[string]any{
-			"path": &s.path, "value": &s.value, "scale": &s.scale, "map": &s.lookup,
-			"optional": &s.optional, "default": &s.fallback, "zone": &s.zone, "yaw": &s.yaw,
-		})
-		return s, err
-	default:
+	case v.Kind != payload.Object:
 		return s, fmt.Errorf(`%s is not a path; a constant is written {"value": ...}`, v)
 	}
+	err := payload.Settings(raw, map[string]any{
+		"path": &s.path, "value": &s.value, "template": &s.template, "each": &s.each, "fields": &s.fields, "when": &s.when,
+		"scale": &s.scale, "map": &s.lookup, "optional": &s.optional, "default": &s.fallback, "zone": &s.zone, "yaw": &s.yaw,
+	})
+	switch yaw := payload.Constant(s.yaw); {
+	case err != nil:
+	case yaw.Kind == payload.String && s.path == "":
+		s.path, s.turns = string(yaw.Data), true
+	case yaw.Kind == payload.Bool:
+		s.turns = yaw.Word() == "true"
+	case yaw.Exists():
+		err = errors.New("`yaw` takes the path of an angle, or true beside `path` or `value`")
+	}
+	return s, err
 }
 
-func given(raw []byte) bool { return constant(raw).kind != kindMissing }
+func given(raw []byte) bool { return payload.Constant(raw).Exists() }
 
 // compileRule checks everything about a rule that can be known before a payload comes.
-func compileRule(field *msg.Field, raw []byte) (*rule, error) {
+func (b *block) compileRule(field *msg.Field, raw []byte) (*rule, error) {
 	s, err := parseRule(raw)
 	if err != nil {
 		return nil, err
 	}
-	r := &rule{path: s.path, optional: s.optional, constant: constant(s.value)}
-	switch yaw := constant(s.yaw); {
-	case yaw.kind == kindString && s.path == "":
-		r.path, r.fromPolicy.yaw = string(yaw.data), true
-	case yaw.kind == kindBool:
-		r.fromPolicy.yaw = yaw.data[0] == 't'
-	case yaw.kind != kindMissing:
-		return nil, errors.New("`yaw` takes the path of an angle, or true beside `path` or `value`")
-	}
-	if err := s.check(field, r); err != nil {
+	if err := cmp.Or(s.checkSource(), s.checkConversion(field)); err != nil {
 		return nil, err
 	}
+	r, err := s.convert(field)
+	switch {
+	case err != nil:
+	case s.template != "":
+		r.template, err = b.compileTemplate(field, s.template)
+	case s.each != "":
+		r.each, err = b.compileEach(field, s)
+	case s.path != "":
+		err = checkTarget(b.format, field, &r.fromPayload)
+	}
+	if path := cmp.Or(s.path, s.each); err == nil && path != "" {
+		r.path, err = b.addPath(path)
+		b.reads = true
+	}
+	return r, err
+}
+
+func (b *block) compileTemplate(field *msg.Field, source string) (*template.Template, error) {
+	if field.Shape != msg.Single || field.Kind == msg.Message {
+		return nil, fmt.Errorf("`template` gives one value, which cannot fill %s; name one of its parts", field.Spelling())
+	}
+	compiled, err := template.Captured(source, b.wildcards)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("`template`: %w", err)
+	case compiled.Constant() || compiled.Holds("${"):
+		return nil, errors.New("`template` takes $1 or ${1}, for what the pattern's first wildcard matched; use `value` for a constant, or `path` for the payload")
+	}
+	return compiled, nil
+}
+
+func (b *block) compileEach(field *msg.Field, s ruleSettings) (*block, error) {
+	switch {
+	case b.format != formatJSON:
+		return nil, errors.New("`each` needs format json")
+	case field.Shape == msg.Single:
+		return nil, fmt.Errorf("`each` fills an array, not %s", field.Spelling())
+	}
+	each := &block{format: formatJSON, wildcards: b.wildcards, field: elementOf(field)}
+	if err := each.compile(s.fields, s.when); err != nil {
+		return nil, err
+	}
+	if !each.plan.mapped() {
+		return nil, errors.New("`each` needs `fields`; for elements whose keys are the field names, give the array's path alone")
+	}
+	return each, nil
+}
+
+// convert makes a rule with its conversions and its constant, and no other source yet.
+func (s ruleSettings) convert(field *msg.Field) (r *rule, err error) {
+	r = &rule{optional: s.optional, constant: payload.Constant(s.value), fromPolicy: conversion{yaw: s.turns}}
 	if given(s.fallback) {
-		r.constant = constant(s.fallback)
+		r.constant = payload.Constant(s.fallback)
 	}
 	if s.zone != "" {
 		// "Local" would make the result depend on the host.
@@ -97,118 +152,56 @@ func compileRule(field *msg.Field, raw []byte) (*rule, error) {
 			return nil, fmt.Errorf("`map`: %w", err)
 		}
 	}
-	if r.constant.kind != kindMissing {
+	if r.constant.Exists() {
 		return r, new(encoding).writeField(field, r.constant, &r.fromPolicy)
 	}
 	return r, nil
 }
 
-// check refuses settings that contradict each other or the field's type.
-func (s ruleSettings) check(field *msg.Field, r *rule) error {
-	yaw := r.fromPolicy.yaw
-	numeric := field.Kind.Integer() || field.Kind.Float() || field.TypeName == timeType || field.TypeName == durationType
+// checkSource refuses settings that do not go with the rule's source.
+func (s ruleSettings) checkSource() error {
+	var sources []string
+	for name, set := range map[string]bool{"a path": s.path != "", "a `value`": given(s.value), "a `template`": s.template != "", "`each`": s.each != ""} {
+		if set {
+			sources = append(sources, name)
+		}
+	}
+	slices.Sort(sources)
+	slices.Reverse(sources)
+	converts := s.scale != nil || given(s.lookup)
 	switch {
-	case r.path == "" && !given(s.value):
-		return errors.New("it needs a `path` or a `value`")
-	case r.path != "" && given(s.value):
-		return errors.New("it has both a path and a `value`; a fallback is written with `optional` and `default`")
-	case r.path == "" && (s.scale != nil || given(s.lookup) || s.optional || given(s.fallback)):
+	case len(sources) == 0:
+		return errors.New("it needs a `path` or a `value`, a `template` or `each`")
+	case len(sources) > 1:
+		return fmt.Errorf("it has both %s and %s; keep one, and write a fallback with `optional` and `default`", sources[0], sources[1])
+	case given(s.value) && (converts || s.optional || given(s.fallback)):
 		return errors.New("a `value` takes no `scale`, `map`, `optional` or `default`")
+	case s.template != "" && s.optional:
+		return errors.New("a `template` is never missing, so it takes no `optional`")
+	case s.each != "" && (converts || s.turns || s.zone != ""):
+		return errors.New("`each` takes no `scale`, `map`, `yaw` or `zone`; put them in its `fields`")
+	case s.each == "" && (given(s.fields) || given(s.when)):
+		return errors.New("`fields` and `when` stand beside `each`, or on the output")
 	case given(s.fallback) && !s.optional:
 		return errors.New("`default` needs \"optional\": true")
-	case s.scale != nil && given(s.lookup):
-		return errors.New("it has both `scale` and `map`; put the scaled numbers in the map")
-	case s.scale != nil && *s.scale == 0:
-		return errors.New("`scale` must not be 0")
-	case s.scale != nil && !numeric && !yaw:
-		return fmt.Errorf("`scale` is for numbers, times and angles, not for %s", field.Spelling())
-	case s.zone != "" && field.TypeName != timeType:
-		return fmt.Errorf("`zone` is for builtin_interfaces/Time, not for %s", field.Spelling())
-	case yaw && field.TypeName != quaternionType:
-		return fmt.Errorf("`yaw` is for geometry_msgs/Quaternion, not for %s", field.Spelling())
 	}
 	return nil
 }
 
-// lookup is a `map`.
-type lookup struct {
-	byWord  map[string]value
-	numbers []value // the keys that are numbers, which 1.0 matches as well as 1
-	listed  string
-	results *conversion
-}
-
-func compileLookup(field *msg.Field, raw []byte, results *conversion) (*lookup, error) {
-	list, err := entries(raw)
-	if err != nil {
-		return nil, err
+// checkConversion refuses conversions that contradict each other or the field's type.
+func (s ruleSettings) checkConversion(field *msg.Field) error {
+	numeric := field.Kind.Integer() || field.Kind.Float() || field.TypeName == timeType || field.TypeName == durationType
+	switch {
+	case s.scale != nil && given(s.lookup):
+		return errors.New("it has both `scale` and `map`; put the scaled numbers in the map")
+	case s.scale != nil && *s.scale == 0:
+		return errors.New("`scale` must not be 0")
+	case s.scale != nil && !numeric && !s.turns:
+		return fmt.Errorf("`scale` is for numbers, times and angles, not for %s", field.Spelling())
+	case s.zone != "" && field.TypeName != timeType:
+		return fmt.Errorf("`zone` is for builtin_interfaces/Time, not for %s", field.Spelling())
+	case s.turns && field.TypeName != quaternionType:
+		return fmt.Errorf("`yaw` is for geometry_msgs/Quaternion, not for %s", field.Spelling())
 	}
-	if len(list) == 0 {
-		return nil, errors.New("it is empty, so no value could fit")
-	}
-	l := &lookup{byWord: map[string]value{}, results: results}
-	var keys []string
-	for _, pair := range list {
-		result := constant(pair.raw)
-		if err := new(encoding).writeElement(field, result, results); err != nil {
-			return nil, fmt.Errorf("for %.40q, %w", pair.key, err)
-		}
-		l.byWord[pair.key] = result
-		if decimal(pair.key) {
-			l.numbers = append(l.numbers, value{kindNumber, []byte(pair.key)})
-		}
-		keys = append(keys, fmt.Sprintf("%.40q", pair.key))
-	}
-	if len(keys) > 8 {
-		keys = append(keys[:8], "...")
-	}
-	l.listed = strings.Join(keys, ", ")
-	return l, nil
-}
-
-func (l *lookup) translate(v value) (value, error) {
-	if result, listed := l.byWord[string(v.word())]; listed && v.scalar() {
-		return result, nil
-	}
-	for _, key := range l.numbers {
-		if v.kind != kindString && v.equals(key) {
-			return l.byWord[string(key.data)], nil
-		}
-	}
-	return value{}, fmt.Errorf("%s is not in `map`, which has %s", v, l.listed)
-}
-
-// condition is one entry of `when`.
-type condition struct {
-	slot    int
-	allowed []value
-}
-
-func compileCondition(slot int, raw json.RawMessage) (condition, error) {
-	choices := []json.RawMessage{raw}
-	if constant(raw).kind == kindArray {
-		choices = nil
-		if err := json.Unmarshal(raw, &choices); err != nil || len(choices) == 0 || len(choices) > MaxEntries {
-			return condition{}, fmt.Errorf("a list must have from 1 to %d values", MaxEntries)
-		}
-	}
-	c := condition{slot: slot}
-	for _, choice := range choices {
-		want := constant(choice)
-		if !want.scalar() && want.kind != kindMissing {
-			return condition{}, fmt.Errorf("%s cannot be compared; give a string, number, bool or null, or a list of them", want)
-		}
-		c.allowed = append(c.allowed, want)
-	}
-	return c, nil
-}
-
-func (c *condition) met(e *encoding) bool {
-	got := e.at(c.slot)
-	for _, want := range c.allowed {
-		if want.kind == kindMissing && got.kind == kindMissing || want.kind != kindMissing && got.equals(want) {
-			return true
-		}
-	}
-	return false
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/msg"
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 // writeBits appends the low size bytes of bits, aligned to size.
@@ -33,15 +34,15 @@ func (e *encoding) writeString(content []byte) {
 }
 
 // writePrimitive appends one bool, number or string.
-func (e *encoding) writePrimitive(field *msg.Field, v value, how *conversion) error {
+func (e *encoding) writePrimitive(field *msg.Field, v payload.Value, how *conversion) error {
 	if field.Kind == msg.String {
-		if v.kind != kindString && v.kind != kindText && (!how.spell || !v.scalar()) {
+		if v.Kind != payload.String && v.Kind != payload.Text && (!how.spell || !v.Scalar()) {
 			return fmt.Errorf("%s is not a string", v)
 		}
-		if !field.Holds(v.data) {
-			return stringError(field, v.data)
+		if !field.Holds(v.Data) {
+			return stringError(field, v.Data)
 		}
-		e.writeString(v.data)
+		e.writeString(v.Data)
 		return nil
 	}
 	var bits uint64
@@ -65,9 +66,9 @@ func stringError(field *msg.Field, content []byte) error {
 	return fmt.Errorf("%.40q has a NUL byte or is not UTF-8", content)
 }
 
-func boolBits(v value) (uint64, error) {
-	if v.kind == kindBool || v.kind == kindText {
-		switch word := view(v.word()); {
+func boolBits(v payload.Value) (uint64, error) {
+	if v.Kind == payload.Bool || v.Kind == payload.Text {
+		switch word := v.Word(); {
 		case word == "1" || strings.EqualFold(word, "true"):
 			return 1, nil
 		case word == "0" || strings.EqualFold(word, "false"):
@@ -99,13 +100,16 @@ func nearestWhole(number float64) (float64, bool) {
 	return rounded, math.Abs(number-rounded) <= math.Abs(rounded)*0x1p-51
 }
 
-func floatBits(kind msg.Kind, v value, factor scale) (uint64, error) {
+func floatBits(kind msg.Kind, v payload.Value, factor scale) (uint64, error) {
 	// Rounding to 64 bits and then to 32 can miss the nearest float32.
 	bits := 64
 	if factor == 0 {
 		bits = 8 * kind.Size()
 	}
-	number, ok := v.float(bits)
+	number, ok := v.Float(bits)
+	if v.Kind == payload.Null || v.Kind == payload.Text && v.Word() == "null" { // how JSON writes NaN
+		number, ok = math.NaN(), true
+	}
 	if !ok {
 		return 0, numberError(kind.String(), v, factor)
 	}
@@ -116,13 +120,21 @@ func floatBits(kind msg.Kind, v value, factor scale) (uint64, error) {
 	if math.IsInf(scaled, 0) && !math.IsInf(number, 0) {
 		return 0, numberError(kind.String(), v, factor)
 	}
-	if kind == msg.Float32 {
-		return uint64(math.Float32bits(float32(scaled))), nil
-	}
-	return math.Float64bits(scaled), nil
+	return bitsOf(kind, scaled), nil
 }
 
-func integerBits(kind msg.Kind, v value, factor scale) (uint64, error) {
+// bitsOf gives every NaN the same bits, those of C's NAN, so that equal messages are equal bytes.
+func bitsOf(kind msg.Kind, number float64) uint64 {
+	if math.IsNaN(number) {
+		number = math.Float64frombits(0x7ff8 << 48)
+	}
+	if kind == msg.Float32 {
+		return uint64(math.Float32bits(float32(number)))
+	}
+	return math.Float64bits(number)
+}
+
+func integerBits(kind msg.Kind, v payload.Value, factor scale) (uint64, error) {
 	size, negative, ok := wholeNumber(v, factor)
 	largest := uint64(math.MaxUint64) >> (64 - 8*kind.Size())
 	switch {
@@ -143,24 +155,24 @@ func integerBits(kind msg.Kind, v value, factor scale) (uint64, error) {
 }
 
 // wholeNumber reads an integer exactly. It takes 20.0 and 2e1 for 20, and never rounds 20.5.
-func wholeNumber(v value, factor scale) (size uint64, negative, ok bool) {
-	digits := v.digits()
-	if whole, rest := leadingDigits(unsigned(digits)); factor == 0 && rest == "" {
+func wholeNumber(v payload.Value, factor scale) (size uint64, negative, ok bool) {
+	digits := v.Digits()
+	if whole, rest := payload.WholePart(digits); factor == 0 && rest == "" {
 		size, err := strconv.ParseUint(whole, 10, 64)
 		return size, strings.HasPrefix(digits, "-"), err == nil
 	}
-	number, ok := v.float(64)
+	number, ok := v.Float(64)
 	number = factor.apply(number)
 	rounded, whole := nearestWhole(number)
-	if !ok || !whole || factor == 0 && rounded != number || math.Abs(rounded) >= exactFloats {
+	if !ok || !whole || factor == 0 && rounded != number || math.Abs(rounded) >= payload.ExactFloats {
 		return 0, false, false
 	}
 	return uint64(math.Abs(rounded)), rounded < 0, true
 }
 
-func numberError(target string, v value, factor scale) error {
+func numberError(target string, v payload.Value, factor scale) error {
 	switch {
-	case !decimal(v.digits()) && !notFinite(v.digits()):
+	case !v.Numeric():
 		return fmt.Errorf("%s is not a number", v)
 	case factor != 0:
 		return fmt.Errorf("%s times %v does not fit %s", v, factor, target)
@@ -169,8 +181,8 @@ func numberError(target string, v value, factor scale) error {
 }
 
 // writeYaw appends the quaternion for a turn about the z axis.
-func (e *encoding) writeYaw(v value, factor scale) error {
-	angle, ok := v.float(64)
+func (e *encoding) writeYaw(v payload.Value, factor scale) error {
+	angle, ok := v.Float(64)
 	angle = factor.apply(angle)
 	if !ok || math.IsNaN(angle) || math.IsInf(angle, 0) {
 		return numberError("an angle", v, factor)

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 	_ "time/tzdata" // the container image has no zone files
+
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 const (
@@ -22,7 +24,7 @@ func (e *encoding) writeNanoseconds(total int64) {
 	e.writeBits(4, uint64(moment.Nanosecond()))
 }
 
-func (e *encoding) writeDuration(v value, how *conversion) error {
+func (e *encoding) writeDuration(v payload.Value, how *conversion) error {
 	total, ok := nanoseconds(v, how.scale)
 	if !ok {
 		return numberError("a duration in seconds", v, how.scale)
@@ -31,8 +33,8 @@ func (e *encoding) writeDuration(v value, how *conversion) error {
 	return nil
 }
 
-func (e *encoding) writeTime(v value, how *conversion) error {
-	if decimal(v.digits()) {
+func (e *encoding) writeTime(v payload.Value, how *conversion) error {
+	if payload.Decimal(v.Digits()) {
 		total, ok := nanoseconds(v, how.scale)
 		if !ok || total < 0 {
 			return fmt.Errorf("%s is not in Unix seconds from 1970 to 2038; milliseconds need `scale` 0.001", v)
@@ -40,7 +42,7 @@ func (e *encoding) writeTime(v value, how *conversion) error {
 		e.writeNanoseconds(total)
 		return nil
 	}
-	moment, err := parseTime(v, how.zone, e.arrived)
+	moment, err := parseTime(v, how.zone, e.Arrived)
 	if err != nil {
 		return err
 	}
@@ -53,13 +55,13 @@ func (e *encoding) writeTime(v value, how *conversion) error {
 
 // nanoseconds reads seconds that fit an int32. It takes the whole part and the fraction apart,
 // because one float64 holds today's date only to a quarter of a microsecond.
-func nanoseconds(v value, factor scale) (int64, bool) {
-	number, ok := v.float(64)
+func nanoseconds(v payload.Value, factor scale) (int64, bool) {
+	number, ok := v.Float(64)
 	seconds := factor.apply(number)
 	if inRange := seconds >= math.MinInt32 && seconds < math.MaxInt32+1; !ok || !inRange {
 		return 0, false
 	}
-	digits, rest := leadingDigits(unsigned(v.digits()))
+	digits, rest := payload.WholePart(v.Digits())
 	unit, wholeUnit := nearestWhole(factor.apply(1e9))
 	if digits == "" || !wholeUnit || strings.ContainsAny(rest, "eE") {
 		return int64(math.Round(seconds * 1e9)), true
@@ -78,15 +80,15 @@ func nanoseconds(v value, factor scale) (int64, bool) {
 
 // parseTime reads RFC 3339, with a space allowed for the T and the colon of the offset optional.
 // The offset is applied here because time.Parse allocates a Location for it.
-func parseTime(v value, zone *time.Location, arrived time.Time) (time.Time, error) {
+func parseTime(v payload.Value, zone *time.Location, arrived time.Time) (time.Time, error) {
 	const dateLength = len(time.DateOnly)
-	clock, offset, hasOffset := cutOffset(v.digits())
+	clock, offset, hasOffset := cutOffset(v.Digits())
 	var space [64]byte
 	utc := append(append(space[:0], clock[:min(len(clock), len(space))]...), 'Z')
 	if len(utc) > dateLength && (utc[dateLength] == ' ' || utc[dateLength] == 't') {
 		utc[dateLength] = 'T'
 	}
-	wall, err := time.Parse(time.RFC3339, view(utc))
+	wall, err := time.Parse(time.RFC3339, payload.Value{Data: utc}.Word())
 	switch {
 	case err != nil || len(clock) >= len(space):
 		return wall, fmt.Errorf("%s is neither an RFC 3339 time nor Unix seconds", v)

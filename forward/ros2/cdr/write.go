@@ -5,17 +5,39 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
-	"strings"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/msg"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
+
+var (
+	errNoValues     = errors.New("the payload has none of the values that `fields` reads")
+	errManyElements = fmt.Errorf("`each` has more than the limit of %d elements in one message", MaxElements)
+)
+
+// writeBlock appends a message, or one element of an array, from the values at the block's paths.
+func (e *encoding) writeBlock(b *block, values payload.Values) error {
+	outer, filled := e.values, e.filled
+	e.values = values
+	err := e.writePlan(&b.field, &b.plan)
+	e.values = outer
+	switch {
+	case err != nil:
+		return err
+	case b.reads && e.filled == filled:
+		return errNoValues
+	}
+	return e.checkSize()
+}
 
 // writePlan appends a field as its plan says. A nil plan leaves the field at its default.
 func (e *encoding) writePlan(field *msg.Field, p *plan) error {
 	switch {
 	case p == nil:
-		return e.writeDefault(field)
+		return e.writeDefault(field, 0)
 	case p.rule != nil:
 		return e.writeRule(field, p.rule)
 	case p.element != nil:
@@ -39,84 +61,84 @@ func (e *encoding) writePlan(field *msg.Field, p *plan) error {
 }
 
 func (e *encoding) writeRule(field *msg.Field, r *rule) error {
-	if r.path != "" {
-		if v := e.at(r.slot); v.kind != kindMissing {
-			filled := e.filled
-			err := e.writeField(field, v, &r.fromPayload)
-			if err == nil && e.filled == filled && !r.optional {
-				return errFillsNothing(field.Type) // only an object can fill nothing
-			}
+	switch {
+	case r.template != nil:
+		return e.writeTemplate(field, r)
+	case r.path.Text == "":
+		return e.writeFallback(field, r)
+	}
+	v, filled := e.values.At(r.path), e.filled
+	switch {
+	case v.Kind == payload.Missing:
+		if err := e.values.Astray(r.path); err != nil {
 			return err
 		}
 		if !r.optional {
-			return fmt.Errorf("the payload has no value at %q", r.path)
+			return fmt.Errorf("the payload has no value at %q", r.path.Text)
 		}
+		return e.writeFallback(field, r)
+	case v.Kind == payload.Null && r.optional && r.constant.Exists() && (field.Shape != msg.Single || !field.Kind.Float()):
+		return e.writeFallback(field, r) // the field has no NaN, and the policy says what stands for no value
+	case r.each != nil:
+		return e.writeArray(field, v, &asIs, r.each)
 	}
-	if r.constant.kind == kindMissing {
-		return e.writeDefault(field)
+	err := e.writeField(field, v, &r.fromPayload)
+	if err == nil && e.filled == filled && !r.optional {
+		return errFillsNothing(field.Type) // only an object can fill nothing
 	}
-	return e.writeConstant(field, r.constant, &r.fromPolicy)
+	return err
+}
+
+// writeFallback appends what a rule gives without the payload.
+func (e *encoding) writeFallback(field *msg.Field, r *rule) error {
+	switch {
+	case r.constant.Exists():
+		return e.writeConstant(field, r.constant, &r.fromPolicy)
+	case r.fromPolicy.yaw && field.Shape == msg.Single: // the type's default would be a heading of zero
+		for range field.Type.Fields {
+			e.writeBits(8, bitsOf(msg.Float64, math.NaN()))
+		}
+		return nil
+	}
+	return e.writeDefault(field, math.NaN())
+}
+
+func (e *encoding) writeTemplate(field *msg.Field, r *rule) error {
+	var captures [16][]byte
+	e.expanded = r.template.Expand(e.expanded[:0], topic.Captures(captures[:0], e.pattern, e.Topic)...)
+	return e.writeConstant(field, payload.Value{Kind: payload.Text, Data: e.expanded}, &r.fromPayload)
 }
 
 // writeConstant appends a value that did not come from the payload, and so fills nothing.
-func (e *encoding) writeConstant(field *msg.Field, v value, how *conversion) error {
+func (e *encoding) writeConstant(field *msg.Field, v payload.Value, how *conversion) error {
 	filled := e.filled
 	err := e.writeField(field, v, how)
 	e.filled = filled
 	return err
 }
 
-func (e *encoding) writeDefault(field *msg.Field) error {
-	switch {
-	case field.Default != nil:
-		return e.writeConstant(field, classify(field.Default, &e.unescaped), &asIs)
-	case field.Shape == msg.Single:
-		return e.writeZero(field)
-	case field.Shape != msg.Fixed:
-		e.writeBits(4, 0)
-		return nil
-	}
-	for range field.Length {
-		if err := e.writeZero(field); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// writeZero appends one element for which nothing was given.
-func (e *encoding) writeZero(field *msg.Field) error {
-	switch {
-	case field.Kind == msg.String:
-		e.writeString(nil)
-	case field.Kind != msg.Message:
-		e.writeBits(field.Kind.Size(), 0)
-	case field.Stamp:
-		e.writeNanoseconds(e.arrived.UnixNano())
-	case len(field.Type.Fields) == 0:
-		e.writeBits(1, 0)
-	default:
-		for i := range field.Type.Fields {
-			if err := e.writeDefault(&field.Type.Fields[i]); err != nil {
-				return err
-			}
-		}
-		return e.checkSize()
-	}
-	return nil
-}
-
 // writeField appends a value that is not missing.
-func (e *encoding) writeField(field *msg.Field, v value, how *conversion) error {
+func (e *encoding) writeField(field *msg.Field, v payload.Value, how *conversion) error {
 	if field.Shape == msg.Single {
 		return e.writeElement(field, v, how)
 	}
+	return e.writeArray(field, v, how, nil)
+}
+
+// writeArray appends an array, whose elements go through each if there is one.
+func (e *encoding) writeArray(field *msg.Field, v payload.Value, how *conversion, each *block) error {
 	e.filled++
 	if field.Shape != msg.Fixed {
 		e.writeBits(4, 0)
 	}
 	start := len(e.out)
-	count, err := e.writeElements(field, v, how)
+	var count int
+	var err error
+	if each != nil {
+		count, err = e.writeEach(each, v)
+	} else {
+		count, err = e.writeElements(field, v, how)
+	}
 	if err != nil {
 		return err
 	}
@@ -136,33 +158,58 @@ func checkCount(field *msg.Field, count int) error {
 	return nil
 }
 
-func (e *encoding) writeElements(field *msg.Field, v value, how *conversion) (count int, err error) {
+func (e *encoding) writeElements(field *msg.Field, v payload.Value, how *conversion) (count int, err error) {
 	switch {
-	case v.kind == kindBytes:
-		e.out = append(e.out, v.data...)
-		return len(v.data), nil
-	case v.kind == kindString && field.Octets() && how.scale == 0 && how.lookup == nil:
+	case v.Kind == payload.Bytes:
+		e.out = append(e.out, v.Data...)
+		return len(v.Data), nil
+	case v.Kind == payload.String && field.Octets() && how.scale == 0 && how.lookup == nil:
 		start := len(e.out)
-		e.out, err = base64.StdEncoding.AppendDecode(e.out, v.data)
+		e.out, err = base64.StdEncoding.AppendDecode(e.out, v.Data)
 		if err != nil {
 			return 0, fmt.Errorf("%s is neither base64 nor an array of numbers", v)
 		}
 		return len(e.out) - start, nil
-	case v.kind != kindArray:
+	case v.Kind != payload.Array:
 		return 0, fmt.Errorf("%s is not an array", v)
 	}
-	err = eachItem(v.data, func(_, raw []byte) error {
-		if err := e.writeElement(field, classify(raw, &e.unescaped), how); err != nil {
-			return within(strconv.Itoa(count), err)
+	for elements := e.reader.Items(v); elements.Next(); count++ {
+		if err := e.writeElement(field, e.reader.Value(elements.Raw), how); err != nil {
+			return 0, within(strconv.Itoa(count), err)
 		}
-		count++
-		return e.checkSize()
-	})
-	return count, err
+		if err := e.checkSize(); err != nil {
+			return 0, err
+		}
+	}
+	return count, nil
+}
+
+// writeEach appends the elements of an array that meet the block's `when`. An error has the position in the payload.
+func (e *encoding) writeEach(each *block, array payload.Value) (count int, err error) {
+	if array.Kind != payload.Array {
+		return 0, fmt.Errorf("%s is not an array", array)
+	}
+	elements := e.reader.Items(array)
+	for position := 0; elements.Next(); position++ {
+		e.elements++
+		if e.elements > MaxElements {
+			return 0, errManyElements
+		}
+		values, err := e.reader.JSON(&each.paths, elements.Raw)
+		if err == nil && each.when.Check(values) == nil {
+			err = e.writeBlock(each, values)
+			count++
+		}
+		if err != nil {
+			return 0, within(strconv.Itoa(position), err)
+		}
+		values.Release()
+	}
+	return count, nil
 }
 
 // writeElement appends a single field, or one element of an array.
-func (e *encoding) writeElement(field *msg.Field, v value, how *conversion) error {
+func (e *encoding) writeElement(field *msg.Field, v payload.Value, how *conversion) error {
 	if how.lookup != nil {
 		translated, err := how.lookup.translate(v)
 		if err != nil {
@@ -171,8 +218,8 @@ func (e *encoding) writeElement(field *msg.Field, v value, how *conversion) erro
 		e.filled++
 		v, how = translated, how.lookup.results
 	}
-	if v.kind == kindObject && field.Kind == msg.Message && !how.yaw && how.scale == 0 {
-		return e.writeObject(field.Type, v.data)
+	if v.Kind == payload.Object && field.Kind == msg.Message && !how.yaw && how.scale == 0 {
+		return e.writeObject(field.Type, v)
 	}
 	e.filled++
 	switch {
@@ -186,58 +233,4 @@ func (e *encoding) writeElement(field *msg.Field, v value, how *conversion) erro
 		return e.writeDuration(v, how)
 	}
 	return fmt.Errorf("%s is not an object with the fields of %s", v, field.TypeName)
-}
-
-// writeObject appends a message from JSON whose keys are its field names.
-func (e *encoding) writeObject(t *msg.Type, object []byte) error {
-	if len(t.Fields) == 0 {
-		e.filled++
-		e.writeBits(1, 0)
-		return nil
-	}
-	start := len(e.found)
-	members := e.push(len(t.Fields))
-	if err := e.findMembers(t, object, members); err != nil {
-		return err
-	}
-	for i := range t.Fields {
-		field := &t.Fields[i]
-		var err error
-		if v := classify(members[i], &e.unescaped); v.kind == kindMissing {
-			err = e.writeDefault(field)
-		} else {
-			err = e.writeField(field, v, &asIs)
-		}
-		if err != nil {
-			return within(field.Name, err)
-		}
-	}
-	clear(e.found[start:])
-	e.found = e.found[:start]
-	return nil
-}
-
-// findMembers leaves the raw JSON for each field of t in members. An object whose keys all miss,
-// such as {"lat": 1} for a Point, has another shape and is not a wish for zeros.
-func (e *encoding) findMembers(t *msg.Type, object []byte, members [][]byte) error {
-	known, unknown := false, false
-	err := eachItem(object, func(key, raw []byte) error {
-		switch i := t.Index(view(key)); {
-		case i < 0:
-			unknown = true
-		case members[i] != nil:
-			return repeatedKey(t.Fields[i].Name)
-		default:
-			members[i], known = raw, true
-		}
-		return nil
-	})
-	if unknown && !known {
-		return errFillsNothing(t)
-	}
-	return err
-}
-
-func errFillsNothing(t *msg.Type) error {
-	return errors.New("the payload fills no field of " + t.Name + ", which has " + strings.Join(t.FieldNames(), ", "))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -75,6 +76,7 @@ func (t *Type) declare(line string) error {
 	}
 	field.Name = name
 	field.Stamp = t.Name == "std_msgs/msg/Header" && name == "stamp" && field.TypeName == "builtin_interfaces/msg/Time"
+	field.Reading = slices.Contains(readings[t.Name], name)
 	if literal, isConstant := strings.CutPrefix(rest, "="); isConstant {
 		return checkConstant(&field, strings.TrimSpace(literal))
 	}

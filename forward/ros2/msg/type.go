@@ -77,6 +77,7 @@ type Field struct {
 	Type        *Type  // of a Message, once a Library has resolved it
 	Default     []byte // as JSON, with NaN and infinities as strings; nil if there is none
 	Stamp       bool   // this is the stamp of std_msgs/Header
+	Reading     bool   // this is a sensor's measurement, which ROS marks with NaN where there is none
 }
 
 // Octets reports whether the field is an array of raw bytes.
@@ -144,4 +145,15 @@ func (t *Type) Referenced() []*Type {
 	visit(t)
 	slices.SortFunc(found, func(a, b *Type) int { return strings.Compare(a.Name, b.Name) })
 	return found
+}
+
+// readings lists the fields that are a Reading, by type. Zero there is an empty battery, or a place at sea.
+var readings = map[string][]string{
+	"sensor_msgs/msg/BatteryState":     {"voltage", "temperature", "current", "charge", "capacity", "design_capacity", "percentage"},
+	"sensor_msgs/msg/FluidPressure":    {"fluid_pressure"},
+	"sensor_msgs/msg/Illuminance":      {"illuminance"},
+	"sensor_msgs/msg/NavSatFix":        {"latitude", "longitude", "altitude"},
+	"sensor_msgs/msg/Range":            {"range"},
+	"sensor_msgs/msg/RelativeHumidity": {"relative_humidity"},
+	"sensor_msgs/msg/Temperature":      {"temperature"},
 }
