@@ -82,8 +82,8 @@ func checkBroker(ctx context.Context, settings config.Bridge, workspace Workspac
 	if len(silent) > 0 {
 		warn("nothing came in %v on %s: either nobody is publishing there, or the broker's ACL bars this user, which Mosquitto's acl_file does without a word", listenTime, abridge(silent))
 	}
-	if conn.NoSharing && settings.Shared {
-		warn("it has no shared subscriptions, so run only one node on it")
+	if conn.NoSharing && settings.Shared != config.ShareNever {
+		warn("it has no shared subscriptions, so an unordered row is not split between nodes")
 	}
 	if dropped := l.system[bridge.DroppedTopic]; dropped != "" && dropped != "0" {
 		warn("it has dropped %s messages since it started, because a subscriber's queue was full: raise max_queued_messages", dropped)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,6 +34,7 @@ type ledger struct {
 	released []uint16     // PUBRELs to answer
 	hasQoS2  bool
 	paused   bool
+	muted    bool
 	wake     nudge.Chan
 
 	// These count messages of QoS 1 and 2, to tell how full the broker's window is.
@@ -119,6 +121,10 @@ func (c *Conn) flush() (idle bool) {
 	defer l.flushing.Unlock()
 
 	l.mutex.Lock()
+	if l.muted {
+		l.mutex.Unlock()
+		return true
+	}
 	out, released, hasQoS2 := l.due, l.released, l.hasQoS2
 	l.due, l.released, idle = l.spare[:0], nil, l.receipts.Len() == 0
 	l.mutex.Unlock()
@@ -158,6 +164,33 @@ func (c *Conn) Drain(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// Mute writes the acks that are due, and then no more acks or pings, while intake goes on.
+//
+// It prepares a takeover. A broker that closes a socket with unread data resets it, which discards
+// what it had yet to send, and it is not known which of the last acks it has read.
+func (c *Conn) Mute() {
+	c.flush()
+	c.ping.Stop()
+	c.silence.Store(0)
+	l := &c.ledger
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.muted = true
+}
+
+// Unanswered returns the packet ids of the messages that were passed on, and whose acks were not written.
+func (c *Conn) Unanswered() (ids []uint16) {
+	l := &c.ledger
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for ack := range slices.Chunk(slices.Concat(l.due, l.withheld.Bytes()), ackSize) {
+		ids = append(ids, binary.BigEndian.Uint16(ack[2:]))
+	}
+	return ids
 }
 
 // SawQoS2 reports whether a QoS 2 message came on this connection.

@@ -53,7 +53,7 @@ type parser struct {
 
 // parse reads a PUBLISH whose body has length bytes. Body may lack the end of the payload.
 func (p *parser) parse(into *message.Message, flags byte, body []byte, length int) error {
-	*into = message.Message{QoS: flags >> 1 & 3, Retain: flags&1 != 0}
+	*into = message.Message{QoS: flags >> 1 & 3, Retain: flags&1 != 0, Repeated: flags&8 != 0}
 	topic, rest, ok := message.CutString(body)
 	if !ok || into.QoS > 0 && len(rest) < 2 {
 		return errShort

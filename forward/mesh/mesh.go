@@ -96,6 +96,11 @@ type Link interface {
 
 	// Announce holds a liveliness token.
 	Announce(key string) (withdraw func(), err error)
+	// Watch passes on each token under an expression as it comes and goes, for as long as the link lasts.
+	// It returns once it has passed on those that the router knows. Changed must not block.
+	Watch(expression string, changed func(key string, held bool)) error
+	// Ask sends a query with a payload, and passes on each reply's until the last, or ctx's deadline.
+	Ask(ctx context.Context, key string, payload []byte, receive func(reply []byte)) error
 	// Serve passes on the queries for a key expression. Answer must not block.
 	Serve(expression string, answer func(Query)) (withdraw func(), err error)
 }
@@ -103,6 +108,7 @@ type Link interface {
 // Query is a get. It must be closed, which tells the asker that no more replies come.
 type Query interface {
 	Expression() string
+	Payload() []byte // a copy
 	// Matches reports whether a key lies in an expression.
 	Matches(expression string, key string) bool
 	Reply(samples *Samples, position int) error

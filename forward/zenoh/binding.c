@@ -216,7 +216,7 @@ int sluice_count(const z_loaned_session_t *session, const char *key, uint64_t *c
   return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);
 }
 
-int sluice_get(const z_loaned_session_t *session, const char *key, uint64_t timeout_ms, uintptr_t handle) {
+int sluice_get(const z_loaned_session_t *session, const char *key, const uint8_t *payload, size_t length, uint64_t timeout_ms, uintptr_t handle) {
   z_view_keyexpr_t parsed;
   if (!parse(&parsed, key, handle)) return Z_EINVAL;
   z_owned_closure_reply_t closure;
@@ -224,6 +224,12 @@ int sluice_get(const z_loaned_session_t *session, const char *key, uint64_t time
   z_get_options_t options;
   z_get_options_default(&options);
   options.timeout_ms = timeout_ms;
+  options.consolidation = z_query_consolidation_none();  // each reply, as it comes
+  z_owned_bytes_t bytes;
+  if (length > 0) {
+    z_bytes_copy_from_buf(&bytes, payload, length);
+    options.payload = z_move(bytes);
+  }
   return z_get(session, z_loan(parsed), "", z_move(closure), &options);
 }
 
@@ -261,6 +267,13 @@ bool sluice_intersects(const char *a, size_t a_length, const char *b, size_t b_l
 }
 
 sluice_view sluice_query_key(const z_owned_query_t *query) { return view_keyexpr(z_query_keyexpr(z_query_loan(query))); }
+
+// The view has no data if the query has no payload. Storage is to be dropped in either case.
+sluice_view sluice_query_payload(const z_owned_query_t *query, z_owned_slice_t *storage) {
+  const z_loaned_bytes_t *payload = z_query_payload(z_query_loan(query));
+  z_internal_null(storage);
+  return payload ? copy_bytes(payload, storage) : (sluice_view){0};
+}
 
 sluice_view sluice_last_error(void) {
   z_view_string_t text;

@@ -25,11 +25,12 @@ int sluice_reply(const z_owned_query_t *query, const sluice_sample *sample, cons
 int sluice_subscribe(const z_loaned_session_t *session, const char *key, int kind, uintptr_t handle);
 int sluice_witness(const z_loaned_session_t *session, const char *key, sluice_echo *echo);
 int sluice_count(const z_loaned_session_t *session, const char *key, uint64_t *count);
-int sluice_get(const z_loaned_session_t *session, const char *key, uint64_t timeout_ms, uintptr_t handle);
+int sluice_get(const z_loaned_session_t *session, const char *key, const uint8_t *payload, size_t length, uint64_t timeout_ms, uintptr_t handle);
 int sluice_serve(const z_loaned_session_t *session, const char *key, z_owned_queryable_t *queryable, uintptr_t handle);
 int sluice_announce(const z_loaned_session_t *session, const char *key, z_owned_liveliness_token_t *token);
 
 bool sluice_router(const z_loaned_session_t *session, z_id_t *id);
 bool sluice_intersects(const char *a, size_t a_length, const char *b, size_t b_length);
 sluice_view sluice_query_key(const z_owned_query_t *query);
+sluice_view sluice_query_payload(const z_owned_query_t *query, z_owned_slice_t *storage);
 sluice_view sluice_last_error(void);

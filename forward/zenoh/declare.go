@@ -7,9 +7,12 @@ package zenoh
 import "C"
 
 import (
+	"bytes"
+	"context"
 	"os"
 	"runtime"
 	"runtime/cgo"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -112,14 +115,44 @@ func (s *Session) Count(expression string) (*atomic.Uint64, error) {
 
 // Get passes on the replies to a query, and returns after the last.
 func (s *Session) Get(expression string, timeout time.Duration, receive func(Received)) error {
-	done := make(chan struct{})
-	err := s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
-		return C.sluice_get(session, key, C.uint64_t(timeout.Milliseconds()), callbacks{sample: receive, dropped: func() { close(done) }}.handle())
-	})
+	done, err := s.get(expression, nil, timeout, receive)
 	if err == nil {
 		<-done
 	}
 	return err
+}
+
+func (s *Session) get(expression string, payload []byte, timeout time.Duration, receive func(Received)) (<-chan struct{}, error) {
+	done := make(chan struct{})
+	return done, s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
+		return C.sluice_get(session, key, (*C.uint8_t)(unsafe.SliceData(payload)), C.size_t(len(payload)), C.uint64_t(timeout.Milliseconds()),
+			callbacks{sample: receive, dropped: func() { close(done) }}.handle())
+	})
+}
+
+// Ask is a Get with a payload, until ctx ends, which must have a deadline. Receive is not called after it has returned.
+func (s *Session) Ask(ctx context.Context, key string, payload []byte, receive func(reply []byte)) error {
+	var receiving sync.Mutex
+	over := false
+	deadline, _ := ctx.Deadline()
+	done, err := s.get(key, payload, max(time.Until(deadline), 0)+time.Second, func(reply Received) {
+		receiving.Lock()
+		defer receiving.Unlock()
+		if !over {
+			receive(reply.Payload)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	receiving.Lock()
+	defer receiving.Unlock()
+	over = true
+	return ctx.Err()
 }
 
 // Announce holds a liveliness token.
@@ -174,6 +207,12 @@ type query struct {
 }
 
 func (q query) Expression() string { return string(view(C.sluice_query_key(q.owned))) }
+
+func (q query) Payload() []byte {
+	var storage C.z_owned_slice_t
+	defer C.z_slice_drop(C.z_slice_move(&storage))
+	return bytes.Clone(view(C.sluice_query_payload(q.owned, &storage)))
+}
 
 func (query) Matches(expression, key string) bool { return intersects(expression, key) }
 

@@ -1,6 +1,7 @@
 package zenoh
 
 import (
+	"context"
 	"encoding/binary"
 	"sync"
 	"sync/atomic"
@@ -66,6 +67,22 @@ func (l *link) Announce(key string) (func(), error) { return l.session.Announce(
 
 func (l *link) Serve(expression string, answer func(mesh.Query)) (func(), error) {
 	return l.session.Serve(expression, answer)
+}
+
+func (l *link) Ask(ctx context.Context, key string, payload []byte, receive func(reply []byte)) error {
+	return l.session.Ask(ctx, key, payload, receive)
+}
+
+// Watch looks at the doubt, since the embedded router's session outlives its links.
+func (l *link) Watch(expression string, changed func(key string, held bool)) error {
+	if err := l.session.Subscribe(expression, Tokens, func(token Received) {
+		if l.Doubt() == nil {
+			changed(string(token.Key), !token.Deleted)
+		}
+	}); err != nil {
+		return err
+	}
+	return l.session.Sync()
 }
 
 // witnessed is a link to a router in another process.

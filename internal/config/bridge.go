@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/text"
@@ -41,7 +42,7 @@ type Bridge struct {
 	ClientCert        string   `toml:"client_cert" path:""`
 	ClientKey         string   `toml:"client_key" path:""`
 	PoolSize          int      `toml:"concurrent_client_limit"`
-	Shared            bool     `toml:"shared"`
+	Shared            Sharing  `toml:"shared"`
 	Group             string   `toml:"group"`
 	ConnectTimeout    Duration `toml:"connect_timeout"`
 	Keepalive         Duration `toml:"keepalive"`
@@ -52,6 +53,28 @@ type Bridge struct {
 	V5                V5       `toml:"v5"`
 	Admin             Admin    `toml:"admin"`
 	Entries           []Entry  `toml:"entries"`
+}
+
+// Sharing says which filters are subscribed as $share/GROUP/FILTER.
+type Sharing string
+
+// The values of Sharing.
+const (
+	// ShareAuto shares all but a filter with one holder, on a broker that would lose that share.
+	ShareAuto   Sharing = "auto"
+	ShareAlways Sharing = "true"
+	ShareNever  Sharing = "false"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Sharing) UnmarshalText(data []byte) error {
+	*s = ShareAuto
+	if always, err := strconv.ParseBool(squeeze(data)); err == nil {
+		*s = Sharing(strconv.FormatBool(always))
+	} else if squeeze(data) != string(ShareAuto) {
+		return fmt.Errorf(`%q is not "auto", true or false`, data)
+	}
+	return nil
 }
 
 // V4 holds the settings of MQTT 3.1.1.
@@ -116,8 +139,8 @@ type Local struct {
 
 func (b *Bridge) setDefaults() {
 	*b = Bridge{
-		Enable: true, Name: "main", Server: Server{Transport: TCP, Address: "127.0.0.1:1883"}, PoolSize: 4, Shared: true, Version: "v5",
-		ConnectTimeout: Duration(20 * time.Second), Keepalive: Duration(15 * time.Second), ReconnectInterval: Duration(5 * time.Second),
+		Enable: true, Name: "main", Server: Server{Transport: TCP, Address: "127.0.0.1:1883"}, PoolSize: 4, Shared: ShareAuto, Version: "v5",
+		ConnectTimeout: Duration(20 * time.Second), Keepalive: Duration(6 * time.Second), ReconnectInterval: Duration(5 * time.Second),
 		V5:    V5{SessionExpiry: Duration(24 * time.Hour), ReceiveMaximum: 65535},
 		Admin: Admin{Kind: "none"},
 	}

@@ -16,6 +16,7 @@ type Message struct {
 	PacketID       uint16
 	QoS            byte
 	Retain         bool
+	Repeated       bool // the broker has sent it before, to this connection or another
 	Merged         bool // Properties lists more than one subscription id
 
 	// Fate is why the message is not forwarded. The reader sets it for what it
@@ -99,12 +100,13 @@ const (
 	Filtered
 	NameCollision
 	TooManyTopics
-	Fates = iota
+	Overtaken // another node has delivered it, or a newer value
+	Fates     = iota
 )
 
 var fateNames = [Fates]string{
 	"forwarded", "surplus", "no_policy", "denied", "policy_error", "acl", "no_identity", "too_large", "expired",
-	"rate", "shed", "invalid_topic", "invalid_payload", "filtered", "name_collision", "too_many_topics",
+	"rate", "shed", "invalid_topic", "invalid_payload", "filtered", "name_collision", "too_many_topics", "overtaken",
 }
 
 func (f Fate) String() string { return fateNames[f] }

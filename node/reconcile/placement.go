@@ -52,7 +52,7 @@ func newPlacer(settings config.Bridge, state bridge.State, scope *policy.Scope) 
 
 // shares is false for a pattern that starts with $, since Mosquitto grants a share of one and sends nothing.
 func (p *placer) shares(pattern string) bool {
-	return p.settings.Shared && !p.state.NoSharing && pattern[0] != '$'
+	return p.settings.Shared != config.ShareNever && !p.state.NoSharing && pattern[0] != '$'
 }
 
 func (p *placer) text(pattern string) string {

@@ -57,6 +57,7 @@ const reasons: Record<string, string> = {
   filtered: "Filtered",
   name_collision: "Name collision",
   too_many_topics: "Too many topics",
+  overtaken: "Overtaken on another node",
 };
 
 export const reason = (name: string) => reasons[name] ?? name;
