@@ -185,3 +185,18 @@ func outputs(into *json.RawMessage) reader {
 		return err
 	}
 }
+
+func conditions(into *json.RawMessage) reader {
+	return func(value json.RawMessage) error {
+		var byPath map[string]json.RawMessage
+		if json.Unmarshal(value, &byPath) != nil {
+			return errors.New(`an object of paths and values, such as {"mode": "auto"}`)
+		}
+		if len(byPath) == 0 {
+			return nil
+		}
+		var err error
+		*into, err = json.Marshal(value)
+		return err
+	}
+}

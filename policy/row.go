@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 // Values of the fields of a Row.
@@ -55,6 +56,7 @@ type Row struct {
 	Bridge      string          `json:"bridge,omitempty"`
 	Ordered     bool            `json:"ordered"`
 	Priority    string          `json:"priority"`
+	When        json.RawMessage `json:"when,omitempty"`
 	MaxHz       float64         `json:"max_hz,omitempty"`
 	MaxAgeMS    int64           `json:"max_age_ms,omitempty"`
 	ROS2        json.RawMessage `json:"ros2,omitempty"`
@@ -107,6 +109,7 @@ func (r *Row) fields() []field {
 		{"bridge", trimmed(&r.Bridge)},
 		{"ordered", boolean(&r.Ordered)},
 		{"priority", word(&r.Priority)},
+		{"when", conditions(&r.When)},
 		{"max_hz", positive(&r.MaxHz)},
 		{"max_age_ms", positive(&r.MaxAgeMS)},
 		{"ros2", outputs(&r.ROS2)},
@@ -131,8 +134,12 @@ func (r Row) Check() error {
 		return errors.New(`publishers and subscribers count only when acl is "override": set that, or remove the lists`)
 	case !r.Raw && r.ROS2 == nil:
 		return errors.New("raw is false and there is no ros2 output, so nothing would be published: add an output or set raw to true")
+	case r.When != nil && r.Action == Deny:
+		return errors.New("when cannot stand on a deny, which closes its topics whatever they carry: put it on the row that forwards them")
 	}
+	_, badWhen := r.filter()
 	return cmp.Or(
+		badWhen,
 		oneOf("qos", r.QoS, QoSUpTo1, QoS0, QoS1, QoSUpTo2),
 		oneOf("retained", r.Retained, RetainPass, RetainCache, RetainLast, RetainDrop),
 		oneOf("acl", r.ACL, ACLInherit, ACLOverride),
@@ -141,6 +148,18 @@ func (r Row) Check() error {
 		r.Publishers.check("publishers"),
 		r.Subscribers.check("subscribers"),
 	)
+}
+
+// filter compiles the row's when. It is nil if there is none.
+func (r Row) filter() (*payload.Filter, error) {
+	if r.When == nil {
+		return nil, nil
+	}
+	filter, err := payload.CompileFilter(r.When)
+	if err != nil {
+		return nil, fmt.Errorf("when is not valid: %w", err)
+	}
+	return filter, nil
 }
 
 // SubscribeQoS is the level at which the row's filter is subscribed.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 // Capabilities is what a node has and can do. A row that asks for more is in error.
@@ -34,6 +35,8 @@ type Rule struct {
 	Problem error
 	// Audience is the subscribers list that holds for the row, its own or the workspace's.
 	Audience List
+	// Filter is the row's when, or nil.
+	Filter *payload.Filter
 
 	// Stray says that no known node has the row's bridge. Any may have been meant, so it shadows its pattern on all.
 	Stray bool
@@ -143,6 +146,7 @@ func (t *Table) NewRule(row Row, can Capabilities) *Rule {
 	if !rule.Forwards() {
 		return rule
 	}
+	rule.Filter, _ = row.filter() // Check has passed it
 	rule.Problem = t.applyLists(rule, can)
 	if rule.Problem == nil && row.ROS2 != nil {
 		rule.Problem = can.CheckOutputs(row)

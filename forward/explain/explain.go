@@ -65,7 +65,10 @@ func stamp(properties message.Properties, name, value string) message.Properties
 
 func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.Message) report.Explanation {
 	x := report.Explanation{Bridge: q.Bridge, Topic: q.Topic, Matches: []report.Match{}}
-	decision := scope.Decide(m)
+	decision := scope.DecideUnread(m)
+	if q.Payload != nil {
+		decision = scope.Decide(m)
+	}
 	winner, fate, why := decision.Route, decision.Fate, decision.Why
 	for _, other := range scope.Matches(m.Topic) {
 		x.Matches = append(x.Matches, report.Match{PolicyID: other.ID, Pattern: other.Pattern, Wins: other == winner, Why: ranking(winner, other)})
@@ -81,6 +84,8 @@ func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.M
 		x.Reason = fate.String()
 	}
 	switch {
+	case fate == message.Forwarded && q.Payload == nil && winner.Filter != nil:
+		x.Why = fmt.Sprintf("forwarded under %s, when %s", winner.Name(), winner.When)
 	case fate == message.Forwarded:
 		x.Why = "forwarded under " + winner.Name()
 	case fate == message.NoPolicy:

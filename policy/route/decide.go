@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 // Decision is what the policies make of a message.
@@ -20,6 +21,36 @@ var errNotListed = errors.New("the publisher is not on the row's publishers list
 
 // Decide gives a message its fate. Forwarding, explaining and the console all ask here.
 func (s *Scope) Decide(m *message.Message) Decision {
+	decision := s.DecideUnread(m)
+	if decision.Fate == message.Forwarded && decision.Route.Filter != nil {
+		decision.Fate, decision.Why = decision.Route.sift(m)
+	}
+	return decision
+}
+
+// sift applies the row's when. Clearing a retained value always passes, or the last value that passed would stay for ever.
+func (r *Route) sift(m *message.Message) (message.Fate, error) {
+	if r.Filter == nil || r.Clears(m) {
+		return message.Forwarded, nil
+	}
+	switch err := r.Filter.Check(m.Payload); {
+	case err == nil:
+		return message.Forwarded, nil
+	case errors.Is(err, payload.ErrFiltered):
+		return message.Filtered, err
+	default:
+		return message.InvalidPayload, err
+	}
+}
+
+// Passes reports whether a message meets the row's when.
+func (r *Route) Passes(m *message.Message) bool {
+	fate, _ := r.sift(m)
+	return fate == message.Forwarded
+}
+
+// DecideUnread is Decide for a message whose payload is not known, and is taken to meet the row's when.
+func (s *Scope) DecideUnread(m *message.Message) Decision {
 	r := s.winner(m.Topic)
 	switch {
 	case m.Fate == message.TooLarge || r.maxPayload > 0 && m.Size > r.maxPayload:

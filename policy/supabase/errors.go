@@ -135,7 +135,7 @@ func (p *project) explainCall(err error, granted grant) error {
 	case e.wrongRole():
 		return fmt.Errorf("%s may not do this (%w): change its role, or sign in as another user", text.Printable(granted.email), e)
 	case e.code == codePrivilege:
-		return fmt.Errorf("a grant is missing in the Supabase project (%w): run the last file of supabase/migrations again", e)
+		return fmt.Errorf("a grant is missing in the Supabase project (%w): run the files of supabase/migrations that end in _grants.sql again, in order", e)
 	case e.code == "PGRST202" || e.code == "PGRST205" || e.code == "42883" || e.code == "42P01" || e.code == "42703":
 		return fmt.Errorf(`the Supabase project lacks Sluice's migrations (%w): apply supabase/migrations with "supabase db push" or the SQL editor`, e)
 	case e.status == http.StatusUnauthorized && strings.HasPrefix(e.code, "PGRST3") && !keyAlone:

@@ -232,7 +232,7 @@ func (db database) testValues(t *testing.T) {
 		if err := value.Check(); err != nil {
 			want = err.Error()
 		}
-		sql := fmt.Sprintf("insert into %s (org_id, %s) select ORG, %[2]s from jsonb_populate_record(null::%[1]s, $1)", table, strings.Join(slices.Collect(maps.Keys(fields)), ", "))
+		sql := fmt.Sprintf("insert into %s (org_id, %s) select ORG, %[2]s from jsonb_populate_record(null::%[1]s, $1)", table, `"`+strings.Join(slices.Collect(maps.Keys(fields)), `", "`)+`"`)
 		if got := db.as(t, "admin", sql, source); got != want {
 			t.Errorf("%.80s: the database says %q, and Go %q", source, got, want)
 		}
@@ -243,6 +243,7 @@ func (db database) testValues(t *testing.T) {
 		`"publishers": []`, `"subscribers": ["a"]`, `"acl": "override", "publishers": ["a*"]`, `"acl": "override", "subscribers": [" "]`,
 		`"acl": "override", "subscribers": [null]`, `"acl": "override", "publishers": [" * "]`, `"raw": false`, `"raw": false, "ros2": []`,
 		`"raw": false, "ros2": [{}]`, `"enabled": null`, `"acl": "override", "publishers": [` + strings.Repeat(`"a",`, policy.MaxListNames) + `"a"]`,
+		`"when": {"a": null}`, `"when": {}, "action": "deny"`, `"when": {"a": 1}, "action": "DENY"`,
 	} {
 		agree("mqtt_topic_policy", `{"pattern": "a", `+fields+`}`, &policy.Row{})
 	}
@@ -264,6 +265,7 @@ func (db database) testSaving(t *testing.T) {
 		insert + ", max_hz) values (ORG, 'a', 0)":                                                                             "max_hz must be between",
 		insert + ", max_hz) values (ORG, 'a', 'NaN')":                                                                         "max_hz must be between",
 		insert + ", max_age_ms) values (ORG, 'a', 0)":                                                                         "max_age_ms must be between",
+		insert + `, "when") values (ORG, 'a', '[1]')`:                                                                         "when must be an object",
 		insert + ", ros2) values (ORG, 'a', '{}')":                                                                            "ros2 must be a list of outputs",
 		"update mqtt_workspace_acl set subscribers = '{a*}'":                                                                  `subscribers cannot hold "a*"`,
 		"insert into mqtt_topic_rewrite (org_id, source_topic, dest_topic) select ORG, n, n from generate_series(1, 10000) n": "an org is limited to 10000 rows",

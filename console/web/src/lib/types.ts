@@ -198,6 +198,7 @@ export interface Policy {
   bridge?: string;
   ordered: boolean;
   priority: string;
+  when?: unknown;
   max_hz?: number;
   max_age_ms?: number;
   ros2?: unknown;
@@ -258,6 +259,7 @@ export interface Row {
   bridge?: string;
   ordered: boolean;
   priority: string;
+  when?: unknown;
   max_hz?: number;
   max_age_ms?: number;
   ros2?: unknown;
