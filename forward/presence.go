@@ -2,6 +2,8 @@ package forward
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,63 +15,55 @@ import (
 
 const (
 	queryWorkers = 4
-	// maxQueries is how many queries may wait. Further ones get no reply.
-	maxQueries = 16384
+	// So many queries may wait. Further ones get no reply.
+	maxQueries      = 16384
+	maxOwnerQueries = 256
+	// maxListeners is how many transient-local subscribers are known. Further ones get only the history that they ask for as they start.
+	maxListeners = 100_000
 	// presenceRest gathers changes, since each round compares every token.
 	presenceRest = 20 * time.Millisecond
 )
 
-// presence is what the forwarder declares in the mesh: ROS 2's tokens and the cache's queryables.
+// presence is what the forwarder declares in the mesh: ROS 2's tokens, and the queryables of the cache and of the names' owners.
 type presence struct {
 	sink    *sink // carries no message: its link holds the tokens and answers queries
 	graph   *ros2.Graph
 	cache   *cache.Cache
 	prune   func() // ends the publishers that no route has
 	changed nudge.Chan
-	queries chan mesh.Query
+	// Other nodes' queries for owners have a queue of their own, since the cache's may hold thousands.
+	cacheQueries, ownerQueries queryQueue
 }
 
 func newPresence(shared *uplink, graph *ros2.Graph, cache *cache.Cache, prune func()) *presence {
-	p := &presence{graph: graph, cache: cache, prune: prune, changed: nudge.New(), queries: make(chan mesh.Query, maxQueries)}
+	p := &presence{graph: graph, cache: cache, prune: prune, changed: nudge.New()}
+	p.cacheQueries, p.ownerQueries = make(queryQueue, maxQueries), make(queryQueue, maxOwnerQueries)
 	p.sink = shared.newSink(mesh.Class{}, p.changed.Send)
 	return p
 }
 
-// declarations is what one link holds, by key.
-type declarations struct {
-	order    []string
-	withdraw map[string]func()
-}
-
-// match declares and withdraws, in order and in reverse, until just the wanted keys are held.
-func (d *declarations) match(wanted []string, declare func(key string) (func(), error)) {
-	keep := make(map[string]func(), len(wanted))
-	for _, key := range wanted {
-		keep[key] = d.withdraw[key]
+// link returns the link in service, or nil.
+func (p *presence) link() mesh.Link {
+	if w := p.sink.current.Load(); w != nil {
+		return w.link
 	}
-	for i := len(d.order) - 1; i >= 0; i-- {
-		if _, kept := keep[d.order[i]]; !kept && d.withdraw[d.order[i]] != nil {
-			d.withdraw[d.order[i]]()
-		}
-	}
-	for _, key := range wanted {
-		if keep[key] == nil {
-			keep[key], _ = declare(key) // it fails only on a link that is about to be replaced
-		}
-	}
-	d.order, d.withdraw = wanted, keep
+	return nil
 }
 
 func (p *presence) run(ctx context.Context) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
+	graphChanged := nudge.New()
 	workers.Go(func() { p.sink.run(ctx) })
+	workers.Go(func() { p.announceGraph(ctx, graphChanged) })
+	workers.Go(func() { p.graph.Owners().Run(ctx, p.link) })
+	workers.Go(func() { p.ownerQueries.run(ctx, p.graph.Owners().Answer) })
 	for range queryWorkers {
-		workers.Go(func() { p.answer(ctx) })
+		workers.Go(func() { p.cacheQueries.run(ctx, p.cache.Answer) })
 	}
-	var current *writer
+	subscribers := new(listeners)
 	var tokens, queryables declarations
-	for {
+	for nudge.Sleep(ctx, presenceRest) {
 		select {
 		case <-p.changed:
 		case <-p.graph.Changed():
@@ -78,37 +72,82 @@ func (p *presence) run(ctx context.Context) {
 			return
 		}
 		p.prune()
-		if now := p.sink.current.Load(); now != current {
-			// Those on the embedded router would outlive their link.
-			tokens.match(nil, nil)
-			queryables.match(nil, nil)
-			current = now
+		graphChanged.Send()
+		link := p.link()
+		if link != nil && link != tokens.link {
+			subscribers = watchListeners(link, p.graph.Listeners(), p.changed.Send)
 		}
-		if current != nil {
-			// Queryables first: a subscriber asks for history as soon as it sees a token.
-			wanted := p.graph.Tokens()
-			queryables.match(p.cache.Expressions(), func(key string) (func(), error) { return current.link.Serve(key, p.enqueue) })
-			tokens.match(wanted, current.link.Announce)
-		}
-		time.Sleep(presenceRest)
+		// Queryables first: a subscriber asks for history as soon as it sees a token.
+		wanted := p.graph.CacheTokens(subscribers.list())
+		queryables.match(ctx, link, append(p.cache.Expressions(), p.graph.Owners().Key()), p.serve)
+		tokens.match(ctx, link, wanted, mesh.Link.Announce)
 	}
 }
 
-func (p *presence) enqueue(query mesh.Query) {
+// announceGraph has a goroutine of its own, since thousands of tokens take seconds, and no history must wait for them.
+func (p *presence) announceGraph(ctx context.Context, changed nudge.Chan) {
+	var tokens declarations
+	for nudge.Sleep(ctx, presenceRest) {
+		select {
+		case <-changed:
+			tokens.match(ctx, p.link(), p.graph.Tokens(), mesh.Link.Announce)
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (p *presence) serve(link mesh.Link, key string) (func(), error) {
+	if key == p.graph.Owners().Key() {
+		return link.Serve(key, p.ownerQueries.add)
+	}
+	return link.Serve(key, p.cacheQueries.add)
+}
+
+type queryQueue chan mesh.Query
+
+func (q queryQueue) add(query mesh.Query) {
 	select {
-	case p.queries <- query:
+	case q <- query:
 	default:
 		query.Close()
 	}
 }
 
-func (p *presence) answer(ctx context.Context) {
+func (q queryQueue) run(ctx context.Context, answer func(mesh.Query)) {
 	for {
 		select {
-		case query := <-p.queries:
-			p.cache.Answer(query)
+		case query := <-q:
+			answer(query)
 		case <-ctx.Done():
 			return
 		}
 	}
+}
+
+// listeners is the tokens of the transient-local subscribers that one link sees.
+type listeners struct {
+	mutex  sync.Mutex
+	tokens map[string]bool
+}
+
+func watchListeners(link mesh.Link, expression string, changed func()) *listeners {
+	l := &listeners{tokens: map[string]bool{}}
+	// It fails only on a link that is about to be replaced.
+	_ = link.Watch(expression, func(token string, held bool) {
+		l.mutex.Lock()
+		defer l.mutex.Unlock()
+		if !held {
+			delete(l.tokens, token)
+		} else if len(l.tokens) < maxListeners {
+			l.tokens[token] = true
+		}
+		changed()
+	})
+	return l
+}
+
+func (l *listeners) list() []string {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return slices.Collect(maps.Keys(l.tokens))
 }

@@ -13,7 +13,9 @@ import (
 	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/forward/cache"
+	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/forward/ros2/owners"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/state"
@@ -33,6 +35,7 @@ type engine struct {
 	folder    *state.Folder
 	spool     *spool.Spool
 	cache     *cache.Cache
+	owners    *owners.Store
 	book      *tally.Book
 	mesh      meshSide
 	follower  *follower
@@ -76,7 +79,10 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, changed 
 	if err != nil {
 		return nil, err
 	}
-	graph := ros2.NewGraph(e.follower.compiler.Catalog, "sluice_"+strconv.Itoa(cfg.NodeID))
+	graph, err := e.openGraph()
+	if err != nil {
+		return nil, err
+	}
 	e.cache, err = cache.Open(cache.Options{Folder: cfg.StateDir, MaxBytes: int64(cfg.Cache.MaxSize), Graph: graph, KeyScope: cfg.Zenoh.Scope, Changed: changed})
 	if err != nil {
 		return nil, err
@@ -101,13 +107,26 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, changed 
 		e.bridges[settings.Name], brokers[settings.Name] = b, b
 	}
 	e.forwarder = forward.New(forward.Options{
-		Dialer: e.mesh, KeyScope: cfg.Zenoh.Scope, Graph: graph, Spool: e.spool, Cache: e.cache, Brokers: brokers, Book: e.book,
+		Dialer: graph.Owners().CatchUp(e.mesh), KeyScope: cfg.Zenoh.Scope, Graph: graph, Spool: e.spool, Cache: e.cache, Brokers: brokers, Book: e.book,
 		Budget: memory, MaxMessage: int(cfg.MaxMessageSize), Changed: changed, Log: log,
 		ReplayDelay: cfg.ReplayDelay.Std(), LastRouter: lastRouter,
 		// If the write fails, the cost is one needless wait after the next start.
 		SaveRouter: func(id string) { _ = state.Write(e.folder, "router", id) },
 	})
 	return e, e.warnOfOrphans()
+}
+
+// openGraph returns the ROS graph, with the names' owners that the last process knew.
+func (e *engine) openGraph() (_ *ros2.Graph, err error) {
+	e.owners, err = owners.Open(e.config.StateDir)
+	if err != nil {
+		return nil, err
+	}
+	graph := ros2.NewGraph(e.follower.compiler.Catalog, "sluice_"+strconv.Itoa(e.config.NodeID))
+	graph.Share(owners.NewExchange(e.owners.Table, e.config.OrgID, e.config.ROS2.DomainID), func(owner owners.Claim, bridge string) bool {
+		return render.Vacated(e.forwarder.Routes(), owner, bridge)
+	})
+	return graph, nil
 }
 
 // warnOfOrphans names the bridges that have left the configuration with sessions still on their broker.
@@ -136,6 +155,9 @@ func (e *engine) run(ctx context.Context, refused func(error)) {
 		e.forwarder.Run(grace)
 		e.mesh.close()
 	}()
+	var saving sync.WaitGroup
+	defer saving.Wait()
+	saving.Go(func() { e.owners.Save(grace) })
 	var bridges sync.WaitGroup
 	for _, b := range e.bridges {
 		bridges.Go(func() { b.Run(ctx, grace, refused) })
@@ -154,6 +176,9 @@ func (e *engine) close() {
 	}
 	if e.cache != nil {
 		e.cache.Close()
+	}
+	if e.owners != nil {
+		e.owners.Close()
 	}
 	e.folder.Close()
 }

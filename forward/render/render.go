@@ -119,7 +119,7 @@ func (r *Renderer) renderOutput(out *mesh.Samples, in Input, output *ros2.Output
 	if err != nil {
 		return err
 	}
-	publisher, err := r.Graph.Publisher(output, in.Topic, name)
+	publisher, err := r.Graph.Publisher(output, in.Route.Origin.Bridge, in.Topic, name)
 	if err != nil {
 		return err
 	}

@@ -3,20 +3,18 @@ package ros2
 import (
 	"cmp"
 	"crypto/rand"
-	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
 	"unique"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice-bridge/sluice/forward/ros2/owners"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
@@ -26,7 +24,11 @@ const (
 
 	// maxBindings limits the pairs of output and name, of which several may share a publisher.
 	maxBindings  = 5 * MaxTopics
-	maxNodeBytes = 255
+	maxNodeBytes = 240 // of the 255 that ROS allows; the rest is for a number
+
+	// nodeIDs is how many ids a ROS node takes: its own, and one for each publisher. Zenoh compares a new token with
+	// all the others under its node, in every session that sees it, so one node for all would cost the square of their number.
+	nodeIDs = 256
 )
 
 // Why a topic gets no publisher, besides ErrInvalidName.
@@ -35,135 +37,149 @@ var (
 	ErrTooManyTopics = fmt.Errorf("the limit of %d ROS topics is reached; narrow the pattern, or map several topics to one name", MaxTopics)
 )
 
-// Graph is Sluice as ROS sees it: one node and its publishers. It is safe for concurrent use.
+// Vacated reports whether the policies take a name from its owner, for a topic on some bridge that wants it.
+type Vacated func(owner owners.Claim, bridge string) bool
+
+// Graph is Sluice as ROS sees it: its publishers, and the nodes that they are in. It is safe for concurrent use.
 type Graph struct {
-	zid     string
-	prefix  string // of every token, up to the node's id
-	node    string // enclave, namespace and name
-	changed nudge.Chan
+	domain, zid, node string
+	changed           nudge.Chan
+	owners            *owners.Exchange
+	vacated           Vacated
 
 	mutex      sync.RWMutex
-	bound      map[unique.Handle[route]]map[string]*Publisher // by name before cleaning
+	bound      map[unique.Handle[route]]map[string]binding // by name before cleaning
 	bindings   int
-	owners     map[string]string // each ROS name to what it was cleaned from
 	publishers map[endpoint]*Publisher
+	byAge      []*Publisher // appended to or replaced, never changed
 	lastID     int
 }
 
-// endpoint is what outputs must have in common to share a publisher.
-type endpoint struct {
-	key               string
-	reliable, latched bool
+// A binding is a name that an output has been given. It holds until the owner is ousted.
+type binding struct {
+	publisher *Publisher
+	owner     *owners.Owner
 }
 
-// Publisher is one typed topic of the node. It is safe for concurrent use.
-type Publisher struct {
-	endpoint
-	id          int
-	name, token string
-	gid         xxh3.Uint128
-	sequence    atomic.Uint64
-}
-
-// NewGraph returns a node with no publishers. The name is cleaned as a topic level is.
+// NewGraph returns a graph with no publishers, and with names of its own. The node's name is cleaned as a topic level is.
 func NewGraph(catalog *Catalog, node string) *Graph {
 	var id [16]byte
 	rand.Read(id[:])
 	id[0] |= 0x10 // a Zenoh id is written without leading zeros
-	zid := hex.EncodeToString(id[:])
 	return &Graph{
-		zid:        zid,
-		prefix:     "@ros2_lv/" + catalog.domain + "/" + zid + "/0",
-		node:       fmt.Sprintf("%%/%%/%.*s", maxNodeBytes, appendClean(nil, cmp.Or(node, "sluice"))),
+		domain:     catalog.domain,
+		zid:        hex.EncodeToString(id[:]),
+		node:       fmt.Sprintf("%.*s", maxNodeBytes, appendClean(nil, cmp.Or(node, "sluice"))),
 		changed:    nudge.New(),
-		bound:      map[unique.Handle[route]]map[string]*Publisher{},
-		owners:     map[string]string{},
+		owners:     owners.NewExchange(owners.NewTable(), "", 0),
+		vacated:    func(owners.Claim, string) bool { return false },
+		bound:      map[unique.Handle[route]]map[string]binding{},
 		publishers: map[endpoint]*Publisher{},
 	}
 }
 
+// Share makes the graph take its names from those of the org. It must be called before any other use.
+func (g *Graph) Share(exchange *owners.Exchange, vacated Vacated) {
+	g.owners, g.vacated = exchange, vacated
+}
+
+// Owners returns where the graph takes its names from.
+func (g *Graph) Owners() *owners.Exchange { return g.owners }
+
 // Publisher finds or adds the publisher for a topic that matches the output's row. It remembers
 // names and not source topics, so any number of those may share a name.
-func (g *Graph) Publisher(output *Output, topic, rewritten []byte) (*Publisher, error) {
+func (g *Graph) Publisher(output *Output, bridge string, topic, rewritten []byte) (*Publisher, error) {
 	var space [2 * MaxNameBytes]byte
 	wanted := output.wanted(space[:0], topic, rewritten)
 	g.mutex.RLock()
-	publisher := g.bound[output.identity][string(wanted)]
+	known := g.bound[output.identity][string(wanted)]
 	g.mutex.RUnlock()
-	if publisher != nil {
-		return publisher, nil
+	if known.owner != nil && !known.owner.Ousted() {
+		return known.publisher, nil
 	}
 	name, err := output.clean(wanted)
 	if err != nil {
 		return nil, err
 	}
-	return g.bind(output, string(wanted), name)
+	return g.bind(output, owners.Claim{Name: name, Source: string(wanted), Bridge: bridge, Topic: string(topic)})
 }
 
-func (g *Graph) bind(output *Output, wanted, name string) (*Publisher, error) {
-	at := endpoint{output.key(name), output.source.Reliable, output.source.Latched}
+func (g *Graph) bind(output *Output, claim owners.Claim) (*Publisher, error) {
+	at := endpoint{output.key(claim.Name), output.source.Reliable, output.source.Latched}
 	// A refused topic comes again with every message, and must not stop the others each time.
+	leaving := g.owners.Find(claim.Name)
+	if leaving != nil && leaving.Source == claim.Source {
+		leaving = nil
+	}
+	if leaving != nil && !g.vacated(leaving.Claim, claim.Bridge) {
+		return nil, collision(leaving, claim)
+	}
 	g.mutex.RLock()
-	err := g.refusal(at, wanted, name)
+	full := g.full(output, at, claim.Source)
 	g.mutex.RUnlock()
-	if err != nil {
-		return nil, err
+	if full {
+		return nil, ErrTooManyTopics
 	}
 
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	if publisher := g.bound[output.identity][wanted]; publisher != nil {
-		return publisher, nil
+	if g.full(output, at, claim.Source) {
+		return nil, ErrTooManyTopics
 	}
-	if err := g.refusal(at, wanted, name); err != nil {
-		return nil, err
+	owner := g.owners.Ask(claim, leaving)
+	if owner.Source != claim.Source {
+		return nil, collision(owner, claim)
 	}
-	publisher := g.publishers[at]
-	if publisher == nil {
-		g.lastID++
-		token := fmt.Sprintf("%s/%d/MP/%s/%s/%s/%s",
-			g.prefix, g.lastID, g.node, strings.ReplaceAll(name, "/", "%"), output.wireType, at.qos())
-		publisher = &Publisher{endpoint: at, id: g.lastID, name: name, token: token, gid: xxh3.HashString128(token)}
-		g.publishers[at] = publisher
-		g.changed.Send()
+	if g.publishers[at] == nil {
+		g.add(at, claim.Name, output.wireType)
 	}
 	if g.bound[output.identity] == nil {
-		g.bound[output.identity] = map[string]*Publisher{}
+		g.bound[output.identity] = map[string]binding{}
 	}
-	g.bound[output.identity][wanted], g.owners[name] = publisher, wanted
-	g.bindings++
-	return publisher, nil
+	names := g.bound[output.identity]
+	g.bindings -= len(names)
+	names[claim.Source] = binding{g.publishers[at], owner}
+	g.bindings += len(names)
+	return g.publishers[at], nil
 }
 
-// refusal says why a name cannot be bound. The caller holds the mutex.
-func (g *Graph) refusal(at endpoint, wanted, name string) error {
-	if owner, taken := g.owners[name]; taken && owner != wanted {
-		return fmt.Errorf("%w: %q and %q both become %s; rename or rewrite one of them", ErrNameCollision, owner, wanted, name)
-	}
-	if g.bindings >= maxBindings || len(g.publishers) >= MaxTopics && g.publishers[at] == nil {
-		return ErrTooManyTopics
-	}
-	return nil
+func collision(owner *owners.Owner, claim owners.Claim) error {
+	return fmt.Errorf("%w: %q and %q both become %s; give one of them another `topic`, or deny %q if it is retired",
+		ErrNameCollision, owner.Source, claim.Source, claim.Name, owner.Topic)
 }
 
-// qos spells out reliability, durability, history and depth, since rmw_zenoh's defaults have changed.
-func (e endpoint) qos() string {
-	reliability, durability := "2", ":2:1,10"
-	if e.reliable {
-		reliability = "1"
-	}
-	if e.latched {
-		durability = ":1:1,1"
-	}
-	return reliability + durability + ":,:,:,,"
+// full reports whether there is no room for a binding. The caller holds the mutex.
+func (g *Graph) full(output *Output, at endpoint, source string) bool {
+	return g.bindings >= maxBindings && g.bound[output.identity][source].owner == nil || len(g.publishers) >= MaxTopics && g.publishers[at] == nil
 }
 
-// Keep withdraws the publishers, and frees the names, that none of the outputs uses. An output
-// compiled again with the same pattern, topic, type and QoS counts as the same one.
+// add makes a publisher. The caller holds the mutex.
+func (g *Graph) add(at endpoint, name, wireType string) {
+	g.lastID++
+	if g.lastID%nodeIDs == 0 {
+		g.lastID++
+	}
+	token := g.token(g.lastID, "MP") + "/" + strings.ReplaceAll(name, "/", "%") + "/" + wireType + "/" + at.qos()
+	publisher := &Publisher{endpoint: at, id: g.lastID, token: token, gid: xxh3.HashString128(token)}
+	g.publishers[at], g.byAge = publisher, append(g.byAge, publisher)
+	g.changed.Send()
+}
+
+// token writes an entity's token, up to the name of its node.
+func (g *Graph) token(id int, kind string) string {
+	name := g.node
+	if id >= nodeIDs {
+		name += "_" + strconv.Itoa(id/nodeIDs+1)
+	}
+	return fmt.Sprintf("@ros2_lv/%s/%s/%d/%d/%s/%%/%%/%s", g.domain, g.zid, id-id%nodeIDs, id, kind, name)
+}
+
+// Keep withdraws the publishers that none of the outputs uses. Their names keep their owners.
+// An output compiled again with the same pattern, topic, type and QoS counts as the same one.
 func (g *Graph) Keep(outputs []*Output) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	kept := map[unique.Handle[route]]map[string]*Publisher{}
+	kept := map[unique.Handle[route]]map[string]binding{}
 	for _, output := range outputs {
 		if names := g.bound[output.identity]; names != nil {
 			kept[output.identity] = names
@@ -172,61 +188,53 @@ func (g *Graph) Keep(outputs []*Output) {
 	if len(kept) == len(g.bound) {
 		return
 	}
-	before := len(g.publishers)
-	g.bound, g.bindings, g.owners, g.publishers = kept, 0, map[string]string{}, map[endpoint]*Publisher{}
+	g.bound, g.bindings, g.publishers = kept, 0, map[endpoint]*Publisher{}
 	for _, names := range kept {
-		for wanted, publisher := range names {
-			g.owners[publisher.name], g.publishers[publisher.endpoint] = wanted, publisher
+		for _, name := range names {
+			g.publishers[name.publisher.endpoint] = name.publisher
 		}
 		g.bindings += len(names)
 	}
-	if len(g.publishers) != before {
+	if len(g.publishers) != len(g.byAge) {
+		g.byAge = slices.DeleteFunc(slices.Clone(g.byAge), func(p *Publisher) bool { return g.publishers[p.endpoint] == nil })
 		g.changed.Send()
 	}
 }
 
-// Tokens returns the liveliness tokens to hold now: the node's, then the publishers' from the
-// oldest on. With no publisher there is no node.
-func (g *Graph) Tokens() []string {
+// Tokens returns the liveliness tokens that ROS builds its graph from: each node's, and then its publishers'.
+func (g *Graph) Tokens() (tokens []string) {
 	g.mutex.RLock()
-	publishers := slices.Collect(maps.Values(g.publishers))
+	publishers := g.byAge
 	g.mutex.RUnlock()
-	if len(publishers) == 0 {
-		return nil
-	}
-	slices.SortFunc(publishers, func(a, b *Publisher) int { return a.id - b.id })
-	tokens := []string{g.prefix + "/0/NN/" + g.node}
-	cached := map[string]bool{}
+	node := -1
 	for _, publisher := range publishers {
-		// A late subscriber looks for this token to learn that there is a cache to query.
-		if publisher.latched && !cached[publisher.key] {
-			cached[publisher.key] = true
-			tokens = append(tokens, publisher.token, publisher.key+"/@adv/pub/"+g.zid+"/uhlc/_")
-		} else {
-			tokens = append(tokens, publisher.token)
+		if id := publisher.id - publisher.id%nodeIDs; id != node {
+			node, tokens = id, append(tokens, g.token(id, "NN"))
+		}
+		tokens = append(tokens, publisher.token)
+	}
+	return tokens
+}
+
+// Listeners is the expression of the tokens that transient-local subscribers hold.
+func (g *Graph) Listeners() string { return g.domain + "/**" + listenerInfix + "**" }
+
+const listenerInfix = "/@adv/sub/"
+
+// CacheTokens returns the tokens that make some Listeners ask for a value which was there before them, or never sent.
+// Topics that nobody listens to get none, since a token among the data keys makes every put near it dearer.
+func (g *Graph) CacheTokens(listeners []string) (tokens []string) {
+	for _, listener := range listeners {
+		key, _, _ := strings.Cut(listener, listenerInfix)
+		g.mutex.RLock()
+		latched := g.publishers[endpoint{key, true, true}] != nil || g.publishers[endpoint{key, false, true}] != nil
+		g.mutex.RUnlock()
+		if latched {
+			tokens = append(tokens, key+"/@adv/pub/"+g.zid+"/uhlc/_")
 		}
 	}
 	return tokens
 }
 
-// Changed receives once after any number of changes to Tokens.
+// Changed receives once after any number of changes to the publishers.
 func (g *Graph) Changed() <-chan struct{} { return g.changed }
-
-// Key returns the data key.
-func (p *Publisher) Key() string { return p.key }
-
-// NextSequence takes the next sequence number. Subscribers report a gap as a
-// lost message, so call it only for a sample that will be sent to all of them.
-func (p *Publisher) NextSequence() uint64 { return p.sequence.Add(1) }
-
-// Sequence returns the last number that was taken.
-func (p *Publisher) Sequence() uint64 { return p.sequence.Load() }
-
-// AppendAttachment appends rmw_zenoh's 33 bytes.
-func (p *Publisher) AppendAttachment(dst []byte, sequence uint64, source time.Time) []byte {
-	const gidBytes = 16
-	dst = binary.LittleEndian.AppendUint64(dst, sequence)
-	dst = binary.LittleEndian.AppendUint64(dst, uint64(source.UnixNano()))
-	dst = binary.LittleEndian.AppendUint64(append(dst, gidBytes), p.gid.Lo)
-	return binary.LittleEndian.AppendUint64(dst, p.gid.Hi)
-}

@@ -11,10 +11,12 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/sluice-bridge/sluice/forward/ros2/owners"
 )
 
 func publish(graph *Graph, output *Output, topic string) (*Publisher, error) {
-	return graph.Publisher(output, []byte(topic), []byte(topic))
+	return graph.Publisher(output, "main", []byte(topic), []byte(topic))
 }
 
 func named(t testing.TB, source Source, template string) *Output {
@@ -66,13 +68,17 @@ func TestOnlyCleaningCollides(t *testing.T) {
 			t.Errorf("got %v, want ErrNameCollision", err)
 		}
 	}
-	graph.Keep([]*Output{other})
-	if _, err := publish(graph, other, "fleet/r.1"); !errors.Is(err, ErrNameCollision) {
-		t.Errorf("while one user is left: got %v, want ErrNameCollision", err)
-	}
 	graph.Keep(nil)
+	if _, err := publish(graph, other, "fleet/r.1"); !errors.Is(err, ErrNameCollision) {
+		t.Errorf("with the owner's row gone: got %v, want ErrNameCollision", err)
+	}
+	must(publish(graph, output, "east/r-1"))
+	graph.vacated = func(owner owners.Claim, _ string) bool { return owner.Topic == "east/r-1" }
 	if _, err := publish(graph, other, "fleet/r_1"); err != nil {
-		t.Errorf("after the name was freed: %v", err)
+		t.Errorf("after the name was vacated: %v", err)
+	}
+	if _, err := publish(graph, output, "east/r-1"); !errors.Is(err, ErrNameCollision) {
+		t.Errorf("the earlier owner: got %v, want ErrNameCollision", err)
 	}
 }
 
@@ -89,9 +95,8 @@ func TestTokensFollowOutputs(t *testing.T) {
 	prefix := "@ros2_lv/0/" + graph.zid + "/0/"
 	want := []string{
 		prefix + "0/NN/%/%/n2nd_node",
-		prefix + "1/MP/%/%/n2nd_node/%a/" + stringType + "/1:1:1,1:,:,:,,",
-		"0/a/" + stringType + "/@adv/pub/" + graph.zid + "/uhlc/_",
-		prefix + "2/MP/%/%/n2nd_node/%b/" + stringType + "/2:2:1,10:,:,:,,",
+		prefix + "1/MP/%/%/n2nd_node/%a/" + stringType + "/:1:,1:,:,:,,",
+		prefix + "2/MP/%/%/n2nd_node/%b/" + stringType + "/2::,10:,:,:,,",
 	}
 	check := func(step string, wantChanged bool, want []string) {
 		t.Helper()
@@ -103,6 +108,13 @@ func TestTokensFollowOutputs(t *testing.T) {
 		}
 	}
 	check("added", true, want)
+	var listeners []string
+	for _, name := range []string{"a", "b", "c"} {
+		listeners = append(listeners, "0/"+name+"/"+stringType+"/@adv/sub/1f/7/_")
+	}
+	if diff := cmp.Diff([]string{"0/a/" + stringType + "/@adv/pub/" + graph.zid + "/uhlc/_"}, graph.CacheTokens(listeners)); diff != "" {
+		t.Errorf("the caches' tokens (-want +got):\n%s", diff)
+	}
 
 	edited := compileOne(t, catalog, Source{Pattern: "b"}, spec("std_msgs/String", asText))
 	graph.Keep([]*Output{latched, edited})
@@ -111,7 +123,7 @@ func TestTokensFollowOutputs(t *testing.T) {
 	}
 	check("edited", false, want)
 	graph.Keep([]*Output{edited})
-	check("one removed", true, []string{want[0], want[3]})
+	check("one removed", true, []string{want[0], want[2]})
 	graph.Keep(nil)
 	check("all removed", true, nil)
 }
@@ -128,8 +140,22 @@ func TestTopicLimit(t *testing.T) {
 	for i := range 1000 {
 		must(publish(graph, merged, fmt.Sprint("source", i)))
 	}
-	if got := len(graph.Tokens()); got != MaxTopics+1 || graph.bindings != MaxTopics+1 {
-		t.Errorf("got %d tokens and %d bindings, want %d of each", got, graph.bindings, MaxTopics+1)
+	nodes, ids, publishers := map[string]string{}, map[string]bool{}, map[string]int{}
+	for _, token := range graph.Tokens() {
+		chunks := strings.Split(token, "/")
+		node, id, kind, name := chunks[3], chunks[4], chunks[5], chunks[8]
+		if kind == "NN" && publishers[name] == 0 {
+			nodes[node] = name
+		} else {
+			publishers[name]++
+		}
+		if ids[id] || nodes[node] != name || publishers[name] >= nodeIDs {
+			t.Fatalf("%s repeats an id, comes before its node, or is in one that is full", token)
+		}
+		ids[id] = true
+	}
+	if got := len(ids) - len(nodes); got != MaxTopics || graph.bindings != MaxTopics+1 {
+		t.Errorf("got %d publishers and %d bindings, want %d and one more", got, graph.bindings, MaxTopics)
 	}
 	graph.Keep([]*Output{merged})
 	if _, err := publish(graph, each, "more"); err != nil {
@@ -142,7 +168,7 @@ func TestKnownPublisherAllocatesNothing(t *testing.T) {
 	topic, attachment := []byte("uagv/v2/examplebots/a-robot-with-quite-a-long-name/state"), make([]byte, 0, 33)
 	for _, template := range []string{"", "fleet/$1/$2/battery"} {
 		output := named(t, Source{Pattern: "uagv/v2/+/+/state"}, template)
-		if got := testing.AllocsPerRun(100, func() { must(graph.Publisher(output, topic, topic)).AppendAttachment(attachment, 1, arrived) }); got != 0 {
+		if got := testing.AllocsPerRun(100, func() { must(graph.Publisher(output, "main", topic, topic)).AppendAttachment(attachment, 1, arrived) }); got != 0 {
 			t.Errorf("topic %q: got %v allocations, want 0", template, got)
 		}
 	}

@@ -120,6 +120,11 @@ func (o *Output) Target(topic, rewritten []byte) (name, key string, err error) {
 	return name, o.key(name), nil
 }
 
+// Wants reports whether the output gives a topic a name that is source before cleaning.
+func (o *Output) Wants(topic, rewritten []byte, source string) bool {
+	return string(o.wanted(nil, topic, rewritten)) == source
+}
+
 func (o *Output) key(name string) string { return o.domain + name + "/" + o.wireType }
 
 // wanted returns the name before cleaning, using space if it has to build one.

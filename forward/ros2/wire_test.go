@@ -104,7 +104,7 @@ const (
 func TestKeyTokensAndAttachment(t *testing.T) {
 	catalog := newCatalog("")
 	graph := NewGraph(catalog, "mqtt_bridge")
-	graph.prefix = strings.Replace(graph.prefix, graph.zid, exampleZID, 1)
+	graph.zid = exampleZID
 	output := compileOne(t, catalog, Source{Pattern: "#", Reliable: true}, spec("std_msgs/String", ""))
 	publisher := must(publish(graph, output, "robot1/status"))
 
@@ -113,14 +113,14 @@ func TestKeyTokensAndAttachment(t *testing.T) {
 	}
 	want := []string{
 		"@ros2_lv/0/" + exampleZID + "/0/0/NN/%/%/mqtt_bridge",
-		"@ros2_lv/0/" + exampleZID + "/0/1/MP/%/%/mqtt_bridge/%robot1%status/" + stringType + "/1:2:1,10:,:,:,,",
+		"@ros2_lv/0/" + exampleZID + "/0/1/MP/%/%/mqtt_bridge/%robot1%status/" + stringType + "/::,10:,:,:,,",
 	}
 	if diff := cmp.Diff(want, graph.Tokens()); diff != "" {
 		t.Errorf("tokens (-want +got):\n%s", diff)
 	}
 	for _, sequence := range []string{"01", "02"} {
 		got := publisher.AppendAttachment(nil, publisher.NextSequence(), time.Unix(1_700_000_000, 0))
-		if want := unhex(sequence + "00000000000000 00002a36fe9c9717 10 a13d9cd6f29522c3091ebf621d862e7c"); !bytes.Equal(got, want) {
+		if want := unhex(sequence + "00000000000000 00002a36fe9c9717 10 caf142003484f2e5612c0e4d389829dc"); !bytes.Equal(got, want) {
 			t.Errorf("got attachment %x, want %x", got, want)
 		}
 	}

@@ -60,7 +60,7 @@ func TestAWildcardRowBecomesTypedROSTopics(t *testing.T) {
 	held := awaitTokens(t, tokens, 2)
 	for i, shape := range []string{
 		`^@ros2_lv/3/[1-9a-f][0-9a-f]*/0/0/NN/%/%/sluice_1$`,
-		`^@ros2_lv/3/[1-9a-f][0-9a-f]*/0/\d+/MP/%/%/sluice_1/%robot_1%status/` + rosString + `/1:2:1,\d+:,:,:,,$`,
+		`^@ros2_lv/3/[1-9a-f][0-9a-f]*/0/\d+/MP/%/%/sluice_1/%robot_1%status/` + rosString + `/::,10:,:,:,,$`,
 	} {
 		if !regexp.MustCompile(shape).MatchString(held[i]) {
 			t.Errorf("the token %s is not like %s", held[i], shape)
@@ -109,7 +109,7 @@ func TestACacheRowIsTransientLocal(t *testing.T) {
 		sample := samples.Await(1)[0]
 		equal(t, "the "+name+" subscriber's sample", [2]any{hex.EncodeToString([]byte(sample.Payload)), len(sample.Attachment)}, [2]any{"000100000600000068656c6c6f00", 33})
 	}
-	contains(t, "the publisher's token", awaitTokens(t, tokens, 2)[1], "/1:1:1,1:")
+	contains(t, "the publisher's token", awaitTokens(t, tokens, 2)[1], "/:1:,1:")
 	contains(t, "sluice sub --mesh", s.Run("sub", "--mesh", "mode/+", "--count", "1", "--timeout", "30s").Stdout, `/mode/r1 std_msgs/msg/String {"data":"hello"}`)
 }
 

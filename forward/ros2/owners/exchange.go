@@ -1,0 +1,124 @@
+package owners
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/internal/nudge"
+)
+
+const (
+	// askTime is how long a node that is frozen can hold up one query.
+	askTime = 500 * time.Millisecond
+	// catchUpTime is how long a new link may wait for the other nodes' claims.
+	catchUpTime = 2 * time.Second
+	// repairEvery is how soon a claim arrives that could not be told, as when the mesh was split.
+	repairEvery = 2 * time.Second
+	tellRest    = 10 * time.Millisecond
+)
+
+// Exchange keeps a table in step with those of the other nodes. One query goes to all of
+// them: it carries this node's new claims, and their replies carry what it has yet to hear.
+type Exchange struct {
+	*Table
+	prefix string
+	run    string // names this process, and so the serials of its table
+
+	mutex sync.Mutex
+	heard map[string]uint64 // by run, of those that replied last
+}
+
+// A note is a query's payload, or a reply's.
+type note struct {
+	Run    string            `json:"run"`
+	Claims []Claim           `json:"claims,omitempty"`
+	Heard  map[string]uint64 `json:"heard,omitempty"` // in a query
+	Next   uint64            `json:"next,omitempty"`  // in a reply
+}
+
+// NewExchange returns an exchange among the nodes of one org in one ROS domain.
+func NewExchange(table *Table, org string, domain int) *Exchange {
+	return &Exchange{Table: table, prefix: fmt.Sprintf("@sluice/ros2/%x/%d/", xxh3.HashString(org), domain), run: rand.Text()}
+}
+
+// Key is where Answer has to be served.
+func (e *Exchange) Key() string { return e.prefix + e.run }
+
+// Answer replies to another node's query.
+func (e *Exchange) Answer(query mesh.Query) {
+	defer query.Close()
+	var asked note
+	if json.Unmarshal(query.Payload(), &asked) != nil || asked.Run == e.run {
+		return
+	}
+	reply := note{Run: e.run}
+	reply.Claims, reply.Next = e.page(asked.Heard[e.run])
+	e.merge(asked.Claims)
+	data, _ := json.Marshal(reply)
+	var samples mesh.Samples
+	samples.List = []mesh.Sample{{Key: samples.Extend([]byte(e.Key()))}}
+	samples.List[0].Payload = samples.Extend(append(samples.Data, data...))
+	_ = query.Reply(&samples, 0) // it will ask again
+}
+
+// CatchUp returns a dialer whose links come only once the table has what the other nodes know,
+// so that a node which is new, or was cut off, gives away no name of theirs.
+func (e *Exchange) CatchUp(dialer mesh.Dialer) mesh.Dialer { return catchingUp{e, dialer} }
+
+type catchingUp struct {
+	exchange *Exchange
+	dialer   mesh.Dialer
+}
+
+func (c catchingUp) Dial(ctx context.Context, class mesh.Class, patience time.Duration, wake func()) (mesh.Link, error) {
+	link, err := c.dialer.Dial(ctx, class, patience, wake)
+	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
+	defer cancel()
+	for more := err == nil; more && ctx.Err() == nil; {
+		more = c.exchange.ask(ctx, link, nil)
+	}
+	return link, err
+}
+
+// Run tells of new claims and asks for those of others until ctx ends, while there is a link.
+func (e *Exchange) Run(ctx context.Context, current func() mesh.Link) {
+	for told := uint64(0); e.untold.Wait(ctx, repairEvery); {
+		for link := current(); link != nil && ctx.Err() == nil; link = current() {
+			claims, next := e.page(told)
+			more := e.ask(ctx, link, claims)
+			told = next // a node that missed them will ask
+			if !more && len(claims) < pageSize {
+				break
+			}
+		}
+		nudge.Sleep(ctx, tellRest)
+	}
+}
+
+// ask reports whether some node has more to say.
+func (e *Exchange) ask(ctx context.Context, link mesh.Link, claims []Claim) (more bool) {
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	e.mutex.Lock()
+	data, _ := json.Marshal(note{Run: e.run, Claims: claims, Heard: e.heard})
+	e.mutex.Unlock()
+	heard := map[string]uint64{}
+	_ = link.Ask(ctx, e.prefix+"*", data, func(data []byte) { // what came before a failure counts
+		var reply note
+		if json.Unmarshal(data, &reply) == nil {
+			e.merge(reply.Claims)
+			heard[reply.Run], more = reply.Next, more || len(reply.Claims) == pageSize
+		}
+	})
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.heard = heard
+	return more
+}

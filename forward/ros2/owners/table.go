@@ -1,0 +1,163 @@
+// Package owners records which source has each ROS name, where cleaning could give several the same one.
+//
+// Nodes agree without a leader: each keeps the best claim that it has heard of, by a rule that
+// does not depend on the order of hearing. No message waits for that, or for the disk.
+package owners
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-bridge/sluice/internal/nudge"
+)
+
+const (
+	// MaxNames limits a table. Past it, the oldest tenth of the names that this process has not used is forgotten.
+	MaxNames = 100_000
+	// maxText limits each text of a claim.
+	maxText = 1024
+)
+
+// Claim is a source's hold on a name. It is a stored format.
+type Claim struct {
+	Name   string `json:"name"`
+	Source string `json:"source"` // the name before cleaning
+	// Bridge and Topic are those of the message that made the claim. A topic over maxText is left out.
+	Bridge string `json:"bridge"`
+	Topic  string `json:"topic,omitempty"`
+	Term   int    `json:"term,omitempty"` // how often the name has been handed over
+	Since  int64  `json:"since"`          // Unix nanoseconds
+}
+
+// beats prefers the later handover, and then the first to come.
+func (c Claim) beats(other Claim) bool {
+	return cmp.Or(cmp.Compare(other.Term, c.Term), cmp.Compare(c.Since, other.Since), cmp.Compare(c.Source, other.Source)) < 0
+}
+
+// Owner is a claim that a table has accepted.
+type Owner struct {
+	Claim
+	serial uint64
+	used   atomic.Bool
+	ousted atomic.Bool
+}
+
+// Ousted reports whether the claim has left the table, so that its source has to ask again.
+func (o *Owner) Ousted() bool { return o.ousted.Load() }
+
+// Table is safe for concurrent use.
+type Table struct {
+	unsaved, untold nudge.Chan // there are new claims, for the store and for the exchange
+
+	mutex     sync.RWMutex
+	byName    map[string]*Owner
+	log       []*Owner // by serial; some may be ousted
+	serial    uint64
+	forgotten []string // names that the store has yet to delete
+}
+
+// NewTable returns a table with no names.
+func NewTable() *Table {
+	return &Table{unsaved: nudge.New(), untold: nudge.New(), byName: map[string]*Owner{}}
+}
+
+// Find returns a name's owner, or nil.
+func (t *Table) Find(name string) *Owner {
+	t.mutex.RLock()
+	defer t.mutex.RUnlock()
+	return t.byName[name]
+}
+
+// Ask returns the owner of the claim's name. That is the claim itself if the name is free, or if leaving still has it.
+func (t *Table) Ask(claim Claim, leaving *Owner) *Owner {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	owner := t.byName[claim.Name]
+	if owner == nil || owner == leaving {
+		if len(claim.Topic) > maxText {
+			claim.Topic = ""
+		}
+		if owner != nil {
+			claim.Term = owner.Term + 1
+		} else if len(t.byName) >= MaxNames {
+			t.forget()
+		}
+		claim.Since = time.Now().UnixNano()
+		owner = t.accept(claim)
+	}
+	owner.used.Store(true)
+	return owner
+}
+
+// merge takes in the claims of another node, or of the disk. They push no other name out of a full table.
+func (t *Table) merge(claims []Claim) {
+	for _, claim := range claims {
+		if claim.Name == "" || max(len(claim.Name), len(claim.Source), len(claim.Bridge), len(claim.Topic)) > maxText {
+			continue
+		}
+		t.mutex.Lock()
+		if owner := t.byName[claim.Name]; owner == nil && len(t.byName) < MaxNames || owner != nil && claim.beats(owner.Claim) {
+			t.accept(claim)
+		}
+		t.mutex.Unlock()
+	}
+}
+
+func (t *Table) accept(claim Claim) *Owner {
+	if earlier := t.byName[claim.Name]; earlier != nil {
+		earlier.ousted.Store(true)
+	}
+	if len(t.log) > 2*len(t.byName) {
+		t.log = slices.DeleteFunc(t.log, (*Owner).Ousted)
+	}
+	t.serial++
+	owner := &Owner{Claim: claim, serial: t.serial}
+	t.byName[claim.Name], t.log = owner, append(t.log, owner)
+	t.unsaved.Send()
+	t.untold.Send()
+	return owner
+}
+
+func (t *Table) forget() {
+	for _, evenIfUsed := range []bool{false, true} {
+		for _, owner := range t.log {
+			if len(t.byName) > MaxNames*9/10 && !owner.Ousted() && (evenIfUsed || !owner.used.Load()) {
+				owner.ousted.Store(true)
+				delete(t.byName, owner.Name)
+				t.forgotten = append(t.forgotten, owner.Name)
+			}
+		}
+	}
+}
+
+// pageSize is how many claims go into one transaction or one query.
+const pageSize = 1000
+
+// page returns the next claims that were accepted after a serial, and the serial to go on from.
+func (t *Table) page(after uint64) (claims []Claim, next uint64) {
+	t.mutex.RLock()
+	defer t.mutex.RUnlock()
+	start, _ := slices.BinarySearchFunc(t.log, after+1, func(o *Owner, serial uint64) int { return cmp.Compare(o.serial, serial) })
+	for _, owner := range t.log[start:] {
+		if len(claims) == pageSize {
+			break
+		}
+		if !owner.Ousted() {
+			claims = append(claims, owner.Claim)
+		}
+		after = owner.serial
+	}
+	return claims, after
+}
+
+// takeForgotten returns the names that have been forgotten since the last call, and not claimed again.
+func (t *Table) takeForgotten() []string {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	names := slices.DeleteFunc(t.forgotten, func(name string) bool { return t.byName[name] != nil })
+	t.forgotten = nil
+	return names
+}
