@@ -64,6 +64,20 @@ func TestAgreesWithRosbags(t *testing.T) {
 	}
 }
 
+func TestMappingsAgreeWithRosbags(t *testing.T) {
+	for _, line := range bytes.Split(bytes.TrimSpace(fixture("rosbags_mappings.jsonl")), []byte("\n")) {
+		var c struct {
+			Output       json.RawMessage
+			Payload, CDR string
+		}
+		must(0, json.Unmarshal(line, &c))
+		got, err := encode(compileOne(t, newCatalog(""), fleet, string(c.Output)), nil, []byte(c.Payload), arrived)
+		if !bytes.Equal(got, unhex(c.CDR)) {
+			t.Errorf("%s: got %x, %v; want %s", c.Payload, got, err, c.CDR)
+		}
+	}
+}
+
 func TestHashesMadeByROS(t *testing.T) {
 	catalog := newCatalog("")
 	for _, line := range strings.Split(strings.TrimSpace(string(fixture("hashes.tsv"))), "\n")[1:] {
