@@ -46,6 +46,7 @@ func TestWritesShowAtOnce(t *testing.T) {
 	check(t, "once an older snapshot has come into force", s.rows(""), []string{"a/# pending"})
 
 	s.answers(token, "POST /policies", `[{"pattern": "a/#", "retained": "cache"}, {"pattern": "b"}]`, http.StatusOK, `"cache"`)
+	check(t, "found by a topic that it matches", s.rows("?q=a/r17/state"), []string{"a/# pending"})
 	asGiven := s.as(token, "GET /policies/"+row.ID, "").Body.String()
 	s.answers(token, "PUT /policies/"+row.ID, strings.Replace(asGiven, "a/#", "c/#", 1), http.StatusOK, `"cache"`)
 	check(t, "after the edits", s.rows(""), []string{"c/# pending", "b pending"})
@@ -94,7 +95,11 @@ func TestBadRequestsNameTheCauseAndWriteNothing(t *testing.T) {
 		{"POST /publish", `{"topic": "a"}`, 503, "nothing was done"},
 		{"POST /scan", `{"filter": ""}`, 400, "filter is required"},
 		{"POST /clients/kick", `{"ids": []}`, 400, "from 1 to"},
-		{"POST /clients/kick", `{"ids": ["offline"]}`, 200, "not among the connected"},
+		{"POST /clients/kick", `{"ids": [""]}`, 400, "empty id"},
+		{"POST /publish", `{"topic": "a", "properties": {"response_topic": "b/#"}}`, 400, "response_topic"},
+		{"POST /publish", `{"topic": "a", "properties": {"user": [{"name": "a", "value": "\n"}]}}`, 400, "control characters"},
+		{"GET /trace?filter=a%23", ``, 400, "filter may have #"},
+		{"GET /trace?filter=a&id=b", ``, 400, "leave it out"},
 		{"GET /nothing", ``, 404, "no such path"},
 		{"PATCH /policies", ``, 405, "GET, POST"},
 	} {
@@ -119,6 +124,7 @@ func TestStatusIsTheWorstOfLiveNodesForTheCurrentRevision(t *testing.T) {
 	check(t, "rows", s.rows(""), []string{"a active", "b error node 2: refused", "c pending"})
 	check(t, "by status", s.rows("?status=error"), []string{"b error node 2: refused"})
 	check(t, "by text", s.rows("?q=REFUSED"), []string{"b error node 2: refused"})
+	check(t, "by text with a space", s.rows("?q=refused+"), []string{"b error node 2: refused"})
 	check(t, "a page", s.rows("?offset=2&limit=5"), []string{"c pending"})
 	check(t, "the total", s.as(token, "GET /policies?limit=1", "").Header().Get("X-Total-Count"), "3")
 	counters := decoded[listedRow](s, "GET /policies/"+rows[0].ID, "").Counters
@@ -179,11 +185,11 @@ func TestTopics(t *testing.T) {
 	s.inForce.Store(&policy.Snapshot{Rows: []policy.Row{policy.NewRow("hall/#")}})
 	s.runPeer(statepub.Report{NodeID: 1}).Observe(&message.Batch{Origin: message.Origin{Bridge: "main"}, Arrived: time.Now(), Messages: []message.Message{
 		{Topic: []byte("hall/<b>"), Payload: []byte("on"), Size: 2, Retain: true},
-		{Topic: []byte("hall/door"), Fate: message.ACL},
+		{Topic: []byte("yard/door")},
 	}})
 	rig.Until(t, "the topics show", func() bool { return len(decoded[[]json.RawMessage](s, "GET /topics", "")) == 2 })
-	s.answers(token, "GET /topics?only=not_forwarded", "", http.StatusOK, `[{"bridge":"main","topic":"hall/door"`)
-	check(t, "rows with hall closed", decoded[view.Tree](s, "GET /topics/tree?closed=hall", "").Total, 1)
+	s.answers(token, "GET /topics?only=not_forwarded&q=door+", "", http.StatusOK, `[{"bridge":"main","topic":"yard/door"`)
+	check(t, "rows with hall closed", decoded[view.Tree](s, "GET /topics/tree?closed=hall", "").Total, 3)
 	check(t, "the value", decoded[view.Detail](s, "GET /topics/detail?topic=hall/%3Cb%3E", "").Last.Value, "on")
 }
 

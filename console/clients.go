@@ -41,7 +41,7 @@ func (c *console) listClients(call call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	search := strings.ToLower(values.Get("q"))
+	search := strings.ToLower(searchOf(values))
 	found := slices.DeleteFunc(slices.Clone(list.Clients), func(client command.Client) bool {
 		return !mentions(search, client.ID, client.Username, client.Address)
 	})
@@ -55,12 +55,16 @@ func (c *console) kick(call call) (any, error) {
 	var given struct {
 		Bridge string   `json:"bridge"`
 		IDs    []string `json:"ids"`
+		Force  bool     `json:"force"`
 	}
 	if err := readJSON(call.Request, &given); err != nil {
 		return nil, err
 	}
 	if len(given.IDs) == 0 || len(given.IDs) > maxKicked {
 		return nil, badRequest("ids must list from 1 to %d clients", maxKicked)
+	}
+	if slices.Contains(given.IDs, "") {
+		return nil, badRequest("ids must not hold an empty id: a client without one cannot be named")
 	}
 	list, err := c.clientList(call, given.Bridge)
 	if err != nil {
@@ -69,23 +73,5 @@ func (c *console) kick(call call) (any, error) {
 	if list.KickProblem != "" {
 		return nil, badRequest("%s", list.KickProblem)
 	}
-	// Only listed clients: a takeover of any other id would destroy the session of a device that is offline.
-	listed := make(map[string]bool, len(list.Clients))
-	for _, client := range list.Clients {
-		listed[client.ID] = true
-	}
-	var ids []string
-	var outcomes []command.Kicked
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(given.IDs))) {
-		if listed[id] {
-			ids = append(ids, id)
-		} else {
-			outcomes = append(outcomes, command.Kicked{ID: id, Error: "it is not among the connected clients"})
-		}
-	}
-	if ids == nil {
-		return outcomes, nil
-	}
-	kicked, err := c.view.Commands.Kick(call.Context(), list.Bridge, ids)
-	return append(kicked, outcomes...), err
+	return c.view.Commands.Kick(call.Context(), list.Bridge, slices.Compact(slices.Sorted(slices.Values(given.IDs))), given.Force)
 }

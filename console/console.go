@@ -144,6 +144,7 @@ func (c *console) routes() []apiRoute {
 		{"GET /topics", reading, c.listTopics},
 		{"GET /topics/tree", reading, c.topicTree},
 		{"GET /topics/detail", reading, c.topicDetail},
+		{"GET /trace", reading, c.trace},
 		{"POST /publish", writing, c.publish},
 		{"POST /scan", writing, c.startScan},
 		{"DELETE /scan", writing, c.stopScan},

@@ -21,6 +21,7 @@ import (
 	"github.com/sluice-bridge/sluice/policy/edit"
 	"github.com/sluice-bridge/sluice/policy/supabase"
 	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/trace"
 )
 
 // A failure is an error with its HTTP status.
@@ -56,6 +57,8 @@ func statusOf(err error) int {
 		return http.StatusUnauthorized
 	case errors.Is(err, policy.ErrForbidden), errors.Is(err, supabase.ErrNotMember):
 		return http.StatusForbidden
+	case errors.Is(err, trace.ErrTooMany):
+		return http.StatusConflict
 	case errors.Is(err, command.ErrNoAnswer), errors.Is(err, policy.ErrUncertain):
 		return http.StatusGatewayTimeout
 	}
@@ -182,6 +185,9 @@ func pageOf[T any](p page, all []T) []T {
 	rest := all[min(p.offset, len(all)):]
 	return append([]T{}, rest[:min(cmp.Or(p.limit, len(rest)), len(rest))]...)
 }
+
+// searchOf returns a list's search without the spaces around it, which come with a paste.
+func searchOf(values url.Values) string { return strings.TrimSpace(values.Get("q")) }
 
 // mentions reports whether any of the fields holds a search, which is in lower case.
 func mentions(search string, fields ...string) bool {

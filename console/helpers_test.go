@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
@@ -112,7 +113,7 @@ func (s *site) signIn(login map[string]string) string {
 
 // runPeer puts a node on the site's backend, which reports one thing for as long as the test runs.
 func (s *site) runPeer(node statepub.Report) *statepub.Publisher {
-	publisher := statepub.NewPublisher(statepub.Options{Backend: s.options.LiveState, NodeID: node.NodeID, Report: func() statepub.Report { return node }, Log: zap.NewNop()})
+	publisher := statepub.NewPublisher(statepub.Options{Backend: s.options.LiveState, NodeID: node.NodeID, Report: func() statepub.Report { return node }, Book: tally.NewBook(), Log: zap.NewNop()})
 	var running sync.WaitGroup
 	running.Go(func() { publisher.Run(s.Context()) })
 	s.Cleanup(running.Wait)

@@ -13,6 +13,7 @@ import (
 	"github.com/go-faster/jx"
 
 	"github.com/sluice-bridge/sluice/internal/text"
+	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/edit"
 )
@@ -29,18 +30,23 @@ func (r shownRow) group() string {
 	return string(r.Status)
 }
 
+// covers reports whether the row's pattern matches a topic.
+func (r shownRow) covers(name string) bool {
+	return !strings.ContainsAny(name, "+#") && topic.Covers(r.Pattern, name) && topic.CheckFilter(r.Pattern) == nil
+}
+
 func (c *console) listPolicies(call call) (any, error) {
 	values, page, err := call.paged("q", "status")
 	if err != nil {
 		return nil, err
 	}
-	search, group := strings.ToLower(values.Get("q")), values.Get("status")
+	search, group := searchOf(values), values.Get("status")
 	if group != "" && !slices.Contains(groups, group) {
 		return nil, badRequest("status cannot be %q: %s", group, text.Choices(groups))
 	}
-	s := c.livePolicies(call.Context())
+	s, lower := c.livePolicies(call.Context()), strings.ToLower(search)
 	rows := slices.DeleteFunc(c.policies(s), func(row shownRow) bool {
-		return group != "" && row.group() != group || !mentions(search, row.Pattern, row.Bridge, row.StatusDetail)
+		return group != "" && row.group() != group || !mentions(lower, row.Pattern, row.Bridge, row.StatusDetail) && !row.covers(search)
 	})
 	call.tellTotal(len(rows))
 	rows = pageOf(page, rows)

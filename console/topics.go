@@ -1,38 +1,34 @@
 package console
 
 import (
-	"encoding/base64"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/internal/topic"
-	"github.com/sluice-bridge/sluice/statepub/command"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/view"
 )
-
-const maxPublished = 1 << 20
 
 func (c *console) topicQuery(call call, more ...string) (view.Query, url.Values, error) {
 	values, page, err := call.paged(append(more, "bridge", "q", "filter", "only")...)
 	if err != nil {
 		return view.Query{}, nil, err
 	}
-	q := view.Query{Bridge: values.Get("bridge"), Search: values.Get("q"), Filter: values.Get("filter"), Offset: page.offset, Limit: page.limit, Judge: c.judge(call.Context())}
+	q := view.Query{Bridge: values.Get("bridge"), Search: searchOf(values), Filter: values.Get("filter"), Offset: page.offset, Limit: page.limit, Judge: c.judge(call.Context())}
 	if _, err := c.bridge(q.Bridge); err != nil {
 		return q, nil, err
 	}
 	if err := topic.CheckFilter(q.Filter); err != nil && q.Filter != "" {
 		return q, nil, badRequest("filter %v", err)
 	}
-	only := map[string]*bool{"retained": &q.Retained, "qos2": &q.QoS2, "high_rate": &q.HighRate, "not_forwarded": &q.NotForwarded}
+	only := map[string]*bool{"retained": &q.Retained, "qos2": &q.QoS2, "high_rate": &q.HighRate, "not_forwarded": &q.NotForwarded, "stale": &q.Stale}
 	for _, word := range strings.FieldsFunc(strings.Join(values["only"], ","), func(r rune) bool { return r == ',' }) {
 		if only[word] == nil {
-			return q, nil, badRequest("only cannot be %q: %s", word, text.Choices([]string{"retained", "qos2", "high_rate", "not_forwarded"}))
+			return q, nil, badRequest("only cannot be %q: %s", word, text.Choices(slices.Sorted(maps.Keys(only))))
 		}
 		*only[word] = true
 	}
@@ -79,44 +75,6 @@ func (c *console) topicDetail(call call) (any, error) {
 		return nil, failf(http.StatusNotFound, "no message has been seen on this topic")
 	}
 	return detail, err
-}
-
-func (c *console) publish(call call) (any, error) {
-	var given struct {
-		traffic.TopicName
-		Payload  string `json:"payload"`
-		Encoding string `json:"encoding"`
-		QoS      int    `json:"qos"`
-		Retain   bool   `json:"retain"`
-	}
-	if err := readJSON(call.Request, &given); err != nil {
-		return nil, err
-	}
-	bridge, err := c.bridge(given.Bridge)
-	if err != nil {
-		return nil, err
-	}
-	if err := topic.CheckName(given.Topic); err != nil {
-		return nil, badRequest("topic %v", err)
-	}
-	payload := []byte(given.Payload)
-	switch given.Encoding {
-	case "", "text":
-	case "base64":
-		payload, err = base64.StdEncoding.DecodeString(strings.TrimSpace(given.Payload))
-		if err != nil {
-			return nil, badRequest("payload is not base64: %v", err)
-		}
-	default:
-		return nil, badRequest("encoding cannot be %q: use text or base64", given.Encoding)
-	}
-	switch {
-	case given.QoS < 0 || given.QoS > 2:
-		return nil, badRequest("qos must be 0, 1 or 2")
-	case len(payload) > maxPublished:
-		return nil, failf(http.StatusRequestEntityTooLarge, "the payload is larger than the limit of %s: send it with sluice pub", humanize.IBytes(maxPublished))
-	}
-	return nil, c.view.Commands.Publish(call.Context(), bridge.Name, command.Publication{Topic: given.Topic, Payload: payload, QoS: byte(given.QoS), Retain: given.Retain})
 }
 
 func (c *console) startScan(call call) (any, error) {

@@ -47,6 +47,8 @@ var apiTypes = typescript.Module{
 		"Tree":         view.Tree{},
 		"TopicSummary": view.Summary{},
 		"TopicDetail":  view.Detail{},
+		"TopicOutcome": view.Outcome{},
+		"TopicFailure": view.Failure{},
 
 		"Clients": clientsAnswer{},
 		"Kicked":  command.Kicked{},

@@ -2,10 +2,11 @@
 //
 // The state flows one way. Package traffic samples the messages; a Publisher posts that, with the
 // node's Report, to feeds in package transport; and package view merges the feeds of all nodes.
-// Package command goes from a console to a node, and package status writes statuses to the policy store.
+// Package command goes from a console to a node, package trace follows single messages, and package status writes statuses to the policy store.
 package statepub
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -17,9 +18,11 @@ import (
 	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/trace"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
@@ -44,12 +47,13 @@ type Options struct {
 
 // Publisher posts one node's state, and runs the executors of its commands.
 type Publisher struct {
-	options   Options
-	sampler   *traffic.Sampler
-	executors []*command.Executor
-	leases    atomic.Pointer[[]string] // as last read; nil while the backend is away
-	peers     atomic.Pointer[transport.Roster]
-	health    atomic.Pointer[report.Health]
+	options    Options
+	sampler    *traffic.Sampler
+	executors  []*command.Executor
+	leases     atomic.Pointer[[]string] // as last read; nil while the backend is away
+	leasesRead nudge.Chan
+	peers      atomic.Pointer[transport.Roster]
+	health     atomic.Pointer[report.Health]
 
 	// These belong to the goroutine that posts.
 	meter          *traffic.Meter
@@ -64,14 +68,14 @@ type Publisher struct {
 func NewPublisher(options Options) *Publisher {
 	backend, node := options.Backend, options.NodeID
 	p := &Publisher{
-		options: options, sampler: traffic.NewSampler(backend, node), meter: traffic.NewMeter(backend, node),
+		options: options, sampler: traffic.NewSampler(backend, node, options.Book), leasesRead: nudge.New(), meter: traffic.NewMeter(backend, node),
 		heartbeat: transport.NewWriter[Heartbeat](backend, transport.Feed{Node: node, Name: transport.HeartbeatFeed}),
 		rows:      transport.NewWriter[RowsRecord](backend, transport.Feed{Node: node, Name: transport.RowsFeed}),
 		clients:   transport.NewWriter[*command.ClientList](backend, transport.Feed{Node: node, Name: transport.ClientsFeed}),
 	}
 	for _, settings := range options.Bridges {
 		p.executors = append(p.executors, command.NewExecutor(command.Options{
-			Backend: backend, Bridge: settings, Sampler: p.sampler, Leased: p.leased, Own: options.Own, Log: options.Log,
+			Backend: backend, Bridge: settings, StateDir: options.StateDir, Sampler: p.sampler, Leased: p.leased, Own: options.Own, Log: options.Log,
 		}))
 	}
 	p.peers.Store(&transport.Roster{})
@@ -102,6 +106,9 @@ func (p *Publisher) Run(ctx context.Context) {
 	for _, executor := range p.executors {
 		group.Go(func() { executor.Run(ctx) })
 	}
+	group.Go(func() {
+		trace.Tracer{Backend: p.options.Backend, Node: p.options.NodeID, Book: p.options.Book, Leases: p.lastLeases, Changed: p.leasesRead}.Run(ctx)
+	})
 	for ticker := time.NewTicker(transport.PostEvery); ctx.Err() == nil; {
 		if err := p.Post(ctx); ctx.Err() == nil {
 			p.setHealth(err)
@@ -158,7 +165,8 @@ func (p *Publisher) readLeasesAndPeers(ctx context.Context) error {
 		return err
 	}
 	p.leases.Store(&leases)
-	p.sampler.Watch(leases)
+	p.leasesRead.Send()
+	p.sampler.Follow(leases)
 	roster, err := p.options.Backend.Roster(ctx)
 	if err != nil {
 		return err
@@ -168,10 +176,9 @@ func (p *Publisher) readLeasesAndPeers(ctx context.Context) error {
 	return nil
 }
 
-func (p *Publisher) leased(name string) bool {
-	leases := p.leases.Load()
-	return leases != nil && slices.Contains(*leases, name)
-}
+func (p *Publisher) lastLeases() []string { return *cmp.Or(p.leases.Load(), new([]string)) }
+
+func (p *Publisher) leased(name string) bool { return slices.Contains(p.lastLeases(), name) }
 
 func (p *Publisher) postRows(ctx context.Context, node Report) error {
 	changed := node.Revision != p.postedRevision

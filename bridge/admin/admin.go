@@ -36,6 +36,8 @@ type Client struct {
 	ConnectedAt   time.Time `json:"connected_at,omitzero"`
 	Subscriptions Count     `json:"subscriptions"`
 	InFlight      Count     `json:"in_flight"`
+	// Unconfirmed marks a client that was connected before a gap in what Sluice saw, and may have left since.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 }
 
 // List is the clients that are known, in no order.
@@ -50,24 +52,28 @@ type Adapter interface {
 	// Run keeps what List needs up to date, until the context ends.
 	Run(context.Context)
 	List(context.Context) (List, error)
-	// Kick ends a client's connection and session.
-	Kick(ctx context.Context, id string) error
+	// Kick ends a client's connection and session. It leaves the session of a client that is
+	// not connected alone: where the broker cannot tell, it gives ErrUnconfirmed unless it is forced.
+	Kick(ctx context.Context, id string, force bool) error
 }
 
-// ErrGone is returned for a client that the broker does not have.
-var ErrGone = errors.New("it is no longer connected")
+// Errors of a Kick.
+var (
+	ErrGone        = errors.New("it is no longer connected")
+	ErrUnconfirmed = errors.New("the broker's log has not shown that it is connected, and if it is offline, its session and queued messages would be destroyed")
+)
 
 var errNoAdapter = errors.New(`MQTT has no way to list clients: set admin.kind on this bridge to "mosquitto-log", "emqx" or "rmqtt"`)
 
-// New returns the adapter that a bridge's settings name.
-func New(settings config.Bridge) Adapter {
+// New returns the adapter that a bridge's settings name. What it must remember goes in the state folder, unless that is "".
+func New(settings config.Bridge, stateDir string) Adapter {
 	switch settings.Admin.Kind {
 	case "emqx":
 		return newEMQX(settings.Admin)
 	case "rmqtt":
 		return newRMQTT(settings.Admin)
 	case "mosquitto-log":
-		return &mosquitto{settings: settings, problem: errors.New("connecting to the broker")}
+		return newMosquitto(settings, stateDir)
 	}
 	return none{}
 }
@@ -87,9 +93,9 @@ func CheckKick(settings config.Admin) error {
 
 type none struct{}
 
-func (none) Run(context.Context)                {}
-func (none) List(context.Context) (List, error) { return List{}, errNoAdapter }
-func (none) Kick(context.Context, string) error { return errNoAdapter }
+func (none) Run(context.Context)                      {}
+func (none) List(context.Context) (List, error)       { return List{}, errNoAdapter }
+func (none) Kick(context.Context, string, bool) error { return errNoAdapter }
 
 // protocolName names an MQTT protocol level.
 func protocolName(level int) string {

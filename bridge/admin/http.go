@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -80,11 +81,19 @@ func (a restAPI) call(ctx context.Context, method, path string, into any) error 
 	return nil
 }
 
-func (a restAPI) Kick(ctx context.Context, id string) error {
+// kick asks first whether the client is connected, since both brokers would end an offline session too.
+func (a restAPI) kick(ctx context.Context, id string, find func(query string) ([]clientRow, error)) error {
 	if id == "" || id == "." || id == ".." {
 		return errors.New("the broker's HTTP API cannot name a client with this id")
 	}
-	err := a.call(ctx, http.MethodDelete, "/clients/"+url.PathEscape(id), nil)
+	rows, err := find("clientid=" + url.QueryEscape(id))
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(rows, func(row clientRow) bool { return row.ID == id }) {
+		return ErrGone
+	}
+	err = a.call(ctx, http.MethodDelete, "/clients/"+url.PathEscape(id), nil)
 	if errors.Is(err, errNotFound) {
 		return ErrGone
 	}
@@ -159,6 +168,16 @@ func (e emqx) List(ctx context.Context) (List, error) {
 	return list, nil
 }
 
+func (e emqx) Kick(ctx context.Context, id string, _ bool) error {
+	return e.kick(ctx, id, func(query string) ([]clientRow, error) {
+		var answer struct {
+			Data []clientRow `json:"data"`
+		}
+		err := e.call(ctx, http.MethodGet, "/clients?conn_state=connected&"+query, &answer)
+		return answer.Data, err
+	})
+}
+
 type rmqtt struct{ restAPI }
 
 func newRMQTT(settings config.Admin) rmqtt {
@@ -190,9 +209,12 @@ func (r rmqtt) List(ctx context.Context) (List, error) {
 	return list, nil
 }
 
-func (r rmqtt) Kick(ctx context.Context, id string) error {
+func (r rmqtt) Kick(ctx context.Context, id string, _ bool) error {
 	if strings.Trim(id, "/") == "offlines" {
 		return errors.New("to rmqtt's HTTP API this id means every offline session, so the client cannot be disconnected alone")
 	}
-	return r.restAPI.Kick(ctx, id)
+	return r.kick(ctx, id, func(query string) (rows []clientRow, err error) {
+		err = r.call(ctx, http.MethodGet, "/clients?connected=true&"+query, &rows)
+		return rows, err
+	})
 }

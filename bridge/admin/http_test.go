@@ -27,7 +27,7 @@ func check[T any](t *testing.T, what string, got, want T) {
 func adapterOn(t *testing.T, kind config.Word, path string, handler http.HandlerFunc) Adapter {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	return New(config.Bridge{Admin: config.Admin{Kind: kind, URL: server.URL + path, Key: config.NewSecret("key"), Secret: config.NewSecret("hush")}})
+	return New(config.Bridge{Admin: config.Admin{Kind: kind, URL: server.URL + path, Key: config.NewSecret("key"), Secret: config.NewSecret("hush")}}, "")
 }
 
 func TestEMQXIsListedPageByPage(t *testing.T) {
@@ -69,21 +69,26 @@ func TestAKickNamesOneClientWhateverItsID(t *testing.T) {
 	for kind, root := range map[config.Word]string{"emqx": "/api/v5", "rmqtt": "/api/v1"} {
 		requests := make(chan string, 10)
 		adapter := adapterOn(t, kind, "", func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet {
+				rows := fmt.Sprintf(`[{"clientid": %q}]`, strings.TrimSuffix(r.FormValue("clientid"), " is offline"))
+				fmt.Fprint(w, map[config.Word]string{"emqx": `{"data": ` + rows + `}`, "rmqtt": rows}[kind])
+				return
+			}
 			requests <- r.Method + " " + r.RequestURI
 			if strings.HasSuffix(r.URL.Path, "/gone") {
 				w.WriteHeader(http.StatusNotFound)
 			}
 		})
-		rig.Must(t, adapter.Kick(t.Context(), "a/../b?c#d e"))
+		rig.Must(t, adapter.Kick(t.Context(), "a/../b?c#d e", false))
 		check(t, "request", <-requests, "DELETE "+root+"/clients/a%2F..%2Fb%3Fc%23d%20e")
-		check(t, "gone", errors.Is(adapter.Kick(t.Context(), "gone"), ErrGone), true)
+		check(t, "gone", errors.Is(adapter.Kick(t.Context(), "gone", false), ErrGone), true)
 		<-requests
-		unnameable := []string{"", ".."}
+		unnameable := []string{"", "..", "tug is offline"}
 		if kind == "rmqtt" {
 			unnameable = append(unnameable, "offlines")
 		}
 		for _, id := range unnameable {
-			check(t, "refused "+id, adapter.Kick(t.Context(), id) != nil && len(requests) == 0, true)
+			check(t, "refused "+id, adapter.Kick(t.Context(), id, true) != nil && len(requests) == 0, true)
 		}
 	}
 }

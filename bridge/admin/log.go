@@ -1,15 +1,21 @@
 package admin
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
 const (
 	logTopics      = "$SYS/broker/log/"
 	connectedTopic = "$SYS/broker/clients/connected"
+	uptimeTopic    = "$SYS/broker/uptime"
+	// maxLeft is how many clients a register knows to have left.
+	maxLeft = 10_000
 	// maxRemembered bounds the text of all the ids and filters that a register holds.
 	maxRemembered = 64 << 20
 )
@@ -30,8 +36,12 @@ var (
 
 // A register is what Mosquitto's log has told of its clients.
 type register struct {
-	sessions   map[string]*session
-	total      Count
+	sessions map[string]*session
+	left     *simplelru.LRU[string, struct{}] // those that the log has seen go
+	total    Count
+	readAt   time.Time
+	// startedBy is the latest that the broker can have started, or zero until it has told its uptime.
+	startedBy  time.Time
 	remembered int
 	// heard and heardSubscriptions say whether the broker publishes its log, and with subscriptions in it.
 	heard, heardSubscriptions bool
@@ -43,12 +53,22 @@ type session struct {
 	filters          map[string]bool // nil until the log has told of them
 }
 
-func newRegister() *register { return &register{sessions: map[string]*session{}, total: Unknown} }
+func newRegister() *register {
+	left, _ := simplelru.NewLRU[string, struct{}](maxLeft, nil) // it fails only on a size below 1
+	return &register{sessions: map[string]*session{}, left: left, total: Unknown}
+}
 
 func (r *register) read(topic, payload string, now time.Time) {
-	if topic == connectedTopic {
+	r.readAt = now
+	switch topic {
+	case connectedTopic:
 		if total, err := strconv.Atoi(payload); err == nil {
 			r.total = Count(total)
+		}
+		return
+	case uptimeTopic:
+		if seconds, err := strconv.Atoi(strings.TrimSuffix(payload, " seconds")); err == nil {
+			r.startedBy = now.Add(-time.Duration(seconds-1) * time.Second) // it counts in whole seconds
 		}
 		return
 	}
@@ -86,11 +106,19 @@ func (r *register) notice(line string, now time.Time) {
 		}
 		return
 	}
+	var stranger string
 	for _, pattern := range disconnectLines {
-		if match := pattern.FindStringSubmatch(line); match != nil && r.sessions[match[1]] != nil {
+		switch match := pattern.FindStringSubmatch(line); {
+		case match == nil:
+		case r.sessions[match[1]] != nil:
 			r.disconnect(r.sessions[match[1]])
 			return
+		default:
+			stranger = cmp.Or(stranger, match[1])
 		}
+	}
+	if stranger != "" {
+		r.left.Add(stranger, struct{}{})
 	}
 }
 
@@ -100,6 +128,7 @@ func (r *register) connect(client Client, clean bool) {
 		filters = earlier.filters
 	}
 	r.forget(client.ID)
+	r.left.Remove(client.ID)
 	if r.crowded() {
 		for id, s := range r.sessions {
 			if !s.connected {
@@ -134,6 +163,7 @@ func filterSize(filter string) int { return len(filter) + 64 }
 // disconnect keeps a persistent session, whose subscriptions are not logged again when it is resumed.
 func (r *register) disconnect(s *session) {
 	s.connected = false
+	r.left.Add(s.ID, struct{}{})
 	if s.clean || s.filters == nil {
 		r.forget(s.ID)
 	}
@@ -148,7 +178,11 @@ func (r *register) forget(id string) {
 
 func (r *register) subscribe(id, filter string) {
 	s := r.sessions[id]
-	if s == nil || s.filters[filter] || r.remembered >= maxRemembered {
+	if s == nil {
+		return
+	}
+	s.Unconfirmed = false
+	if s.filters[filter] || r.remembered >= maxRemembered {
 		return
 	}
 	if s.filters == nil {
@@ -171,8 +205,19 @@ func (r *register) unsubscribe(line string) {
 	}
 }
 
+// checkConnected says why a client cannot be taken for connected, if it cannot.
+func (r *register) checkConnected(id string) error {
+	switch s := r.sessions[id]; {
+	case s != nil && s.connected && !s.Unconfirmed:
+		return nil
+	case s != nil && !s.connected, r.left.Contains(id):
+		return ErrGone
+	}
+	return ErrUnconfirmed
+}
+
 func (r *register) list() List {
-	list := List{Total: r.total}
+	list, unconfirmed := List{Total: r.total}, 0
 	for _, s := range r.sessions {
 		if !s.connected {
 			continue
@@ -182,14 +227,19 @@ func (r *register) list() List {
 		if s.filters != nil && r.heardSubscriptions {
 			client.Subscriptions = Count(len(s.filters))
 		}
+		if client.Unconfirmed {
+			unconfirmed++
+		}
 		list.Clients = append(list.Clients, client)
 	}
 	if list.Total != Unknown { // the broker's count is up to sys_interval old
-		list.Total = max(list.Total, Count(len(list.Clients)))
+		list.Total = max(list.Total, Count(len(list.Clients)-unconfirmed))
 	}
 	switch {
 	case !r.heard:
 		list.Note = `No log line has come from Mosquitto. It needs "log_dest topic", and a "log_type" line each for error, notice, subscribe and unsubscribe; Sluice needs read access to $SYS/#.`
+	case unconfirmed > 0:
+		list.Note = "Unconfirmed clients were connected before a gap in the log that Sluice reads, and may have left during it. Any that came during it are unknown."
 	case int(list.Total) != len(list.Clients):
 		list.Note = "Mosquitto tells of a client only as it connects or subscribes, so those that connected before Sluice did are unknown, as are some of Sluice's own."
 	}

@@ -2,57 +2,102 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/internal/state"
+)
+
+const (
+	// After a restart of the broker, the log tells only of the devices that come back after Sluice does. So for a while it tries often.
+	eagerRetry = 100 * time.Millisecond
+	eagerFor   = 5 * time.Minute
+	saveEvery  = 5 * time.Second
 )
 
 // mosquitto follows the broker's log topics.
 type mosquitto struct {
 	settings config.Bridge
+	file     state.Note[memory]
 
 	mutex    sync.Mutex
 	register *register
 	problem  error // set while the log is not being followed
 }
 
+func newMosquitto(settings config.Bridge, stateDir string) *mosquitto {
+	return &mosquitto{settings: settings, file: state.NewNote[memory](stateDir, "clients-"+settings.Name), problem: errors.New("connecting to the broker")}
+}
+
 func (m *mosquitto) Run(ctx context.Context) {
-	for ctx.Err() == nil {
-		m.set(nil, m.follow(ctx))
-		nudge.Sleep(ctx, m.settings.ReconnectInterval.Std())
+	last, _ := m.file.Read() // without it the list starts empty, and says so
+	for lost := (time.Time{}); ctx.Err() == nil; {
+		followed, err := m.follow(ctx, &last)
+		m.set(nil, err)
+		pause := m.settings.ReconnectInterval.Std()
+		switch {
+		case followed > pause:
+			lost, pause = time.Now(), eagerRetry
+		case followed == 0 && time.Since(lost) < eagerFor:
+			pause = min(pause, eagerRetry)
+		}
+		nudge.Sleep(ctx, pause)
 	}
 }
 
-// follow starts from an empty register, since any client may have left during a gap.
-func (m *mosquitto) follow(ctx context.Context) error {
-	register := newRegister()
+// follow starts from an empty register, since any client may have left during a gap, and adds what can be recalled.
+// It keeps the memory up to date, and returns for how long it was connected.
+func (m *mosquitto) follow(ctx context.Context, last *memory) (time.Duration, error) {
+	register, recalled, changed := newRegister(), false, false
 	conn, err := bridge.Visit(ctx, m.settings, "clients", func(batch *message.Batch) {
 		m.mutex.Lock()
 		defer m.mutex.Unlock()
 		for _, line := range batch.Messages {
 			register.read(string(line.Topic), string(line.Payload), batch.Arrived)
+			changed = changed || strings.HasPrefix(string(line.Topic), logTopics)
+		}
+		if !recalled && !register.startedBy.IsZero() {
+			register.recall(*last)
+			recalled = true
 		}
 	})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer conn.Close()
-	for _, filter := range []string{logTopics + "#", connectedTopic} {
+	began := time.Now()
+	for _, filter := range []string{logTopics + "#", connectedTopic, uptimeTopic} {
 		if _, err := conn.Subscribe(ctx, bridge.Filter{Text: filter, Replay: true}); err != nil {
-			return err
+			return time.Since(began), err
 		}
 	}
 	m.set(register, nil)
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-conn.Done():
-		return fmt.Errorf("the connection ended: %w", conn.Err())
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-conn.Done():
+			err = fmt.Errorf("the connection ended: %w", conn.Err())
+		case <-time.After(saveEvery):
+		}
+		m.mutex.Lock()
+		save := recalled && (changed || err != nil)
+		if save {
+			*last, changed = register.memory(func(id string) bool { return bridge.Owns(m.settings, id) }), false
+		}
+		m.mutex.Unlock()
+		if save {
+			_ = m.file.Write(*last) // the disk's health tells of a fault
+		}
 	}
+	return time.Since(began), err
 }
 
 func (m *mosquitto) set(register *register, problem error) {
@@ -71,8 +116,11 @@ func (m *mosquitto) List(context.Context) (List, error) {
 }
 
 // Kick connects under the client's id. The start is clean, so that none of the client's messages come here.
-func (m *mosquitto) Kick(ctx context.Context, id string) error {
+func (m *mosquitto) Kick(ctx context.Context, id string, force bool) error {
 	if err := CheckKick(m.settings.Admin); err != nil {
+		return err
+	}
+	if err := m.checkConnected(id); err != nil && (!force || errors.Is(err, ErrGone)) {
 		return err
 	}
 	conn, err := bridge.Connect(ctx, m.settings, bridge.Session{ClientID: id, Clean: true}, nil)
@@ -81,4 +129,13 @@ func (m *mosquitto) Kick(ctx context.Context, id string) error {
 	}
 	conn.Close()
 	return nil
+}
+
+func (m *mosquitto) checkConnected(id string) error {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.register == nil {
+		return ErrUnconfirmed
+	}
+	return m.register.checkConnected(id)
 }

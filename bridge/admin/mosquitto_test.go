@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -68,25 +69,28 @@ type brokerTest struct {
 	broker   *rig.Mosquitto
 	settings config.Bridge
 	adapter  Adapter
+	folder   string
 }
 
 func startBroker(t *testing.T, lines ...string) *brokerTest {
 	t.Parallel()
 	broker := rig.StartMosquitto(t, append(lines, "sys_interval 1")...)
 	settings := rig.Settings(t, broker.Address, "admin.kind", "mosquitto-log", "reconnect_interval", "50ms")
-	return &brokerTest{T: t, broker: broker, settings: settings}
+	return &brokerTest{T: t, broker: broker, settings: settings, folder: t.TempDir()}
 }
 
-func (b *brokerTest) follow() {
-	b.adapter = New(b.settings)
+func (b *brokerTest) follow() (stop func()) {
+	b.adapter = New(b.settings, b.folder)
 	ctx, cancel := context.WithCancel(context.Background())
 	var group sync.WaitGroup
 	group.Go(func() { b.adapter.Run(ctx) })
-	b.Cleanup(func() {
+	stop = func() {
 		cancel()
 		group.Wait()
-	})
+	}
+	b.Cleanup(stop)
 	b.await("the log is followed", func(List) bool { return true })
+	return stop
 }
 
 func (b *brokerTest) await(what string, holds func(List) bool) {
@@ -119,7 +123,7 @@ func TestMosquitto(t *testing.T) {
 		return describe(list) == "cart|ann|3.1.1|0, tug 7|ann|5|1" && list.Total == 4 && list.Note != ""
 	})
 
-	rig.Must(t, b.adapter.Kick(t.Context(), "tug 7"))
+	rig.Must(t, b.adapter.Kick(t.Context(), "tug 7", false))
 	rig.Until(t, "the client is cut off", func() bool { return tug.Err() != nil })
 	b.await("it is off the list", func(list List) bool { return describe(list) == "cart|ann|3.1.1|0" })
 
@@ -133,8 +137,60 @@ func TestStockMosquittoSaysWhatToSet(t *testing.T) {
 	b.follow()
 	tug := b.connect("tug")
 	b.await("the note names the setting", func(list List) bool { return strings.Contains(list.Note, "log_dest topic") })
-	if err := b.adapter.Kick(t.Context(), "tug"); err == nil || !strings.Contains(err.Error(), `admin.kick = "takeover"`) {
+	if err := b.adapter.Kick(t.Context(), "tug", true); err == nil || !strings.Contains(err.Error(), `admin.kick = "takeover"`) {
 		t.Errorf("got %v, want a refusal that names the setting", err)
 	}
 	rig.Must(t, tug.Publish(t.Context(), bridge.Publication{Topic: "still/here", QoS: 1}))
+}
+
+func TestClientsAreRecalledAfterARestartOfSluice(t *testing.T) {
+	b := startBroker(t, rig.LogTopics)
+	b.settings.Admin.Kick = "takeover"
+	stop := b.follow()
+	tug, cart := b.connect("tug"), b.connect("cart")
+	b.await("both are known, on a broker that has run for a while", func(list List) bool {
+		m := b.adapter.(*mosquitto)
+		m.mutex.Lock()
+		defer m.mutex.Unlock()
+		started := m.register.startedBy
+		return describe(list) == "cart||5|0, tug||5|0" && !started.IsZero() && m.register.readAt.Sub(started) > 3*time.Second
+	})
+	stop()
+	b.follow()
+	unconfirmed := func(want ...string) {
+		b.await(fmt.Sprint("the unconfirmed clients are ", want), func(list List) bool {
+			var got []string
+			for _, client := range list.Clients {
+				if client.Unconfirmed {
+					got = append(got, client.ID)
+				}
+			}
+			return slices.Equal(slices.Sorted(slices.Values(got)), want)
+		})
+	}
+	unconfirmed("cart", "tug")
+	_, err := cart.Subscribe(t.Context(), bridge.Filter{Text: "orders"})
+	rig.Must(t, err)
+	unconfirmed("tug")
+	check(t, "a kick is refused", errors.Is(b.adapter.Kick(t.Context(), "tug", false), ErrUnconfirmed), true)
+	rig.Must(t, b.adapter.Kick(t.Context(), "tug", true))
+	rig.Until(t, "the client is cut off", func() bool { return tug.Err() != nil })
+}
+
+func TestTheSessionOfAClientThatHasLeftIsKept(t *testing.T) {
+	b := startBroker(t, rig.LogTopics)
+	b.settings.Admin.Kick = "takeover"
+	resume := func() *bridge.Conn {
+		conn, err := bridge.Connect(t.Context(), b.settings, bridge.Session{ClientID: "tug", Expiry: time.Hour}, nil)
+		rig.Must(t, err)
+		return conn
+	}
+	early := resume()
+	b.follow()
+	early.Close()
+	rig.Until(t, "the log tells of it", func() bool { return errors.Is(b.adapter.Kick(t.Context(), "tug", false), ErrGone) })
+	check(t, "refused even with force", errors.Is(b.adapter.Kick(t.Context(), "tug", true), ErrGone), true)
+	back := resume()
+	defer back.Close()
+	check(t, "its session", back.SessionPresent, true)
 }

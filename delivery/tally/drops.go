@@ -119,7 +119,7 @@ func (b *Book) Drops() []report.Drop {
 		for _, entry := range recent.drops[:min(recent.added, len(recent.drops))] {
 			all = append(all, report.Drop{
 				At: entry.at.UTC(), PolicyID: entry.row, Bridge: entry.origin.Bridge, Topic: strings.ToValidUTF8(string(entry.topic), "\uFFFD"),
-				Direction: message.In.String(), Reason: fate.String(), Intended: fate.Intended(), Detail: resultOf(fate, entry.why).Detail,
+				Direction: entry.origin.Direction.String(), Reason: fate.String(), Intended: fate.Intended(), Detail: resultOf(fate, entry.why).Detail,
 			})
 		}
 	}

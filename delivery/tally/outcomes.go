@@ -72,7 +72,7 @@ type judged struct {
 
 func (j *judged) set(e *Event) {
 	outputs := append(j.Outputs[:0], e.Outputs...)
-	*j = judged{e.Verdict, e.Route, message.In}
+	*j = judged{e.Verdict, e.Route, e.Origin.Direction}
 	j.Outputs = outputs
 }
 
@@ -184,7 +184,7 @@ func (t *outcomeTable) each(take func(Outcome)) {
 			outcome.Interval = s.route.Interval
 		}
 		if s.plain {
-			outcome.Report = word(&judged{route: s.route, direction: message.In})
+			outcome.Report = word(&judged{route: s.route, direction: s.route.Origin.Direction})
 		} else {
 			outcome.Report = word(&t.details[s.detail-1].last)
 		}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/topic"
 )
@@ -86,7 +85,7 @@ func (t *Trace) add(e *Event) {
 	}
 	*taken++
 	traced := Traced{
-		At: time.Now(), Arrived: time.Unix(0, e.Arrived), Bridge: e.Origin.Bridge, Topic: string(m.Topic), Outcome: e.outcome(e.Route, message.In),
+		At: time.Now(), Arrived: time.Unix(0, e.Arrived), Bridge: e.Origin.Bridge, Topic: string(m.Topic), Outcome: e.outcome(e.Route, e.Origin.Direction),
 		Payload: bytes.Clone(m.Payload[:min(len(m.Payload), TracedPayload)]), Size: max(m.Size, uint32(len(m.Payload))), QoS: m.QoS, Retain: m.Retain,
 	}
 	if e.Route != nil {

@@ -29,7 +29,7 @@ type Explainer struct {
 func (e Explainer) Explain(q report.Question) report.Explanation {
 	m := &message.Message{Topic: []byte(q.Topic)}
 	if q.Payload != nil {
-		m.Payload = []byte(*q.Payload)
+		m.Payload, m.Size = []byte(*q.Payload), uint32(len(*q.Payload))
 	}
 	identity := e.Routes.Policies.Identity
 	m.Properties = stamp(stamp(nil, identity.Username.Property, q.Username), identity.ClientID.Property, q.ClientID)

@@ -26,9 +26,21 @@ type Message struct {
 
 // Origin is the connection that a batch came from.
 type Origin struct {
-	Bridge string
-	Pool   int // the entry index in the client id
+	Bridge    string
+	Pool      int // the entry index in the client id
+	Direction Direction
 }
+
+// Direction is which way a message flows.
+type Direction uint8
+
+// The directions.
+const (
+	In  Direction = iota // from a broker to the mesh
+	Out                  // from the mesh to a broker
+)
+
+func (d Direction) String() string { return [...]string{In: "in", Out: "out"}[d] }
 
 // Batch is the messages of one read. It is valid only during the call that it is passed to.
 type Batch struct {
@@ -40,6 +52,9 @@ type Batch struct {
 	// Prompt is set by the receiver if the batch held a message of a row that never waits. The next read then does not gather.
 	Prompt bool
 }
+
+// ArrivalOf is when one of the messages came, in Unix nanoseconds. No two have the same, so that their times give their order.
+func (b *Batch) ArrivalOf(position int) int64 { return b.Arrived.UnixNano() + int64(position) }
 
 // Window is how near the source is to sending nothing more until it gets acknowledgements.
 type Window uint8
@@ -110,3 +125,9 @@ var fateNames = [Fates]string{
 }
 
 func (f Fate) String() string { return fateNames[f] }
+
+// Intended reports whether the fate is a drop that a policy asks for, and so no sign of a fault.
+func (f Fate) Intended() bool { return f == Denied || f == Rate || f == Filtered }
+
+// Failed reports whether the fate is a drop that no policy asks for.
+func (f Fate) Failed() bool { return f >= NoPolicy && !f.Intended() }

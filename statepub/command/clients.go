@@ -21,7 +21,7 @@ const listUnwatchedEvery = 30 * time.Second
 // Client is a connection to a broker.
 type Client struct {
 	admin.Client
-	Own bool `json:"own"` // one of Sluice's, which cannot be kicked
+	Own bool `json:"own"` // a connection of Sluice, of any org, which cannot be kicked
 }
 
 // ClientList is the known clients of one broker, by id, with Sluice's own last.
@@ -79,7 +79,7 @@ func (e *Executor) readClients(ctx context.Context) *ClientList {
 	var others, own []Client
 	for _, order := range slices.Sorted(maps.Keys(byOrder)) {
 		client := byOrder[order]
-		if e.Own(client.ID) {
+		if e.isSluice(client.ID) {
 			own = append(own, Client{client, true})
 		} else {
 			others = append(others, Client{Client: client})

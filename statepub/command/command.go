@@ -1,4 +1,4 @@
-// Package command has a node act on its broker for a console: publish, kick, scan and list clients.
+// Package command has a node act on its broker for a console: publish, kick, scan, trace and list clients.
 // A Sender is the console's side, and an Executor the node's.
 package command
 
@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
@@ -26,26 +27,21 @@ var (
 	ErrNoAnswer  = errors.New("a node took the command and has not answered, so it may or may not have been done")
 )
 
-// Publication is a message to publish on a broker.
-type Publication struct {
-	Topic   string
-	Payload []byte
-	QoS     byte
-	Retain  bool
-}
-
 // Kicked is the outcome of a kick for one client.
 type Kicked struct {
 	ID    string `json:"id"`
 	Error string `json:"error,omitempty"`
+	// Forcible says that only a doubt stood in the way, which force overrules.
+	Forcible bool `json:"forcible,omitempty"`
 }
 
 // A command has one of Publish, Kick and Scan.
 type command struct {
 	ID      string
 	Sent    time.Time
-	Publish *Publication
+	Publish *bridge.Publication
 	Kick    []string
+	Force   bool // with Kick: also clients that may not be connected
 	Scan    string
 }
 

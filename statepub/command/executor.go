@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"errors"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,8 @@ import (
 type Options struct {
 	Backend transport.Backend
 	Bridge  config.Bridge
+	// StateDir keeps what is known of the clients across a restart, unless it is empty.
+	StateDir string
 	// Sampler gets what a scan sees.
 	Sampler *traffic.Sampler
 	// Leased reports whether a lease held when the node last read them.
@@ -40,7 +43,7 @@ type Executor struct {
 
 // NewExecutor returns an executor that does nothing until it runs.
 func NewExecutor(options Options) *Executor {
-	return &Executor{Options: options, adapter: admin.New(options.Bridge)}
+	return &Executor{Options: options, adapter: admin.New(options.Bridge, options.StateDir)}
 }
 
 // Run returns when the context ends. A failing backend or broker does not end it.
@@ -89,7 +92,7 @@ func (e *Executor) execute(running context.Context, c command) (result outcome) 
 		result.Scan, err = e.startScan(ctx, running, c)
 	default:
 		for _, id := range c.Kick {
-			result.Kicked = append(result.Kicked, e.kick(ctx, id))
+			result.Kicked = append(result.Kicked, e.kick(ctx, id, c.Force))
 		}
 	}
 	if err != nil {
@@ -98,27 +101,33 @@ func (e *Executor) execute(running context.Context, c command) (result outcome) 
 	return result
 }
 
-func (e *Executor) kick(ctx context.Context, id string) Kicked {
-	if e.Own(id) {
-		return Kicked{id, "it is one of Sluice's own connections"}
+func (e *Executor) kick(ctx context.Context, id string, force bool) Kicked {
+	if e.isSluice(id) {
+		return Kicked{ID: id, Error: "it is a connection of Sluice, whose session holds messages that have yet to be forwarded: stop or retire that node instead"}
 	}
-	if err := e.adapter.Kick(ctx, id); err != nil {
-		return Kicked{id, err.Error()}
+	if err := e.adapter.Kick(ctx, id, force); err != nil {
+		return Kicked{id, err.Error(), errors.Is(err, admin.ErrUnconfirmed)}
 	}
 	return Kicked{ID: id}
 }
 
-func (e *Executor) publish(ctx context.Context, m Publication) error {
+// sluiceID is the form of the client id of any org's session, and of any connection under the default prefix.
+var sluiceID = regexp.MustCompile(`:ingress:\d+:\d+:\d+$|^sluice-[^:]+:.+:.+:`)
+
+func (e *Executor) isSluice(id string) bool { return e.Own(id) || sluiceID.MatchString(id) }
+
+func (e *Executor) publish(ctx context.Context, m bridge.Publication) error {
 	conn, err := bridge.Visit(ctx, e.Bridge, "publish", nil)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if err := conn.Publish(ctx, bridge.Publication{Topic: m.Topic, Payload: m.Payload, QoS: m.QoS, Retain: m.Retain}); err != nil {
+	if err := conn.Publish(ctx, m); err != nil {
 		return err
 	}
 	if m.Retain && len(m.Payload) == 0 {
-		e.Sampler.ClearRetained(traffic.TopicName{Bridge: e.Bridge.Name, Topic: m.Topic})
+		// The message is out, so a failure here is not the command's. The topic then shows as retained until a scan.
+		_ = traffic.AnnounceClearing(ctx, e.Backend, e.Bridge.Name, m.Topic, time.Now())
 	}
 	return nil
 }

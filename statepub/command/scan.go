@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -22,7 +23,18 @@ const (
 	scanPayload = 4 << 20
 	// A scan that has left out this many has cost the broker enough, and ends.
 	scanMostLeftOut = 1_000_000
+	// The broker has sent all its stored values once none has come for storedWithin.
+	storedWithin = time.Second
 )
+
+// The identifiers of a scan's subscription: as it asks for the stored values, and from then on.
+const (
+	storedID = iota + 1
+	liveID
+)
+
+// isStored tells a value that the broker had retained from a live message.
+func isStored(m *message.Message) bool { return m.Retain && m.SubscriptionID != liveID }
 
 // Scan is the state of a broker's latest scan.
 type Scan struct {
@@ -39,6 +51,7 @@ type Scan struct {
 type scan struct {
 	Scan
 	messages, leftOut atomic.Uint64
+	lastStored        atomic.Int64 // Unix nanoseconds
 	ended             atomic.Pointer[string]
 	cancel            context.CancelFunc
 	done              chan struct{}
@@ -73,14 +86,17 @@ func (e *Executor) startScan(ctx, running context.Context, c command) (Scan, err
 			return
 		}
 		s.messages.Add(uint64(len(batch.Messages)))
-		e.Sampler.ObserveScan(batch)
+		if slices.ContainsFunc(batch.Messages, func(m message.Message) bool { return isStored(&m) }) {
+			s.lastStored.Store(batch.Arrived.UnixNano())
+		}
+		e.Sampler.ObserveScan(batch, isStored)
 	})
 	if err != nil {
 		return Scan{}, err
 	}
 	lease := scanLease + e.Bridge.Name + "\x00" + c.ID
-	// QoS 2, so that each message shows the level that it was published with.
-	s.Granted, err = conn.Subscribe(ctx, bridge.Filter{Text: c.Scan, QoS: 2, Replay: true, KeepFlag: true})
+	s.Granted, err = e.subscribeScan(ctx, conn, c.Scan)
+	s.lastStored.Store(time.Now().UnixNano())
 	if err == nil {
 		err = e.Backend.Lease(ctx, lease, scanLeaseLife)
 	}
@@ -99,13 +115,28 @@ func (e *Executor) startScan(ctx, running context.Context, c command) (Scan, err
 	return s.state(), nil
 }
 
+// subscribeScan asks for QoS 2, so that each message shows the level that it was published with. Live messages
+// keep their retain flag only where an identifier can tell them from the stored values.
+func (e *Executor) subscribeScan(ctx context.Context, conn *bridge.Conn, filter string) (granted byte, err error) {
+	if !e.Bridge.MQTT5() || conn.NoIDs {
+		return conn.Subscribe(ctx, bridge.Filter{Text: filter, QoS: 2, Replay: true})
+	}
+	if _, err := conn.Subscribe(ctx, bridge.Filter{Text: filter, QoS: 2, ID: storedID, Replay: true}); err != nil {
+		return 0, err
+	}
+	return conn.Subscribe(ctx, bridge.Filter{Text: filter, QoS: 2, ID: liveID, KeepFlag: true})
+}
+
 // supervise returns when a scan should end, with the reason if that is a fault.
 func (e *Executor) supervise(ctx context.Context, s *scan, conn *bridge.Conn, lease string) string {
-	for seen := false; nudge.Sleep(ctx, transport.PostEvery/4); {
+	for seen, announced := false, false; nudge.Sleep(ctx, transport.PostEvery/4); {
 		select {
 		case <-conn.Done():
 			return "the connection ended: " + conn.Err().Error()
 		default:
+		}
+		if !announced && s.leftOut.Load() == 0 && time.Since(time.Unix(0, s.lastStored.Load())) > storedWithin {
+			announced = traffic.AnnounceClearing(ctx, e.Backend, s.Bridge, s.Filter, s.Started) == nil
 		}
 		// The leases are read once a round, so a new one takes a moment to show.
 		leased := e.Leased(lease)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
@@ -24,14 +25,14 @@ func NewSender(backend transport.Backend, liveNodes func(context.Context) (int, 
 }
 
 // Publish has one node publish a message, once.
-func (s *Sender) Publish(ctx context.Context, bridge string, message Publication) error {
-	_, err := s.send(ctx, bridge, command{Publish: &message})
+func (s *Sender) Publish(ctx context.Context, bridgeName string, message bridge.Publication) error {
+	_, err := s.send(ctx, bridgeName, command{Publish: &message})
 	return err
 }
 
-// Kick has one node disconnect clients, once.
-func (s *Sender) Kick(ctx context.Context, bridge string, ids []string) ([]Kicked, error) {
-	answer, err := s.send(ctx, bridge, command{Kick: ids})
+// Kick has one node disconnect clients, once. With force it does so even where it cannot tell that they are connected.
+func (s *Sender) Kick(ctx context.Context, bridge string, ids []string, force bool) ([]Kicked, error) {
+	answer, err := s.send(ctx, bridge, command{Kick: ids, Force: force})
 	return answer.Kicked, err
 }
 

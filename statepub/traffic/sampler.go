@@ -1,14 +1,15 @@
-// Package traffic measures what a node receives: each topic's count, rate and latest value, and the
+// Package traffic measures what a node receives: each topic's count, rate, latest value and outcome, and the
 // rates of each row. It posts them to the node's feeds once a round.
 package traffic
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"time"
 
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
@@ -19,7 +20,8 @@ const (
 	maxNameBytes  = 32 << 20 // of all topics together
 	maxValueBytes = 32 << 20 // past it, a topic keeps minValue
 
-	minValue = 128
+	minValue      = 128
+	maxProperties = 8 << 10
 	// PreviewValue is the bytes of a value that the list of topics carries.
 	PreviewValue = 1 << 10
 	// MaxValue is the bytes of a value that a node keeps, and MaxWatchedValue those of a watched topic's.
@@ -46,48 +48,67 @@ type TopicRecord struct {
 	Scanned        bool
 	Count, Bytes   uint64
 	Rate, ByteRate float64
-	Last           SampleRecord
-	Sampled        bool // later messages than Last were counted, and not copied
+	Last           SampleRecord // zero for a stale topic that is known only from before a restart, or from another node
+	Sampled        bool         // later messages than Last were counted, and not copied
 	Retained       bool
 	RetainedAt     int64
-}
+	// StaleSince is when a topic that is now stale was last heard, or zero.
+	StaleSince int64
 
-// SampleRecord is one message. Value may be only the start of its payload.
-type SampleRecord struct {
-	At     int64
-	Value  []byte
-	Size   uint32
-	QoS    byte
-	Retain bool
-	Fate   message.Fate
+	// Outcome is that of the last message whose fate is known, which arrived at OutcomeAt. It is nil if none is.
+	Outcome   *report.Outcome
+	OutcomeAt int64
+	// Queued says that a later message waits, and nothing of the topic is getting through.
+	Queued  bool
+	Failure *FailureRecord // the last one
 }
 
 type topicEntry struct {
 	TopicRecord
+	room                   []byte // of Last
 	roundCount, roundBytes uint64
 	measuredAt             int64 // the arrival that ended the last measure of the rate
-	queued, measured       bool
+	patientUntil           int64 // when a message without an outcome counts as queued
+	unposted, measured     bool
+	awaited                bool
+}
+
+func (e *topicEntry) name() TopicName { return TopicName{e.Bridge, e.Topic} }
+
+// empty reports whether nothing is left to tell of the topic: it has had no message, and is neither stored nor stale.
+func (e *topicEntry) empty() bool {
+	return e.Count+e.roundCount == 0 && !e.Retained && e.StaleSince == 0
 }
 
 func (e *topicEntry) preview() TopicRecord {
 	record := e.TopicRecord
-	record.Last.Value = record.Last.Value[:min(len(record.Last.Value), PreviewValue)]
+	record.Last.shortenTo(PreviewValue)
 	return record
 }
 
-// Sampler is a node's list of topics. Observe, ObserveScan and ClearRetained may be called from any
+// Sampler is a node's list of topics. Observe and ObserveScan may be called from any
 // goroutine. The other methods belong to the one that posts.
 type Sampler struct {
-	tap     *tap
-	cleared chan clearing
+	tap  *tap
+	book *tally.Book
 
 	entries       map[topicKey]*topicEntry
 	fresh, queue  []*topicEntry // not posted yet, and changed since posted
 	measured      []*topicEntry // those with a rate
+	awaited       []*topicEntry // those whose last message has no outcome yet
+	heard         []*topicEntry // those on which a bridge had a message in the last round
 	names, values int
+	failedBytes   int
 	leftOut       uint64
+	missed        bool
 	swept         time.Time
+	unwanted      bool // some entries are to be forgotten at once
 
+	// early has the outcomes that came before their topic was listed: those since the last sweep, and those of the period before.
+	early   [2]map[topicKey]tally.Outcome
+	cleared map[string]bool // the leases of the clearings that have been applied
+
+	recent    sampleLog // of the last round
 	histories map[topicKey]*HistoryRecord
 	extended  map[topicKey]bool
 
@@ -95,10 +116,11 @@ type Sampler struct {
 	history *transport.Writer[HistoryRecord]
 }
 
-// NewSampler returns a sampler that posts to the feeds of a node.
-func NewSampler(backend transport.Backend, node int) *Sampler {
+// NewSampler returns a sampler that takes its outcomes from a book, and posts to the feeds of a node.
+func NewSampler(backend transport.Backend, node int, book *tally.Book) *Sampler {
+	book.KeepOutcomes()
 	return &Sampler{
-		tap: newTap(), cleared: make(chan clearing, transport.MaxQueued),
+		tap: newTap(), book: book, early: [2]map[topicKey]tally.Outcome{{}},
 		entries: map[topicKey]*topicEntry{}, histories: map[topicKey]*HistoryRecord{}, extended: map[topicKey]bool{},
 		topics:  transport.NewWriter[TopicRecord](backend, transport.Feed{Node: node, Name: transport.TopicsFeed}),
 		history: transport.NewWriter[HistoryRecord](backend, transport.Feed{Node: node, Name: transport.HistoryFeed}),
@@ -107,32 +129,43 @@ func NewSampler(backend transport.Backend, node int) *Sampler {
 
 // Observe counts a bridge's batch. It never blocks, and keeps nothing of the batch.
 func (s *Sampler) Observe(batch *message.Batch) {
-	s.tap.observe(source{bridge: batch.Origin.Bridge}, batch)
+	s.tap.observe(source{bridge: batch.Origin.Bridge}, batch, nil)
 }
 
 // ObserveScan is Observe for a scan. Its counts are kept apart, since the bridge may see the same messages.
-func (s *Sampler) ObserveScan(batch *message.Batch) {
-	s.tap.observe(source{batch.Origin.Bridge, true}, batch)
+// A stored value, which the broker sends on subscribing, is not counted as a message.
+func (s *Sampler) ObserveScan(batch *message.Batch, stored func(*message.Message) bool) {
+	s.tap.observe(source{batch.Origin.Bridge, true}, batch, stored)
 }
 
 // Advance ends a round: it takes in what has been observed since the last call.
 func (s *Sampler) Advance(now time.Time) {
+	leftOut := s.leftOut
+	s.heard, s.recent = s.heard[:0], s.recent.emptied()
 	s.tap.collect(s.merge)
 	s.tap.listFull.Store(s.Full())
-	s.leftOut += s.tap.missed.Swap(0)
+	missed := s.tap.missed.Swap(0)
+	s.leftOut, s.missed = s.leftOut+missed, missed > 0 || s.leftOut > leftOut
+	s.takeOutcomes(now)
 	s.measured = slices.DeleteFunc(s.measured, func(e *topicEntry) bool {
 		s.measure(e, now)
 		return !e.measured
 	})
-	for key := range s.extended {
+	for key := range s.histories {
+		if e := s.entries[key]; e != nil {
+			s.catchUp(key, e)
+		}
 		s.histories[key].Trim()
 	}
 	if now.Sub(s.swept) >= time.Minute {
 		s.sweep(now)
 	}
-	for range len(s.cleared) {
-		s.applyClearing(<-s.cleared)
-	}
+}
+
+// Follow acts on the leases that concern the topics. It belongs between Advance and Post.
+func (s *Sampler) Follow(leases []string) {
+	s.watch(leases)
+	s.applyClearings(leases)
 }
 
 // LeftOut counts the messages whose topics found no room.
@@ -141,55 +174,60 @@ func (s *Sampler) LeftOut() uint64 { return s.leftOut }
 // Full reports whether further topics are left out.
 func (s *Sampler) Full() bool { return len(s.entries) >= MaxTopics || s.names >= maxNameBytes }
 
-func (b *buffer) sample(c *capture, at int64) SampleRecord {
-	return SampleRecord{At: at, Value: b.bytes(c.value), Size: c.size, QoS: c.qos, Retain: c.retain, Fate: c.fate}
+func (s *Sampler) add(key topicKey, from source, topic string) *topicEntry {
+	e := &topicEntry{TopicRecord: TopicRecord{Bridge: from.bridge, Scanned: from.scanned, Topic: topic}, unposted: true}
+	s.entries[key], s.fresh, s.names = e, append(s.fresh, e), s.names+len(topic)
+	s.takeEarlyOutcome(key, e)
+	return e
 }
 
 func (s *Sampler) merge(b *buffer) {
-	for i := range b.tallies {
-		tally, c := &b.tallies[i], &b.captures[i]
-		e := s.entries[tally.key]
+	for i := range b.counts {
+		count, c := &b.counts[i], &b.captures[i]
+		e := s.entries[count.key]
 		if e == nil {
 			if s.Full() {
-				s.leftOut += uint64(tally.count)
+				s.leftOut += uint64(max(count.messages, 1))
 				continue
 			}
-			e = &topicEntry{TopicRecord: TopicRecord{Bridge: c.source.bridge, Scanned: c.source.scanned, Topic: string(b.bytes(c.name))}, queued: true}
-			s.entries[tally.key], s.fresh, s.names = e, append(s.fresh, e), s.names+len(e.Topic)
+			e = s.add(count.key, c.source, string(b.arena.bytes(c.name)))
 		}
-		e.roundCount, e.roundBytes = e.roundCount+uint64(tally.count), e.roundBytes+tally.bytes
-		if tally.retained != retentionUnknown && tally.last >= e.RetainedAt {
-			e.Retained, e.RetainedAt = tally.retained == retentionSet, tally.last
+		e.roundCount, e.roundBytes = e.roundCount+uint64(count.messages), e.roundBytes+count.bytes
+		if count.retained != retentionUnknown && count.last >= e.RetainedAt {
+			e.Retained, e.RetainedAt = count.retained == retentionSet, count.last
 		}
-		if tally.last >= e.Last.At {
-			s.setLast(e, b.sample(c, tally.last))
-			e.Sampled = tally.outdated
+		if sample := b.arena.unpack(c.sample); count.last >= e.Last.At && sample.Outdates(&e.Last) {
+			s.setLast(e, sample)
+			e.Last.At, e.Sampled = count.last, count.outdated
 		}
-		if !e.measured {
+		s.touch(e)
+		if count.messages > 0 && !e.measured {
 			e.measured, s.measured = true, append(s.measured, e)
 		}
-	}
-	for i := range b.samples {
-		watched := &b.samples[i]
-		if history := s.histories[watched.key]; history != nil {
-			sample := b.sample(&watched.capture, watched.at)
-			sample.Value = bytes.Clone(sample.Value)
-			history.Samples, s.extended[watched.key] = append(history.Samples, sample), true
+		if !e.Scanned {
+			s.heard = append(s.heard, e)
+			s.await(e)
 		}
+	}
+	for i := range b.watched {
+		s.extendHistories(&b.watched[i])
+	}
+	s.extendHistories(&b.recent)
+	for _, logged := range b.recent.samples {
+		s.recent.add(logged.key, new(b.recent.arena.unpack(logged.packed)))
 	}
 }
 
 func (s *Sampler) setLast(e *topicEntry, sample SampleRecord) {
-	room := e.Last.Value[:0]
-	s.values -= cap(room)
-	if s.values+len(sample.Value) > maxValueBytes {
-		sample.Value = sample.Value[:min(len(sample.Value), minValue)]
+	s.values -= cap(e.room)
+	if s.values+sample.bytes() > maxValueBytes {
+		sample.shortenTo(minValue)
 	}
-	if cap(room) > 2*max(len(sample.Value), minValue) {
-		room = nil
+	if cap(e.room) > 2*max(sample.bytes(), minValue) {
+		e.room = nil
 	}
-	sample.Value = append(room, sample.Value...)
-	e.Last, s.values = sample, s.values+cap(sample.Value)
+	e.Last, e.room = sample.copyTo(e.room[:0])
+	s.values += cap(e.room)
 }
 
 // measure ends a topic's round. Its rate is taken from arrival to arrival, so that a slow topic shows a steady one.
@@ -204,65 +242,50 @@ func (s *Sampler) measure(e *topicEntry, now time.Time) {
 		e.Count, e.Bytes, e.roundCount, e.roundBytes = e.Count+e.roundCount, e.Bytes+e.roundBytes, 0, 0
 	case silence > shortestSilence && silence.Seconds()*e.Rate > 2:
 		e.Rate, e.ByteRate, e.measured = 0, 0, false
-	default:
-		return
+		s.touch(e)
 	}
-	s.touch(e)
 }
 
 func (s *Sampler) touch(e *topicEntry) {
-	if !e.queued {
-		e.queued, s.queue = true, append(s.queue, e)
+	if !e.unposted {
+		e.unposted, s.queue = true, append(s.queue, e)
 	}
 }
 
-// A clearing is the deletion of a topic's retained value.
-type clearing struct {
-	TopicName
-	at int64
-}
-
-// ClearRetained notes that the broker's stored value was cleared, which no subscription may be there
-// to see. It never blocks: past transport.MaxQueued in one round, the note is dropped.
-func (s *Sampler) ClearRetained(name TopicName) {
-	select {
-	case s.cleared <- clearing{name, time.Now().UnixNano()}:
-	default:
-	}
-}
-
-func (s *Sampler) applyClearing(c clearing) {
-	for _, scanned := range []bool{false, true} {
-		if e := s.entries[s.tap.key(source{c.Bridge, scanned}, c.Topic)]; e != nil && e.Last.At <= c.at {
-			e.Retained, e.RetainedAt = false, c.at
-			s.touch(e)
-		}
-	}
-}
-
-// sweep forgets the topics that have been silent for long.
+// sweep forgets the topics that have been silent for long, unless that has made them stale.
 func (s *Sampler) sweep(now time.Time) {
-	oldest, before := now.Add(-forgetAfter), len(s.entries)
-	s.swept = now
+	oldest := now.Add(-forgetAfter)
 	if s.Full() {
 		oldest = now.Add(-forgetWhenFull)
 	}
-	silent := func(e *topicEntry) bool { return e.Last.At < oldest.UnixNano() }
+	s.swept, s.early = now, [2]map[topicKey]tally.Outcome{{}, s.early[0]}
+	s.forget(func(e *topicEntry) bool { return e.Last.At < oldest.UnixNano() && e.StaleSince == 0 })
+}
+
+func (s *Sampler) forget(unwanted func(*topicEntry) bool) {
+	before := len(s.entries)
 	for key, e := range s.entries {
-		if silent(e) {
-			s.names, s.values = s.names-len(e.Topic), s.values-cap(e.Last.Value)
+		if unwanted(e) {
+			s.names, s.values, s.failedBytes = s.names-len(e.Topic), s.values-cap(e.room), s.failedBytes-e.Failure.bytes()
 			delete(s.entries, key)
 		}
 	}
-	if len(s.entries) < before {
-		s.fresh, s.queue, s.measured = slices.DeleteFunc(s.fresh, silent), slices.DeleteFunc(s.queue, silent), slices.DeleteFunc(s.measured, silent)
-		s.leftOut = 0
-		s.topics.Invalidate()
+	if len(s.entries) == before {
+		return
 	}
+	for _, list := range []*[]*topicEntry{&s.fresh, &s.queue, &s.measured, &s.awaited, &s.heard} {
+		*list = slices.DeleteFunc(*list, unwanted)
+	}
+	s.leftOut = 0
+	s.topics.Invalidate()
 }
 
 // Post brings the feeds of topics and histories up to date.
 func (s *Sampler) Post(ctx context.Context) error {
+	if s.unwanted {
+		s.unwanted = false
+		s.forget((*topicEntry).empty)
+	}
 	if err := s.postHistories(ctx); err != nil {
 		return err
 	}
@@ -273,7 +296,7 @@ func (s *Sampler) Post(ctx context.Context) error {
 	changed := append(s.fresh, s.queue[:taken]...)
 	s.fresh, s.queue = nil, slices.Delete(s.queue, 0, taken)
 	for _, e := range changed {
-		e.queued = false
+		e.unposted = false
 	}
 	return s.topics.Post(ctx, previews(transport.Listed(changed)), previews(transport.ValuesOf(s.entries)))
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
@@ -15,14 +16,14 @@ func observe(s *Sampler, topic string, at time.Time) {
 }
 
 func TestRatesFollowArrivals(t *testing.T) {
-	s, start := NewSampler(transport.NewMemory(), 1), time.Now()
+	s, start := NewSampler(transport.NewMemory(), 1, tally.NewBook()), time.Now()
 	rateAt := func(second, messages int) float64 {
 		now := start.Add(time.Duration(second) * time.Second)
 		for range messages {
 			observe(s, "a", now)
 		}
 		s.Advance(now)
-		return s.entries[s.tap.key(source{bridge: "main"}, "a")].Rate
+		return s.entries[source{bridge: "main"}.keyOf("a")].Rate
 	}
 	got := []float64{rateAt(0, 20), rateAt(1, 30), rateAt(2, 0), rateAt(5, 0), rateAt(11, 1), rateAt(20, 0), rateAt(21, 1), rateAt(50, 0)}
 	if want := []float64{20, 30, 30, 0, 0.1, 0.1, 0.1, 0}; !slices.Equal(got, want) {
@@ -32,7 +33,7 @@ func TestRatesFollowArrivals(t *testing.T) {
 
 func TestAFullListForgetsSilentTopics(t *testing.T) {
 	backend, now := transport.NewMemory(), time.Now()
-	s := NewSampler(backend, 1)
+	s := NewSampler(backend, 1, tally.NewBook())
 	for i := range MaxTopics {
 		observe(s, strconv.Itoa(i), now)
 	}

@@ -1,20 +1,21 @@
 package traffic
 
 import (
-	"hash/maphash"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
 // What one shard may spend in one round. Every message is counted; these bound the copying of values.
 const (
-	roundCopies  = 20_000
-	roundBytes   = 4 << 20
-	roundNames   = 16 << 20
-	roundSamples = 200
+	// Up to roundCopies and roundBytes, every message is copied.
+	roundCopies = 20_000
+	roundBytes  = 4 << 20
+	roundNames  = 16 << 20
 	// topicsWhenFull is how many topics a round takes once the list is full, so that a flood of new ones costs little.
 	topicsWhenFull = 10_000
 )
@@ -22,7 +23,6 @@ const (
 // A tap counts messages by topic on the message path. A caller takes the first free shard for one
 // batch, so that counting needs no atomics, nobody waits, and few shards hold the same topics.
 type tap struct {
-	seed     maphash.Seed
 	shards   []shard
 	watched  atomic.Pointer[map[topicKey]bool]
 	missed   atomic.Uint64 // messages that found no room
@@ -30,14 +30,23 @@ type tap struct {
 	spare    *buffer
 }
 
-// topicKey stands for a topic of one source. With 64 seeded bits, two of MaxTopics collide about once in a billion runs.
-type topicKey uint64
+// topicKey stands for a topic of one source. For a bridge's own, it is the key that the outcomes have.
+type topicKey = tally.Key
 
 // A source is where topics are seen: on a bridge's own connections, or by a scan of its broker.
 type source struct {
 	bridge  string
 	scanned bool
 }
+
+func (s source) key() topicKey {
+	if s.scanned {
+		return ^tally.BridgeKey(s.bridge)
+	}
+	return tally.BridgeKey(s.bridge)
+}
+
+func (s source) keyOf(topic string) topicKey { return s.key().Topic([]byte(topic)) }
 
 type shard struct {
 	sync.Mutex
@@ -47,24 +56,27 @@ type shard struct {
 
 // A buffer is what a shard has seen in one round, that is, since it was last collected.
 type buffer struct {
-	places   map[topicKey]int32 // in tallies
-	tallies  []tally
-	captures []capture // beside tallies, and apart so that a flood touches little memory
-	arena    []byte
-	samples  []watchedSample
+	places   map[topicKey]int32 // in counts
+	counts   []count
+	captures []capture // beside counts, and apart so that a flood touches little memory
+	arena    arena     // of the captures
 
-	copies, copied, named int
+	// recent has every message while the budget lasts, so that a history can start from before the node knew that it was wanted.
+	recent sampleLog
+	// watched has a log for each topic with a history, which always ends on the newest message.
+	watched []sampleLog
+	named   int
 }
 
-// A tally counts one topic's messages in a buffer.
-type tally struct {
+// A count is one topic's messages in a buffer.
+type count struct {
 	key      topicKey
 	bytes    uint64
-	last     int64 // Unix nanoseconds
-	count    uint32
+	last     int64  // Unix nanoseconds
+	messages uint32 // without stored values
 	retained retention
-	watched  bool
-	outdated bool // a message came after the captured one
+	log      uint8 // its place in watched, from 1
+	outdated bool  // a message came after the captured one
 }
 
 // retention is what a round's last retained message said of the broker's stored value.
@@ -76,38 +88,20 @@ const (
 	retentionCleared
 )
 
-// A span is a piece of a buffer's arena.
-type span struct{ start, length uint32 }
-
 // A capture is the copy of a topic's latest message.
 type capture struct {
-	source      source
-	name, value span
-	size        uint32
-	qos         byte
-	retain      bool
-	fate        message.Fate
-}
-
-type watchedSample struct {
-	capture
-	key topicKey
-	at  int64
+	source     source
+	name, room span
+	sample     packed
 }
 
 func newTap() *tap {
-	t := &tap{seed: maphash.MakeSeed(), shards: make([]shard, 4*runtime.GOMAXPROCS(0)+8), spare: &buffer{}}
+	t := &tap{shards: make([]shard, 4*runtime.GOMAXPROCS(0)+8), spare: &buffer{}}
 	t.watched.Store(&map[topicKey]bool{})
 	for i := range t.shards {
 		t.shards[i].buffer = &buffer{}
 	}
 	return t
-}
-
-func (t *tap) salt(from source) topicKey { return topicKey(maphash.Comparable(t.seed, from)) }
-
-func (t *tap) key(from source, name string) topicKey {
-	return t.salt(from) ^ topicKey(maphash.String(t.seed, name))
 }
 
 func (t *tap) takeShard() *shard {
@@ -119,7 +113,8 @@ func (t *tap) takeShard() *shard {
 	return nil
 }
 
-func (t *tap) observe(from source, batch *message.Batch) {
+// observe counts a batch. Stored, if it is not nil, tells the broker's stored values from live messages.
+func (t *tap) observe(from source, batch *message.Batch, stored func(*message.Message) bool) {
 	free := t.takeShard()
 	if free == nil {
 		t.missed.Add(uint64(len(batch.Messages)))
@@ -127,7 +122,7 @@ func (t *tap) observe(from source, batch *message.Batch) {
 	}
 	defer free.Unlock()
 
-	b, salt, now := free.buffer, t.salt(from), batch.Arrived.UnixNano()
+	b, sourceKey, first := free.buffer, from.key(), batch.ArrivalOf(0)
 	room, missed := MaxTopics, uint64(0)
 	if t.listFull.Load() {
 		room = topicsWhenFull
@@ -137,79 +132,82 @@ func (t *tap) observe(from source, batch *message.Batch) {
 		if m.Fate == message.Surplus {
 			continue
 		}
-		key := salt ^ topicKey(maphash.Bytes(t.seed, m.Topic))
+		key := sourceKey.Topic(m.Topic)
 		at, known := b.places[key]
 		if !known {
 			watched := (*t.watched.Load())[key]
-			if !watched && (len(b.tallies) >= room || b.named+len(m.Topic) > roundNames) {
+			if !watched && (len(b.counts) >= room || b.named+len(m.Topic) > roundNames) {
 				missed++
 				continue
 			}
 			at = b.add(key, from, m.Topic, watched)
 		}
-		tally := &b.tallies[at]
-		tally.count, tally.bytes, tally.last = tally.count+1, tally.bytes+uint64(m.Size), now
+		c, isStored := &b.counts[at], stored != nil && stored(m)
+		c.last = first + int64(i)
+		if !isStored {
+			c.messages, c.bytes = c.messages+1, c.bytes+uint64(m.Size)
+		}
 		if m.Retain {
-			tally.retained = retentionSet
+			c.retained = retentionSet
 			if m.Size == 0 {
-				tally.retained = retentionCleared
+				c.retained = retentionCleared
 			}
 		}
-		tally.outdated = tally.count > 1 && !tally.watched && b.overBudget()
-		if !tally.outdated {
-			b.capture(at, m)
+		// A batch's last message is always copied, so that a burst on one topic ends on its last value.
+		c.outdated = known && c.log == 0 && b.overBudget() && i < len(batch.Messages)-1
+		if !c.outdated {
+			b.capture(at, m, isStored)
 		}
 	}
 	t.missed.Add(missed)
 }
 
-func (b *buffer) overBudget() bool { return b.copies >= roundCopies || b.copied >= roundBytes }
+func (b *buffer) overBudget() bool {
+	return len(b.recent.samples) >= roundCopies || len(b.recent.arena) >= roundBytes
+}
 
 func (b *buffer) add(key topicKey, from source, name []byte, watched bool) int32 {
 	b.named += len(name)
-	b.tallies = append(b.tallies, tally{key: key, watched: watched})
-	b.captures = append(b.captures, capture{source: from, name: b.keep(name)})
+	c := count{key: key}
+	if watched {
+		b.watched = slices.Grow(b.watched, 1)[:len(b.watched)+1]
+		c.log = uint8(len(b.watched))
+		b.watched[c.log-1] = b.watched[c.log-1].emptied()
+	}
+	b.counts, b.captures = append(b.counts, c), append(b.captures, capture{source: from, name: b.arena.keep(name)})
 	if b.places == nil {
 		b.places = map[topicKey]int32{}
 	}
-	b.places[key] = int32(len(b.tallies) - 1)
+	b.places[key] = int32(len(b.counts) - 1)
 	return b.places[key]
 }
 
-func (b *buffer) capture(at int32, m *message.Message) {
-	c, tally := &b.captures[at], &b.tallies[at]
-	sample := tally.watched && len(b.samples) < roundSamples && len(b.arena) < 2*roundBytes
-	limit := MaxValue
+func (b *buffer) capture(at int32, m *message.Message, stored bool) {
+	c, kept := &b.counts[at], &b.captures[at]
+	sample := sampleOf(m, c.last)
+	sample.Stored = stored
 	switch {
-	case sample:
-		limit = MaxWatchedValue
-	case b.copied >= roundBytes:
-		limit = minValue
+	case stored:
+	case c.log > 0:
+		b.watched[c.log-1].add(c.key, &sample)
+		b.watched[c.log-1].shorten()
+	case !b.overBudget():
+		b.recent.add(c.key, &sample)
 	}
-	value := m.Payload[:min(len(m.Payload), limit)]
-	b.copies, b.copied = b.copies+1, b.copied+len(value)
-	c.size, c.qos, c.retain, c.fate = m.Size, m.QoS, m.Retain, m.Fate
-	if sample {
-		b.samples = append(b.samples, watchedSample{*c, tally.key, tally.last})
-		b.samples[len(b.samples)-1].value = b.keep(value)
-		value = value[:min(len(value), MaxValue)]
+	switch {
+	case len(b.arena) >= maxValueBytes:
+		sample.shortenTo(minValue)
+	case len(b.arena) >= roundBytes:
+		sample.shortenTo(PreviewValue)
+	default:
+		sample.shortenTo(MaxValue)
 	}
-	if len(value) > int(c.value.length) && tally.count > 1 && len(b.arena) >= 2*roundBytes {
-		value = value[:c.value.length]
+	if kept.sample.at != 0 && len(b.arena) >= maxValueBytes && sample.bytes() > int(kept.room.length) {
+		c.outdated = true
+		return
 	}
-	if len(value) > int(c.value.length) {
-		c.value = b.keep(value)
-	} else {
-		c.value.length = uint32(copy(b.bytes(c.value), value))
-	}
+	kept.sample = b.arena.pack(&sample, &kept.room)
 }
-
-func (b *buffer) keep(data []byte) span {
-	b.arena = append(b.arena, data...)
-	return span{uint32(len(b.arena) - len(data)), uint32(len(data))}
-}
-
-func (b *buffer) bytes(s span) []byte { return b.arena[s.start : s.start+s.length] }
 
 // collect hands each shard's buffer to take, and starts the next. One goroutine calls it.
 func (t *tap) collect(take func(*buffer)) {
@@ -218,7 +216,7 @@ func (t *tap) collect(take func(*buffer)) {
 		shard := &t.shards[i]
 		shard.Lock()
 		b := shard.buffer
-		if len(b.tallies) == 0 {
+		if len(b.counts) == 0 {
 			*b = buffer{} // an idle shard gives its memory back
 			shard.Unlock()
 			continue
@@ -226,11 +224,11 @@ func (t *tap) collect(take func(*buffer)) {
 		shard.buffer = t.spare
 		shard.Unlock()
 		take(b)
-		if cap(b.tallies) > 4*max(len(b.tallies), topicsWhenFull) {
+		if cap(b.counts) > 4*max(len(b.counts), topicsWhenFull) {
 			*b = buffer{} // a burst's memory is given back
 		}
 		clear(b.places)
-		*b = buffer{places: b.places, tallies: b.tallies[:0], captures: b.captures[:0], arena: b.arena[:0], samples: b.samples[:0]}
+		*b = buffer{places: b.places, counts: b.counts[:0], captures: b.captures[:0], arena: b.arena[:0], recent: b.recent.emptied(), watched: b.watched[:0]}
 		t.spare, idle = b, false
 	}
 	if idle {

@@ -3,10 +3,12 @@ package view
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
@@ -56,7 +58,7 @@ func TestOneOfTheNodesPublishesOnce(t *testing.T) {
 		newNode(backend, 1, settings).run(t)
 		newNode(backend, 2, settings).run(t)
 		for qos, payload := range []string{"a", "b", "c"} {
-			rig.Must(t, New(backend).Commands.Publish(t.Context(), "main", command.Publication{Topic: "door", Payload: []byte(payload), QoS: byte(qos)}))
+			rig.Must(t, New(backend).Commands.Publish(t.Context(), "main", bridge.Publication{Topic: "door", Payload: []byte(payload), QoS: byte(qos)}))
 			check(t, "payload", <-got, payload)
 		}
 	})
@@ -65,7 +67,7 @@ func TestOneOfTheNodesPublishesOnce(t *testing.T) {
 func TestACommandThatNobodyTakesIsNeverDone(t *testing.T) {
 	onBothBackends(t, func(t *testing.T, backend transport.Backend) {
 		publish := func() error {
-			return New(backend).Commands.Publish(t.Context(), "main", command.Publication{Topic: "door"})
+			return New(backend).Commands.Publish(t.Context(), "main", bridge.Publication{Topic: "door"})
 		}
 		check(t, "refused with no node", errors.Is(publish(), command.ErrUnclaimed), true)
 		newNode(backend, 1).run(t)
@@ -89,12 +91,16 @@ func TestClientsAreListedAndKicked(t *testing.T) {
 				})
 			})
 		}
+		const foreign = "another-org:main:ingress:1:1000:0"
 		listed()
 		victim, own := device(t, settings, "tug", nil), device(t, settings, "sluice-own", nil)
 		listed("tug", "sluice-own")
-		kicked, err := view.Commands.Kick(t.Context(), "main", []string{"tug", "sluice-own"})
+		kicked, err := view.Commands.Kick(t.Context(), "main", []string{"tug", "sluice-own", foreign}, true)
 		rig.Must(t, err)
-		check(t, "outcomes", kicked, []command.Kicked{{ID: "tug"}, {ID: "sluice-own", Error: "it is one of Sluice's own connections"}})
+		check(t, "the device", kicked[0], command.Kicked{ID: "tug"})
+		for _, refused := range kicked[1:] {
+			check(t, refused.ID, strings.HasPrefix(refused.Error, "it is a connection of Sluice"), true)
+		}
 		rig.Until(t, "the client is cut off", func() bool { return victim.Err() != nil })
 		listed("sluice-own")
 		rig.Must(t, own.Err())
@@ -124,8 +130,8 @@ func TestScan(t *testing.T) {
 
 		rig.Must(t, view.Commands.StopScan(ctx, "main"))
 		shows("the scan ends", func(s Summary) bool { return !s.Scan.Running })
-		rig.Must(t, view.Commands.Publish(ctx, "main", command.Publication{Topic: "stored", QoS: 1, Retain: true}))
-		shows("the stored value is gone", func(s Summary) bool { return s.Retained == 0 })
+		rig.Must(t, view.Commands.Publish(ctx, "main", bridge.Publication{Topic: "stored", QoS: 1, Retain: true}))
+		shows("the stored value is gone", func(s Summary) bool { return s.Retained == 0 && s.Topics == 1 })
 	})
 }
 
@@ -167,4 +173,40 @@ func TestAFrozenOrRestartedRedisLosesNoCount(t *testing.T) {
 	roster, err := backend.Roster(t.Context())
 	rig.Must(t, err)
 	check(t, "absent after its stop", roster.Absent, []int{1})
+}
+
+func TestAScanTellsWhatIsStoredAndMakesNothingLookLive(t *testing.T) {
+	t.Parallel()
+	ctx, settings, backend := t.Context(), startBroker(t), transport.NewMemory()
+	view, sensor, scanner, forwarder := New(backend), device(t, settings, "sensor", nil), newNode(backend, 1, settings), newNode(backend, 2)
+	store := func(topic, payload string) {
+		rig.Must(t, sensor.Publish(ctx, bridge.Publication{Topic: topic, Payload: []byte(payload), QoS: 1, Retain: true}))
+	}
+	scanShows := func(want string) {
+		_, err := view.Commands.StartScan(ctx, "main", "#")
+		rig.Must(t, err)
+		rig.Until(t, "the topics are "+want, func() bool {
+			var got string
+			for _, topic := range listTopics(t, backend, Query{}) {
+				got += fmt.Sprintf("%s=%s retained:%t stored:%t count:%d; ", topic.Topic, topic.Last.Value, topic.Retained, topic.Last.Stored, topic.Count)
+			}
+			return got == want
+		})
+	}
+	scanner.run(t)
+	forwarder.run(t)
+	seen := batchOf(messageOf("door", "open"))
+	seen.Messages[0].Retain, seen.Arrived = true, time.Now().Add(-time.Hour)
+	forwarder.Observe(seen)
+	store("door", "open")
+	store("lamp", "on")
+	scanShows("door=open retained:true stored:false count:1; lamp=on retained:true stored:true count:0; ")
+	rig.Must(t, view.Commands.StopScan(ctx, "main"))
+	rig.Until(t, "the scan ends", func() bool {
+		tree, err := view.Tree(ctx, Query{Bridge: "main", Judge: noPolicy}, nil)
+		return err == nil && !tree.Summary.Scan.Running
+	})
+	store("door", "")
+	store("lamp", "")
+	scanShows("door=open retained:false stored:false count:1; ")
 }

@@ -13,9 +13,6 @@ import (
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
-// scanLead is how much later a scan must have seen a topic than the bridge did, for the bridge to count as not seeing it.
-const scanLead = 2 * time.Second
-
 // A topicIndex is the topics of all live nodes, merged and in the order of the tree.
 type topicIndex struct {
 	sync.Mutex
@@ -36,8 +33,8 @@ type indexed struct {
 // A part is what one node's bridge, or one node's scan, knows of a topic.
 type part struct {
 	traffic.TopicRecord
-	node  int
-	stale bool
+	node     int
+	outdated bool
 }
 
 func (x *topicIndex) refresh(ctx context.Context, backend transport.Backend, beats []statepub.Heartbeat) error {
@@ -72,7 +69,7 @@ func (x *topicIndex) apply(node int, records []traffic.TopicRecord, afresh bool)
 	if afresh {
 		for _, topic := range x.sorted {
 			for i := range topic.parts {
-				topic.parts[i].stale = topic.parts[i].node == node
+				topic.parts[i].outdated = topic.parts[i].node == node
 			}
 		}
 	}
@@ -87,16 +84,16 @@ func (x *topicIndex) apply(node int, records []traffic.TopicRecord, afresh bool)
 		topic.set(part{TopicRecord: record, node: node})
 	}
 	if afresh {
-		x.dropStale()
+		x.dropOutdated()
 	}
 	x.insert(added)
 }
 
-func (x *topicIndex) dropStale() {
+func (x *topicIndex) dropOutdated() {
 	before := len(x.sorted)
 	x.sorted = slices.DeleteFunc(x.sorted, func(topic *indexed) bool {
 		had := len(topic.parts)
-		topic.parts = slices.DeleteFunc(topic.parts, func(p part) bool { return p.stale })
+		topic.parts = slices.DeleteFunc(topic.parts, func(p part) bool { return p.outdated })
 		if len(topic.parts) < had && len(topic.parts) > 0 {
 			topic.merge()
 		}
@@ -132,27 +129,39 @@ func (t *indexed) set(p part) {
 
 // merge adds up the bridges' parts, since nodes split a topic's messages. A scan sees those same messages again.
 func (t *indexed) merge() {
-	var bridged, scanned, retention traffic.TopicRecord
-	for _, p := range t.parts {
-		if p.RetainedAt > retention.RetainedAt {
-			retention = p.TopicRecord
+	var latest, scanned, retention *traffic.TopicRecord
+	var sum traffic.TopicRecord
+	for i := range t.parts {
+		p := &t.parts[i].TopicRecord
+		if retention == nil || p.RetainedAt > retention.RetainedAt {
+			retention = p
 		}
 		if p.Scanned {
-			if p.Last.At > scanned.Last.At {
-				scanned = p.TopicRecord
+			if scanned == nil || p.Last.At > scanned.Last.At {
+				scanned = p
 			}
 			continue
 		}
-		sum := bridged
-		if p.Last.At >= bridged.Last.At {
-			bridged = p.TopicRecord
+		if latest == nil || p.Last.At >= latest.Last.At {
+			latest = p
 		}
-		bridged.Count, bridged.Bytes, bridged.Rate, bridged.ByteRate = sum.Count+p.Count, sum.Bytes+p.Bytes, sum.Rate+p.Rate, sum.ByteRate+p.ByteRate
+		if p.Failure != nil && (sum.Failure == nil || p.Failure.Sample.At > sum.Failure.Sample.At) {
+			sum.Failure = p.Failure
+		}
+		sum.Count, sum.Bytes, sum.Rate, sum.ByteRate = sum.Count+p.Count, sum.Bytes+p.Bytes, sum.Rate+p.Rate, sum.ByteRate+p.ByteRate
+		sum.Queued, sum.StaleSince = sum.Queued || p.Queued, max(sum.StaleSince, p.StaleSince)
 	}
-	t.TopicRecord, t.bridged = bridged, bridged.Topic != ""
-	if !t.bridged || time.Duration(scanned.Last.At-bridged.Last.At) > scanLead {
-		t.TopicRecord = scanned
-		t.Count, t.Bytes, t.Last.Fate = max(scanned.Count, bridged.Count), max(scanned.Bytes, bridged.Bytes), bridged.Last.Fate
+	sum.Bridge, sum.Topic, sum.Retained = retention.Bridge, retention.Topic, retention.Retained
+	if latest != nil {
+		sum.Last, sum.Sampled, sum.Outcome, sum.OutcomeAt = latest.Last, latest.Sampled, latest.Outcome, latest.OutcomeAt
 	}
-	t.Retained = retention.Retained
+	t.bridged = sum.Last.At != 0
+	if sum.Last.At > sum.StaleSince { // another node has heard it since
+		sum.StaleSince = 0
+	}
+	if scanned != nil && seenOnlyByScan(&scanned.Last, &sum.Last) {
+		sum.Last, sum.Sampled, sum.Scanned, sum.Rate, sum.ByteRate = scanned.Last, scanned.Sampled, true, scanned.Rate, scanned.ByteRate
+		sum.Count, sum.Bytes = max(scanned.Count, sum.Count), max(scanned.Bytes, sum.Bytes)
+	}
+	t.TopicRecord = sum
 }

@@ -13,10 +13,12 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
@@ -28,13 +30,14 @@ type node struct {
 	*statepub.Publisher
 	backend transport.Backend
 	id      int
+	book    *tally.Book
 	report  statepub.Report
 }
 
 func newNode(backend transport.Backend, id int, bridges ...config.Bridge) *node {
-	n := &node{backend: backend, id: id}
+	n := &node{backend: backend, id: id, book: tally.NewBook()}
 	n.Publisher = statepub.NewPublisher(statepub.Options{
-		Backend: backend, NodeID: id, Report: func() statepub.Report { return n.report }, Bridges: bridges,
+		Backend: backend, NodeID: id, Report: func() statepub.Report { return n.report }, Bridges: bridges, Book: n.book,
 		Own: func(id string) bool { return strings.HasPrefix(id, "sluice-") }, Log: zap.NewNop(),
 	})
 	return n
@@ -53,7 +56,20 @@ func (n *node) see(topic, payload string, changes ...func(*message.Message)) {
 	for _, change := range changes {
 		change(&m)
 	}
-	n.Observe(batchOf(m))
+	batch := batchOf(m)
+	if m.Fate != message.Surplus {
+		n.settle(batch, tally.Verdict{Fate: m.Fate})
+	}
+	n.Observe(batch)
+}
+
+var plainRoute = &route.Route{Spec: route.Spec{Rule: &policy.Rule{Row: policy.NewRow("#")}}}
+
+// settle stands in for delivery, and gives each message of a batch the same verdict.
+func (n *node) settle(batch *message.Batch, verdict tally.Verdict) {
+	for i, m := range batch.Messages {
+		n.book.Note(&tally.Event{Origin: batch.Origin, Route: plainRoute, Message: m, Arrived: batch.ArrivalOf(i), Verdict: verdict})
+	}
 }
 
 func retained(m *message.Message) { m.Retain = true }
@@ -67,7 +83,7 @@ func (n *node) post(t testing.TB) {
 func postSampler(t *testing.T, backend transport.Backend, id int, drive func(*traffic.Sampler)) {
 	t.Helper()
 	newNode(backend, id).post(t)
-	sampler := traffic.NewSampler(backend, id)
+	sampler := traffic.NewSampler(backend, id, tally.NewBook())
 	drive(sampler)
 	sampler.Advance(time.Now())
 	rig.Must(t, sampler.Post(t.Context()))
@@ -75,9 +91,17 @@ func postSampler(t *testing.T, backend transport.Backend, id int, drive func(*tr
 
 func noPolicy(traffic.TopicName) message.Fate { return message.NoPolicy }
 
+// allButStray stands for rows that forward every topic but "stray" and "stored".
+func allButStray(name traffic.TopicName) message.Fate {
+	if name.Topic == "stray" || name.Topic == "stored" {
+		return message.NoPolicy
+	}
+	return message.Forwarded
+}
+
 func listTopics(t *testing.T, backend transport.Backend, q Query) []Topic {
 	t.Helper()
-	q.Judge = noPolicy
+	q.Judge = allButStray
 	topics, _, err := New(backend).Topics(t.Context(), q)
 	rig.Must(t, err)
 	return topics
@@ -161,7 +185,7 @@ func TestQueries(t *testing.T) {
 	}
 	n.post(t)
 	postSampler(t, backend, 2, func(s *traffic.Sampler) {
-		s.ObserveScan(batchOf(messageOf("stray", "x"), messageOf("robot/odom", "1")))
+		s.ObserveScan(batchOf(messageOf("stray", "x"), messageOf("robot/odom", "1")), nil)
 	})
 	for _, c := range []struct {
 		query Query
@@ -217,7 +241,7 @@ func TestAnOpenTopicHasItsHistoryAndWholeValue(t *testing.T) {
 			rig.Must(t, err)
 			return detail
 		}
-		check(t, "an unknown topic", open(), nil)
+		check(t, "an unknown topic", openTopic(t, backend, "other"), nil)
 		large := "x" + strings.Repeat("é", 125_000)
 		n.see("map", large)
 		n.post(t)
@@ -228,12 +252,12 @@ func TestAnOpenTopicHasItsHistoryAndWholeValue(t *testing.T) {
 		n.see("map", large)
 		n.post(t)
 		check(t, "the next message is whole", open().Last.Value == large, true)
-		for i := range traffic.MaxHistory + 5 {
+		for i := 1; i <= 250; i++ {
 			n.see("map", fmt.Sprint(i))
 		}
 		n.post(t)
 		history := open().History
-		check(t, "history", []string{history[0].Value, history[len(history)-1].Value}, []string{"5", fmt.Sprint(traffic.MaxHistory + 4)})
+		check(t, "history", []string{history[0].Value, history[len(history)-1].Value}, []string{"191", "250"})
 	})
 }
 

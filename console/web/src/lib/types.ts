@@ -30,6 +30,7 @@ export interface Client {
   connected_at?: string;
   subscriptions: Count;
   in_flight: Count;
+  unconfirmed?: boolean;
   own: boolean;
 }
 
@@ -125,6 +126,7 @@ export interface Health {
 export interface Kicked {
   id: string;
   error?: string;
+  forcible?: boolean;
 }
 
 export interface Match {
@@ -156,6 +158,13 @@ export interface Output {
   type: string;
   published: number;
   dropped: Record<string, number>;
+}
+
+export interface OutputResult {
+  type: string;
+  fate: string;
+  detail?: string;
+  field?: string;
 }
 
 export interface PastEffect {
@@ -216,12 +225,27 @@ export interface PolicySummary {
   store_problem?: string;
 }
 
+export interface Properties {
+  content_type?: string;
+  response_topic?: string;
+  correlation_data?: string;
+  correlation_encoding?: string;
+  expiry?: number;
+  user?: UserPair[];
+}
+
 export interface ROS2 {
   topic?: string;
   type: string;
   key?: string;
   message?: unknown;
   error?: string;
+}
+
+export interface Result {
+  fate: string;
+  detail?: string;
+  field?: string;
 }
 
 export interface Rewrite {
@@ -274,6 +298,9 @@ export interface Sample {
   cut: boolean;
   qos: number;
   retain: boolean;
+  stored?: boolean;
+  properties?: Properties;
+  properties_cut?: boolean;
 }
 
 export interface Scan {
@@ -331,7 +358,7 @@ export interface Stored {
 export interface Topic {
   bridge: string;
   topic: string;
-  last: Sample;
+  last: Sample | null;
   sampled: boolean;
   count: number;
   bytes: number;
@@ -340,6 +367,8 @@ export interface Topic {
   retained: boolean;
   scanned: boolean;
   fate: string;
+  outcome?: TopicOutcome;
+  stale_since?: string;
 }
 
 export interface TopicChange {
@@ -352,7 +381,7 @@ export interface TopicChange {
 export interface TopicDetail {
   bridge: string;
   topic: string;
-  last: Sample;
+  last: Sample | null;
   sampled: boolean;
   count: number;
   bytes: number;
@@ -361,7 +390,32 @@ export interface TopicDetail {
   retained: boolean;
   scanned: boolean;
   fate: string;
+  outcome?: TopicOutcome;
+  stale_since?: string;
   history: Sample[];
+  failure?: TopicFailure;
+}
+
+export interface TopicFailure {
+  fate: string;
+  detail?: string;
+  field?: string;
+  direction: string;
+  parked?: boolean;
+  key?: Result;
+  outputs?: OutputResult[];
+  message: Sample;
+}
+
+export interface TopicOutcome {
+  fate: string;
+  detail?: string;
+  field?: string;
+  direction: string;
+  parked?: boolean;
+  key?: Result;
+  outputs?: OutputResult[];
+  at: string;
 }
 
 export interface TopicSummary {
@@ -369,11 +423,13 @@ export interface TopicSummary {
   rate: number;
   byte_rate: number;
   retained: number;
+  stale: number;
   nodes: number;
   cap: number;
   full: boolean;
   left_out: number;
   scan: Scan | null;
+  unsearched: number;
 }
 
 export interface Tree {
@@ -392,6 +448,11 @@ export interface TreeRow {
   open: boolean;
   rate: number;
   topic: Topic | null;
+}
+
+export interface UserPair {
+  name: string;
+  value: string;
 }
 
 export type Users = string[] | null;

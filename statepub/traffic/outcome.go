@@ -1,0 +1,95 @@
+package traffic
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/sluice-bridge/sluice/delivery/tally"
+	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/statepub/transport"
+)
+
+const (
+	// maxFailedBytes bounds the failed payloads of all topics. Past it, a failure keeps none.
+	maxFailedBytes = 8 << 20
+	// maxEarly bounds the outcomes that wait for their topic to be listed.
+	maxEarly = 20_000
+)
+
+// FailureRecord is a message of which something was lost or held back that no policy asked for.
+type FailureRecord struct {
+	Outcome *report.Outcome
+	Sample  SampleRecord
+}
+
+func (f *FailureRecord) bytes() int {
+	if f == nil {
+		return 0
+	}
+	return len(f.Sample.Value)
+}
+
+// await has a topic looked at in each round, until its last message has an outcome.
+func (s *Sampler) await(e *topicEntry) {
+	if !e.awaited {
+		e.awaited, s.awaited = true, append(s.awaited, e)
+	}
+}
+
+func (s *Sampler) takeOutcomes(now time.Time) {
+	complete := s.book.Outcomes(func(outcome tally.Outcome) {
+		switch e := s.entries[outcome.Key]; {
+		case e != nil:
+			s.setOutcome(e, outcome)
+			// A busy topic always has a message on its way, and a capped one may have one held.
+			e.patientUntil = now.UnixNano()
+			if outcome.Interval > 0 {
+				e.patientUntil += int64(outcome.Interval + transport.PostEvery)
+			}
+		case len(s.early[0]) < maxEarly && !s.Full(): // a batch is observed only once it is queued, and may be confirmed by then
+			if failure := outcome.Failure; failure != nil {
+				outcome.Failure = new(*failure)
+				outcome.Failure.Payload = bytes.Clone(failure.Payload)
+			}
+			s.early[0][outcome.Key] = outcome
+		}
+	})
+	s.awaited = slices.DeleteFunc(s.awaited, func(e *topicEntry) bool {
+		queued := e.Last.At > e.OutcomeAt && now.UnixNano() > e.patientUntil
+		if queued && !complete { // its outcome may be among those that found no room
+			e.Outcome, e.OutcomeAt, queued = nil, e.Last.At, false
+			s.touch(e)
+		}
+		if queued != e.Queued {
+			e.Queued = queued
+			s.touch(e)
+		}
+		e.awaited = e.Last.At > e.OutcomeAt
+		return !e.awaited
+	})
+}
+
+func (s *Sampler) takeEarlyOutcome(key topicKey, e *topicEntry) {
+	for _, early := range s.early {
+		if outcome, found := early[key]; found {
+			s.setOutcome(e, outcome)
+			delete(early, key)
+		}
+	}
+}
+
+func (s *Sampler) setOutcome(e *topicEntry, outcome tally.Outcome) {
+	if outcome.Arrived >= e.OutcomeAt {
+		e.Outcome, e.OutcomeAt = outcome.Report, outcome.Arrived
+	}
+	if f := outcome.Failure; f != nil && (e.Failure == nil || f.Arrived >= e.Failure.Sample.At) {
+		s.failedBytes -= e.Failure.bytes()
+		e.Failure = &FailureRecord{f.Report, SampleRecord{At: f.Arrived, Size: f.Size, QoS: f.QoS, Retain: f.Retain}}
+		if s.failedBytes+len(f.Payload) <= maxFailedBytes {
+			e.Failure.Sample.Value = bytes.Clone(f.Payload)
+		}
+		s.failedBytes += e.Failure.bytes()
+	}
+	s.touch(e)
+}
