@@ -9,12 +9,15 @@ import (
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
-// A router forwards nothing while it takes in a declaration, which costs it about what it costs the sender.
-// So after each burst of them comes a rest, restFactor times as long, but no longer than longestRest.
+// A router forwards nothing while it takes in a declaration, and that takes longer with each one that it holds.
+// So after each burst of them comes a rest, restFactor times as long as the router needed, up to longestRest.
 const (
-	burst       = 128
-	restFactor  = 30
-	longestRest = 150 * time.Millisecond
+	burst       = 32
+	restFactor  = 15
+	longestRest = time.Second
+
+	// Nobody serves syncKey. A query there ends once the router has dealt with all that came before it.
+	syncKey = "@sluice/sync"
 )
 
 // declarations is what one link holds, by key.
@@ -56,10 +59,14 @@ func (d *declarations) pace(ctx context.Context, step func()) {
 	}
 	began := time.Now()
 	step()
-	d.busy += time.Since(began)
 	d.count++
-	if d.count == burst {
-		nudge.Sleep(ctx, min(restFactor*d.busy, longestRest))
-		d.busy, d.count = 0, 0
+	if d.count%burst != 0 {
+		d.busy += time.Since(began)
+		return
 	}
+	syncing, cancel := context.WithTimeout(ctx, longestRest)
+	defer cancel()
+	_ = d.link.Ask(syncing, syncKey, nil, func([]byte) {}) // on a link that is closed, it fails at once
+	nudge.Sleep(ctx, min(restFactor*(d.busy+time.Since(began)), longestRest))
+	d.busy = 0
 }

@@ -1,7 +1,9 @@
 package ros2
 
 import (
+	"bytes"
 	"encoding/json"
+	"strings"
 	"testing"
 	"time"
 )
@@ -46,6 +48,17 @@ func BenchmarkBatteryState(b *testing.B) {
 	var message []byte
 	measure(b, func() (err error) {
 		message, err = encode(output, message[:0], state, arrived)
+		return err
+	})
+}
+
+func BenchmarkEach(b *testing.B) {
+	output := compileOne(b, newCatalog(""), fleet, spec("diagnostic_msgs/DiagnosticArray", `"fields": {"status": {"each": "errors", "fields": {
+		"level": {"path": "errorLevel", "map": {"WARNING": 1}}, "name": "errorType", "hardware_id": {"template": "$1"}}}}`))
+	failing := bytes.Replace(state, []byte(`"errors":[]`), []byte(`"errors":[`+strings.Repeat(`,{"errorType":"noRoute","errorLevel":"WARNING"}`, 10)[1:]+`]`), 1)
+	var message []byte
+	measure(b, func() (err error) {
+		message, err = encode(output, message[:0], failing, arrived)
 		return err
 	})
 }

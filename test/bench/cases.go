@@ -122,6 +122,9 @@ func features(r *results) {
 		{"cache, with every message retained", func(c *trial) { c.rows, c.retain = []string{`{"pattern": "fleet/#", "retained": "cache"}`}, true }},
 		{"max_hz 10, counting what is received", func(c *trial) { c.rows, c.received = []string{`{"pattern": "fleet/#", "max_hz": 10}`}, true }},
 		{"600 bytes of JSON into BatteryState", func(c *trial) { c.rows, c.payload, c.settling = []string{rosRow}, robotState(), 2*time.Second }},
+		{"a row's when on 600 bytes of JSON", func(c *trial) {
+			c.rows, c.payload = []string{`{"pattern": "fleet/#", "when": {"safetyState.eStop": "NONE"}}`}, robotState()
+		}},
 		{"a pool of 4", func(c *trial) { c.rows = []string{`{"pattern": "fleet/#", "ordered": false}`} }},
 		{"two nodes", func(c *trial) { c.nodes = 2 }},
 		{"live state in Redis", func(c *trial) { c.redis = true }},

@@ -5,7 +5,6 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
@@ -76,36 +75,6 @@ func cache(r *results) {
 				loading.in("ms"), round(one.median()), round(float64(got)), all.in("ms"), round(s.Memory("VmRSS")))
 		})
 	}
-}
-
-func ros(r *results) {
-	scoped(func(t rig.T) {
-		const topics = 5000
-		c := usual(1)
-		c.rows = append(c.rows, `{"pattern": "bots/+", "ros2": [{"type": "std_msgs/msg/String", "format": "text"}], "bridge": "real"}`)
-		broker := rig.StartMosquitto(t, rig.Roomy)
-		c.bridge = "[[bridges]]\nname = \"real\"\n" + serverAt(broker.Address)
-		source, keys := c.openSource(t)
-		router, endpoint := openRouter(t)
-		var tokens atomic.Int64
-		rig.Must(t, router.Subscribe("@ros2_lv/0/**", zenoh.Tokens, func(zenoh.Received) { tokens.Add(1) }))
-		delivered, sluice := count(t, router), c.startNode(t, 1, keys, connectTo(endpoint))
-		device := rig.NewDevice(t, broker.Address)
-		source.start()
-		before := watch(t, delivered, sluice.Process)
-		counted := delivered()
-		appearing := timed(1, func() {
-			for n := range topics {
-				device.Post(bridge.Publication{Topic: fmt.Sprint("bots/r", n), Payload: []byte("hello")})
-			}
-			rig.Until(t, "the ROS topics are there", func() bool { return tokens.Load() > topics })
-		})
-		meanwhile := float64(delivered()-counted) / appearing[0] * 1000
-		r.add("5,000 ROS topics beside a saturated row", "appear in %s; that row keeps %.0f%% of its rate meanwhile, and %.0f%% after", appearing.in("ms"),
-			100*meanwhile/before.rate.median(), 100*watch(t, delivered, sluice.Process).rate.median()/before.rate.median())
-	})
-	ours, theirs := goBenchmark("./forward/ros2", "BatteryState", "ns/op"), goBenchmark("./forward/ros2", "EncodingJSON", "ns/op")
-	r.add("encoding 600 bytes of JSON as BatteryState", "%s, which is %.1fx as fast as encoding/json decodes it", ours.in("ns"), theirs.median()/ours.median())
 }
 
 // goBenchmark runs one of a package's own benchmarks, and returns its figures in a unit.
