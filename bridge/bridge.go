@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -21,6 +22,8 @@ import (
 type Member struct {
 	Pool   int `json:"pool"`
 	Number int `json:"number"`
+	// Common is true of a session that any node may hold, and false of a node's own.
+	Common bool `json:"common,omitempty"`
 }
 
 // The pools that follow those of the entries. They must never change: brokers keep sessions under them.
@@ -32,7 +35,7 @@ const (
 	MonitorPool    = route.RowsPool + 9 // always connected, to know the broker's health and to lock the node id
 )
 
-var monitorMember = Member{MonitorPool, 1}
+var monitorMember = Member{Pool: MonitorPool, Number: 1}
 
 // persistent reports whether the member's session keeps messages while it is away.
 func (m Member) persistent() bool { return m.Pool != FeedPool && m.Pool != MonitorPool }
@@ -46,6 +49,8 @@ type Subscription struct {
 	// Fence, if set, is the name under which State.Settled covers the subscription.
 	// The members that share a filter give one name.
 	Fence string
+	// Assumes is what a subscription with a fence was planned for. It is not made on a broker that turns out to differ.
+	Assumes Features
 }
 
 // Place is a filter on a member.
@@ -53,6 +58,9 @@ type Place struct {
 	Member
 	Text string
 }
+
+// Place is where the subscription is made.
+func (s Subscription) Place() Place { return Place{s.Member, s.Text} }
 
 // Answer is what the broker last said to a Subscription.
 type Answer struct {
@@ -81,6 +89,10 @@ type State struct {
 	// Settled holds each fence for which every message that predates its subscription has
 	// been passed on. Only then does a copy under a broader filter have a twin under this one.
 	Settled map[string]bool
+	// Here and Elsewhere hold the common sessions that this node has, and those that another has.
+	Here, Elsewhere map[Member]bool
+	// Lacking holds the wanted filters that a common session will not carry, since its holder has other rows.
+	Lacking map[Place]bool
 }
 
 // Options describes a Bridge.
@@ -92,6 +104,7 @@ type Options struct {
 	BatchDelay time.Duration
 	Budget     *budget.Budget
 	Records    RecordStore
+	Others     Others
 	Receive    func(*message.Batch)
 	Changed    func() // State has a new answer; must not block
 	Log        *zap.Logger
@@ -104,6 +117,9 @@ type Bridge struct {
 	saving  sync.Mutex // taken before mutex
 	failing bool       // under saving: the last write of the record failed
 
+	surveying sync.Mutex // taken before mutex
+	surveyDue bool       // of the common sessions; under surveying once the node id is claimed
+
 	known bool // the record was made under this claim's name
 
 	mutex   sync.Mutex
@@ -115,7 +131,10 @@ type Bridge struct {
 	planned     bool               // Want has been called
 	members     map[string]*member // by client id
 	fences      map[string]*fence  // by name
+	withdrawn   map[Member]bool    // see Withdraw
+	pastShares  []pastShare
 	features    Features
+	mosquitto   bool // see identify
 	monitor     monitor
 	epoch       uint64
 	unsaved     bool
@@ -126,7 +145,7 @@ type Bridge struct {
 // New returns a bridge that knows what the broker was left holding.
 func New(options Options) (*Bridge, error) {
 	b := &Bridge{
-		Options: options, members: map[string]*member{}, fences: map[string]*fence{},
+		Options: options, members: map[string]*member{}, fences: map[string]*fence{}, withdrawn: map[Member]bool{},
 		wake: make(chan struct{}), reconnected: make(chan struct{}),
 	}
 	b.Log = b.Log.With(zap.String("bridge", b.Settings.Name))
@@ -142,7 +161,11 @@ func New(options Options) (*Bridge, error) {
 
 // ClientID is the id of a member. It must never change between releases: sessions are kept under it.
 func ClientID(settings config.Bridge, node int, m Member) string {
-	return fmt.Sprintf("%singress:%d:%d:%d", idPrefix(settings), node, m.Pool, m.Number)
+	owner := strconv.Itoa(node)
+	if m.Common {
+		owner = "any"
+	}
+	return fmt.Sprintf("%singress:%s:%d:%d", idPrefix(settings), owner, m.Pool, m.Number)
 }
 
 func (b *Bridge) member(at Member) *member {
@@ -159,6 +182,16 @@ func (b *Bridge) memberWithID(clientID string, at Member) *member {
 	return b.members[clientID]
 }
 
+// membersWhere returns some of the members, in the order of their client ids.
+func (b *Bridge) membersWhere(holds func(*member) bool) (found []*member) {
+	for _, id := range slices.Sorted(maps.Keys(b.members)) {
+		if holds(b.members[id]) {
+			found = append(found, b.members[id])
+		}
+	}
+	return found
+}
+
 // Want replaces the wanted subscriptions. It never blocks. Whatever else the
 // broker holds for us is unsubscribed, drained and ended, once these are answered.
 func (b *Bridge) Want(subscriptions []Subscription) {
@@ -172,13 +205,16 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 	}
 	members, fences := map[Member]*member{}, make(map[string]*fence, len(b.fences))
 	for _, s := range subscriptions {
+		if s.Fence != "" && fences[s.Fence] == nil {
+			fences[s.Fence] = cmp.Or(b.fences[s.Fence], &fence{fenceAsked})
+		}
+		if b.withdrawn[s.Member] {
+			continue
+		}
 		if members[s.Member] == nil {
 			members[s.Member] = b.member(s.Member)
 		}
 		members[s.Member].wanted[s.Text] = s
-		if s.Fence != "" && fences[s.Fence] == nil {
-			fences[s.Fence] = cmp.Or(b.fences[s.Fence], &fence{fenceAsked})
-		}
 	}
 	for name, old := range b.fences {
 		b.unsaved = b.unsaved || old.stage >= fencePassed && fences[name] == nil
@@ -187,7 +223,12 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 		maps.DeleteFunc(m.answers, func(text string, _ Answer) bool { return !m.wants(text) })
 	}
 	b.fences = fences
+	before := b.mirrored()
+	b.reflect()
 	broadcast(&b.wake)
+	if b.mirrored() != before {
+		b.Changed()
+	}
 }
 
 func broadcast(signal *chan struct{}) {
@@ -208,13 +249,26 @@ func (b *Bridge) update(change func()) {
 func (b *Bridge) State() State {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	state := State{Features: b.features, Problem: b.problem(), Warnings: b.warnings(), Answers: map[Place]Answer{}, Settled: b.fencesAt(fenceSettled)}
+	state := State{
+		Features: b.features, Problem: b.problem(), Warnings: b.warnings(), Answers: map[Place]Answer{}, Settled: b.fencesAt(fenceSettled),
+		Here: map[Member]bool{}, Elsewhere: map[Member]bool{}, Lacking: map[Place]bool{},
+	}
 	for _, m := range b.members {
+		if m.covering {
+			continue
+		}
+		if m.Common {
+			state.Here[m.Member] = m.stage != Idle || m.cancel != nil
+			state.Elsewhere[m.Member] = m.elsewhere && !state.Here[m.Member]
+		}
 		for text, answer := range m.answers {
 			state.Answers[Place{m.Member, text}] = answer
 		}
 		for text := range m.held {
 			state.Held = append(state.Held, Place{m.Member, text})
+		}
+		for _, text := range m.lacking() {
+			state.Lacking[Place{m.Member, text}] = true
 		}
 	}
 	return state
@@ -228,17 +282,18 @@ func (b *Bridge) Problem() string {
 }
 
 func (b *Bridge) problem() string {
-	for _, id := range slices.Sorted(maps.Keys(b.members)) {
-		m := b.members[id]
+	members := b.membersWhere(func(m *member) bool { return !m.covering && (m.tried || !m.Common) })
+	for _, m := range members {
 		// A member that is only being opened is no sign of trouble, and the monitor counts only if there is no other.
 		if m.Pool != MonitorPool && m.problem != "" && m.tried {
+			if m.Common && m.cancel == nil { // it tries again only once the broker is back, so the monitor knows better
+				return cmp.Or(b.member(monitorMember).problem, m.problem)
+			}
 			return m.problem
 		}
 	}
-	for _, m := range b.members {
-		if m.problem == "" {
-			return ""
-		}
+	if slices.ContainsFunc(members, func(m *member) bool { return m.problem == "" }) {
+		return ""
 	}
 	return b.member(monitorMember).problem
 }
@@ -256,7 +311,11 @@ func (b *Bridge) Run(ctx, grace context.Context, refused func(error)) {
 		for _, m := range b.members {
 			if !m.running && (b.claimed || m.Pool == MonitorPool) {
 				m.running = true
-				workers.Go(func() { m.run(ctx, grace) })
+				run := m.run
+				if m.Common {
+					run = m.runCommon
+				}
+				workers.Go(func() { run(ctx, grace) })
 			}
 		}
 		b.mutex.Unlock()
@@ -276,6 +335,14 @@ func (b *Bridge) Run(ctx, grace context.Context, refused func(error)) {
 	if release {
 		b.releaseLock(ctx)
 	}
+}
+
+// Disown forgets the common sessions, so that they are left to other nodes.
+func (b *Bridge) Disown() {
+	b.update(func() {
+		maps.DeleteFunc(b.members, func(_ string, m *member) bool { return m.Common })
+		b.unsaved = true
+	})
 }
 
 // Idle reports whether the broker is known to hold no persistent session for this node.

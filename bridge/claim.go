@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
@@ -54,7 +52,7 @@ var ErrNotOurs = errors.New("its sessions are not this state folder's")
 func (b *Bridge) notOurs(evidence string) error {
 	return fmt.Errorf("node %d on the broker of bridge %s: %w, because %s.\n"+
 		"To run beside that node and get a copy of its messages, set another org_id, or client_id_prefix and group.\n"+
-		"To share its messages, set another node_id. To take its place, stop it and run once with --adopt",
+		"To share its messages, give this node the same policies and another node_id. To take its place, stop it and run once with --adopt",
 		b.NodeID, b.Settings.Name, ErrNotOurs, evidence)
 }
 
@@ -78,19 +76,9 @@ func (b *Bridge) claim(ctx context.Context) error {
 			return err
 		}
 	}
-	b.update(func() {
-		for _, at := range found.adopted {
-			b.member(at).inherited = !b.known && b.Claim == ClaimOwn
-		}
-		if !b.known {
-			b.foreign = found.left
-		}
-		b.keepLock = b.Claim == ClaimOwn && len(found.adopted)+len(found.left) > 0
-		b.claimed, b.unsaved = true, true
-	})
-	if len(found.adopted) > 0 {
-		b.Log.Warn("carrying on with sessions that the state folder has no record of", zap.Int("sessions", len(found.adopted)))
-	}
+	b.identify(ctx)
+	b.adopt(found)
+	b.update(func() { b.claimed = true })
 	return nil
 }
 
@@ -99,7 +87,8 @@ func (b *Bridge) investigate(ctx context.Context) (findings, error) {
 	if err != nil || b.known && !lockFound && b.Claim == ClaimOwn {
 		return findings{}, err // a known folder that stopped cleanly has nothing to look for
 	}
-	found, err := b.survey(ctx)
+	b.surveyDue = true
+	found, err := b.survey(ctx, false)
 	if errors.Is(err, ErrNotOurs) && !lockFound {
 		b.releaseLock(ctx)
 	}
@@ -112,27 +101,46 @@ func (b *Bridge) investigate(ctx context.Context) (findings, error) {
 // awaitRival takes the lock. If that was present, it waits to see whether another process takes it back.
 func (b *Bridge) awaitRival(ctx context.Context, wait time.Duration) (present bool, err error) {
 	for hangUps := 1; ; hangUps++ {
-		began := time.Now()
-		conn, err := Connect(ctx, b.Settings, b.resumed(b.lockID()), withhold)
-		if err != nil {
-			return false, err
-		}
-		if conn.SessionPresent && b.Claim != ClaimAlways {
-			select {
-			case <-conn.Done():
-			case <-ctx.Done():
-			case <-time.After(wait + 2*time.Since(began)):
-			}
-		}
-		err = cmp.Or(ctx.Err(), conn.Err())
-		conn.leave()
+		present, err := b.occupy(ctx, b.lockID(), wait, false, withhold)
 		switch hungUp := errors.As(err, new(hungUp)); {
 		case errors.Is(err, ErrTakenOver), hungUp && hangUps == takeoverHangUps:
 			return true, b.notOurs("another process is running as that node")
 		case !hungUp:
-			return conn.SessionPresent, err
+			return present, err
 		}
 		nudge.Sleep(ctx, retakePause) // so that a rival's handshake is not cut short
+	}
+}
+
+// occupy resumes a session. If that was present, or always, it stays for a while, in which a rival would end the connection.
+func (b *Bridge) occupy(ctx context.Context, clientID string, wait time.Duration, always bool, receive func(*message.Batch)) (present bool, err error) {
+	began := time.Now()
+	conn, err := Connect(ctx, b.Settings, b.resumed(clientID), receive)
+	if err != nil {
+		return false, err
+	}
+	defer conn.leave()
+	b.update(func() { b.noteFeatures(conn.Features) })
+	if always || conn.SessionPresent && b.Claim != ClaimAlways {
+		backOff(ctx, wait+2*time.Since(began), conn.Done())
+	}
+	return conn.SessionPresent, cmp.Or(ctx.Err(), conn.Err())
+}
+
+// identify looks for Mosquitto behind a CONNACK that has been tuned, by the client id that it makes up.
+func (b *Bridge) identify(ctx context.Context) {
+	b.mutex.Lock()
+	known := b.features.Mosquitto || !b.Settings.MQTT5()
+	b.mutex.Unlock()
+	if known {
+		return
+	}
+	if conn, err := Connect(ctx, b.Settings, Session{Clean: true}, nil); err == nil {
+		conn.Close()
+		b.update(func() {
+			b.mosquitto = conn.Mosquitto
+			b.noteFeatures(conn.Features)
+		})
 	}
 }
 
@@ -149,7 +157,7 @@ func (b *Bridge) retakesLock() bool {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	for _, m := range b.members {
-		if m.persistent() && time.Since(m.takenOver) < 2*takeoverPauseMax {
+		if m.own() && time.Since(m.takenOver) < 2*takeoverPauseMax {
 			return false
 		}
 	}

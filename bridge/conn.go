@@ -59,10 +59,12 @@ type Publication struct {
 	UserProperties  [][2]string
 }
 
-// Features is what a broker lacks. The zero value is a full MQTT 5 broker.
+// Features is how a broker differs from a full MQTT 5 broker.
 type Features struct {
 	NoSharing bool `json:"no_sharing"`
 	NoIDs     bool `json:"no_ids"`
+	// Mosquitto forgets shared subscriptions when it restarts, and fills whatever window a client asks for.
+	Mosquitto bool `json:"mosquitto,omitempty"`
 }
 
 // Terms is what a broker said when it took the connection.
@@ -134,8 +136,17 @@ func Connect(ctx context.Context, settings config.Bridge, session Session, recei
 	}
 	c.wire.Abort()
 	c.wire.Wait()
-	return nil, connectCause(settings, session.ClientID, cmp.Or(ctx.Err(), err))
+	cause := connectCause(settings, session.ClientID, cmp.Or(ctx.Err(), err))
+	if errors.As(err, new(wire.Refused)) {
+		return nil, turnedDown{cause}
+	}
+	return nil, cause
 }
+
+// turnedDown is the error of a broker that is there, and has said no.
+type turnedDown struct{ error }
+
+func (t turnedDown) Unwrap() error { return t.error }
 
 // Visit opens a clean connection under a fresh id, so it takes no share of any traffic.
 func Visit(ctx context.Context, settings config.Bridge, purpose string, receive func(*message.Batch)) (*Conn, error) {

@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/sluice-bridge/sluice/internal/nudge"
@@ -34,6 +33,13 @@ func (b *Bridge) fencesAt(least stage) map[string]bool {
 	return found
 }
 
+// reopen starts a fence afresh, since its filter is not subscribed.
+func (b *Bridge) reopen(name string) {
+	if f := b.fences[name]; f != nil && f.stage > fenceAsked {
+		b.fences[name], b.unsaved = &fence{fenceAsked}, b.unsaved || f.stage >= fencePassed
+	}
+}
+
 func (b *Bridge) passFences(ctx context.Context) {
 	for ctx.Err() == nil {
 		b.mutex.Lock()
@@ -44,12 +50,7 @@ func (b *Bridge) passFences(ctx context.Context) {
 				waiting = append(waiting, f)
 			}
 		}
-		var members []*member
-		for _, m := range b.members {
-			if m.persistent() {
-				members = append(members, m)
-			}
-		}
+		members := b.membersWhere(func(m *member) bool { return m.persistent() && (!m.Common || m.able()) })
 		b.mutex.Unlock()
 
 		if len(waiting) == 0 {
@@ -59,9 +60,12 @@ func (b *Bridge) passFences(ctx context.Context) {
 			}
 			continue
 		}
-		for len(members) > 0 && ctx.Err() == nil {
+		// Any node may come to hold a session's backlog, so the fence waits for the other nodes' sessions too.
+		for others := false; (len(members) > 0 || !others) && ctx.Err() == nil; {
 			nudge.Sleep(ctx, quietTime) // also lets a broker that routes on several threads catch up
-			members = slices.DeleteFunc(members, func(m *member) bool { return m.drained(ctx) })
+			common, drained := b.Others.Drained(ctx)
+			others = others || drained
+			members = slices.DeleteFunc(members, func(m *member) bool { return slices.Contains(common, m.Member) || m.drained(ctx) })
 		}
 		if ctx.Err() != nil {
 			return
@@ -82,10 +86,26 @@ func (b *Bridge) passFences(ctx context.Context) {
 
 // Drained reports whether all that the broker had for this node before the call has been passed on.
 func (b *Bridge) Drained(ctx context.Context) bool {
+	_, drained := b.DrainedSessions(ctx)
+	return drained
+}
+
+// DrainedSessions is Drained, and returns the common sessions that it covers.
+func (b *Bridge) DrainedSessions(ctx context.Context) (common []Member, drained bool) {
 	b.mutex.Lock()
-	members := slices.Collect(maps.Values(b.members))
+	members := b.membersWhere(func(m *member) bool {
+		return m.Pool != MonitorPool && (!m.Common || m.stage != Idle || !m.elsewhere && m.able())
+	})
 	b.mutex.Unlock()
-	return !slices.ContainsFunc(members, func(m *member) bool { return m.Pool != MonitorPool && !m.drained(ctx) })
+	for _, m := range members {
+		if !m.drained(ctx) {
+			return nil, false
+		}
+		if m.Common {
+			common = append(common, m.Member)
+		}
+	}
+	return common, true
 }
 
 // drained reports whether all that the broker had for the member before this call has been passed on.

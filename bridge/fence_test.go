@@ -34,7 +34,7 @@ func TestAFenceIsOnDiskBeforeItShowsAsSettled(t *testing.T) {
 	look := sync.OnceFunc(func() { shownEarly <- b.State().Settled["fence"] })
 	b, err = bridge.New(bridge.Options{
 		Settings: rig.Settings(t, rig.StartMosquitto(t).Address), NodeID: 1, MaxPayload: 1 << 10,
-		Receive: func(*message.Batch) {}, Changed: func() {}, Log: zap.NewNop(),
+		Receive: func(*message.Batch) {}, Changed: func() {}, Others: alone{}, Log: zap.NewNop(),
 		Records: watchedRecords{bridge.Records{Folder: folder}, func(record bridge.Record) {
 			if len(record.Settled) > 0 {
 				look()
@@ -42,7 +42,7 @@ func TestAFenceIsOnDiskBeforeItShowsAsSettled(t *testing.T) {
 		}},
 	})
 	rig.Must(t, err)
-	b.Want([]bridge.Subscription{{Member: bridge.Member{Number: 1}, Filter: bridge.Filter{Text: "a/#", QoS: 1}, Fence: "fence"}})
+	b.Want([]bridge.Subscription{{Member: bridge.Member{Number: 1}, Filter: bridge.Filter{Text: "a/#", QoS: 1}, Fence: "fence", Assumes: bridge.Features{Mosquitto: true}}})
 
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -54,3 +54,12 @@ func TestAFenceIsOnDiskBeforeItShowsAsSettled(t *testing.T) {
 		t.Fatal("the fence showed as settled before it was recorded")
 	}
 }
+
+// alone is a bridge's Others where there are none.
+type alone struct{}
+
+func (alone) Sync(context.Context) bool                       { return true }
+func (alone) Drained(context.Context) ([]bridge.Member, bool) { return nil, true }
+func (alone) Any() bool                                       { return false }
+func (alone) Pauses() uint64                                  { return 0 }
+func (alone) AwaitMesh(context.Context) bool                  { return false }

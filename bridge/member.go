@@ -18,6 +18,12 @@ const (
 	// Two processes with one id take turns at the session, so each stays away for long.
 	takeoverPause    = 5 * time.Second
 	takeoverPauseMax = time.Minute
+
+	firstRetry = 50 * time.Millisecond
+	// A broker that restarts loses shares, or keeps little for a session that is away. So for
+	// eagerTime after it was last there, the monitor looks for it every eagerRetry.
+	eagerRetry = 80 * time.Millisecond
+	eagerTime  = 10 * time.Minute
 )
 
 var (
@@ -31,6 +37,7 @@ type member struct {
 	Member
 	bridge   *Bridge
 	clientID string
+	covering bool // it is another node's own session: see Cover
 
 	oneAtATime bool   // subscribe one at a time, to find the filter that the broker hangs up on
 	suspect    string // the one that it last did
@@ -47,6 +54,19 @@ type member struct {
 	running   bool
 	takenOver time.Time
 	takeover  string // the problem that it then had
+	custody
+}
+
+// own reports whether the member is a persistent session under this node's id.
+func (m *member) own() bool { return m.persistent() && !m.Common && !m.covering }
+
+func (m *member) hasUnwanted() bool {
+	for text := range m.held {
+		if !m.wants(text) {
+			return true
+		}
+	}
+	return false
 }
 
 func (m *member) wants(text string) bool {
@@ -61,12 +81,12 @@ func newBackoff(first, most time.Duration) *backoff.ExponentialBackOff {
 // run connects again and again, until ctx ends or the session is no longer wanted.
 func (m *member) run(ctx, grace context.Context) {
 	b := m.bridge
-	retry := newBackoff(50*time.Millisecond, b.Settings.ReconnectInterval.Std())
+	retry := newBackoff(firstRetry, b.Settings.ReconnectInterval.Std())
 	takeoverRetry := newBackoff(takeoverPause, takeoverPauseMax)
 	hangUps := 0
 	var lastConnected time.Time
 	for {
-		began := time.Now()
+		began, reconnected := time.Now(), b.nextConnect()
 		connected, err := m.serve(ctx, grace)
 		if errors.Is(err, errEnded) || ctx.Err() != nil {
 			return
@@ -75,7 +95,8 @@ func (m *member) run(ctx, grace context.Context) {
 			b.giveUp(err)
 			return
 		}
-		if errors.Is(err, errRenew) {
+		// While this node is cut off, its cover may have its share.
+		if errors.Is(err, errRenew) || errors.Is(err, errPaused) || errors.Is(err, ErrTakenOver) && m.own() && b.Others.AwaitMesh(ctx) {
 			continue
 		}
 		lasted := time.Since(began)
@@ -93,7 +114,7 @@ func (m *member) run(ctx, grace context.Context) {
 		if !errors.As(err, new(hungUp)) || lasted > steadyTime || m.oneAtATime {
 			hangUps = 0
 		}
-		pause, reconnected := retry.NextBackOff(), b.nextConnect()
+		pause := retry.NextBackOff()
 		switch {
 		case errors.Is(err, ErrTakenOver):
 			pause, reconnected = takeoverRetry.NextBackOff(), nil
@@ -107,14 +128,24 @@ func (m *member) run(ctx, grace context.Context) {
 		if m.Pool == MonitorPool && time.Since(lastConnected) < steadyTime && b.retakesLock() {
 			pause = min(pause, retakePause)
 		}
+		if m.Pool == MonitorPool && !connected && time.Since(lastConnected) < eagerTime && !errors.As(err, new(turnedDown)) {
+			pause = min(pause, eagerRetry)
+		}
 		m.setProblem(err)
-		select {
-		case <-time.After(pause):
-		case <-reconnected: // the broker is back, and rows should not wait out different pauses
-		case <-ctx.Done():
+		if !backOff(ctx, pause, reconnected) {
 			return
 		}
 	}
+}
+
+// backOff waits, and reports false if ctx ends first.
+func backOff(ctx context.Context, length time.Duration, reconnected <-chan struct{}) bool {
+	select {
+	case <-time.After(length):
+	case <-reconnected: // the broker is back, and rows should not wait out different pauses
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
 
 func (b *Bridge) nextConnect() <-chan struct{} {
@@ -157,6 +188,10 @@ func (m *member) session() (Session, error) {
 	if !b.Settings.MQTT5() {
 		session.Expiry = time.Hour // any length keeps a 3.1.1 session, for as long as the broker likes
 	}
+	if m.covering { // the will and the journal are that node's
+		session.Will = nil
+		return session, nil
+	}
 	journal, err := b.Records.Journal(b.Settings.Name, m.clientID)
 	session.Journal = journal
 	return session, err
@@ -166,7 +201,7 @@ func (m *member) session() (Session, error) {
 func (m *member) prepare(ctx context.Context) (Session, func(*message.Batch), error) {
 	b := m.bridge
 	b.mutex.Lock()
-	planned, claimed, inherited := b.planned, b.claimed, m.inherited
+	planned, claimed := b.planned, b.claimed
 	b.mutex.Unlock()
 	switch {
 	case m.Pool == MonitorPool && !planned: // a claim needs the plan, and the broker's health does not
@@ -177,10 +212,22 @@ func (m *member) prepare(ctx context.Context) (Session, func(*message.Batch), er
 		return b.resumed(m.clientID), b.watchDrops, nil
 	}
 	session, err := m.session()
-	if inherited {
-		return session, m.guardInherited(b.Receive), err
+	if err != nil || !m.Common {
+		return session, m.receiver(), err
 	}
-	return session, m.watchForLeftovers(b.Receive), err
+	receive, err := m.prepareCommon(ctx, session)
+	return session, receive, err
+}
+
+func (m *member) receiver() func(*message.Batch) {
+	b := m.bridge
+	b.mutex.Lock()
+	inherited := m.inherited
+	b.mutex.Unlock()
+	if inherited {
+		return m.guardInherited(b.Receive)
+	}
+	return m.watchForLeftovers(b.Receive)
 }
 
 // serve is the life of one connection.
@@ -190,21 +237,36 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	conn, err := Connect(ctx, b.Settings, session, receive)
+	maintaining, stop := context.WithCancel(ctx)
+	defer stop()
+	pauses := b.Others.Pauses()
+	if m.persistent() {
+		receive = b.unlessPaused(pauses, stop, receive)
+	}
+	conn, err := Connect(maintaining, b.Settings, session, receive)
 	if err != nil {
 		return false, err
 	}
 	b.update(func() {
 		b.epoch++
 		m.conn, m.since = conn, b.epoch
-		b.unsaved = b.unsaved || b.features != conn.Features
-		b.features = conn.Features
+		if m.stage == Taking {
+			m.stage = Holding
+		}
+		b.noteFeatures(conn.Features)
 		broadcast(&b.reconnected)
 	})
-
-	err = m.maintain(ctx, conn)
-	b.update(func() { m.conn = nil })
-	if conn.Err() != nil {
+	err = m.maintain(maintaining, conn)
+	released := false
+	b.update(func() { m.conn, released = nil, m.stage == Releasing })
+	switch {
+	case m.persistent() && b.Others.Pauses() != pauses:
+		conn.leave()
+		return true, errPaused
+	case released:
+		m.handOver(grace, conn)
+		return true, context.Canceled
+	case conn.Err() != nil && !errors.Is(conn.Err(), ErrTakenOver):
 		m.setProblem(conn.Err())
 	}
 	conn.finish(grace)
@@ -220,6 +282,12 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	return true, err
 }
 
+func (b *Bridge) noteFeatures(features Features) {
+	features.Mosquitto = features.Mosquitto || b.mosquitto
+	b.unsaved = b.unsaved || b.features != features
+	b.features = features
+}
+
 // end discards the drained session.
 func (m *member) end(ctx context.Context) error {
 	b := m.bridge
@@ -233,7 +301,7 @@ func (m *member) end(ctx context.Context) error {
 		}
 	}
 	b.update(func() {
-		m.running = false
+		m.running = m.covering
 		if len(m.wanted) == 0 {
 			delete(b.members, m.clientID)
 			b.unsaved = true

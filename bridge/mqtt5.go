@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/eclipse/paho.golang/paho"
@@ -43,8 +44,10 @@ func connect5(ctx context.Context, conn *wire.Conn, settings config.Bridge, sess
 		return nil, Terms{}, err
 	}
 	said := answer.Properties
+	// No broker names itself. Mosquitto alone allows ten topic aliases by default, and makes up ids like that.
+	mosquitto := *cmp.Or(said.TopicAliasMaximum, new(uint16)) == 10 || strings.HasPrefix(said.AssignedClientID, "auto-")
 	return mqtt5{client}, Terms{
-		Features:       Features{NoSharing: !said.SharedSubAvailable, NoIDs: !said.SubIDAvailable},
+		Features:       Features{NoSharing: !said.SharedSubAvailable, NoIDs: !said.SubIDAvailable, Mosquitto: mosquitto},
 		SessionPresent: answer.SessionPresent,
 		Keepalive:      time.Duration(*cmp.Or(said.ServerKeepAlive, &request.KeepAlive)) * time.Second,
 		SessionExpiry:  time.Duration(*cmp.Or(said.SessionExpiryInterval, seconds(session.Expiry), new(uint32))) * time.Second,

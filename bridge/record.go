@@ -57,16 +57,19 @@ type Record struct {
 type HeldSession struct {
 	Member
 	Filters []string `json:"filters"`
+	Unknown []string `json:"unknown,omitempty"` // of a common session: the filters of other nodes' rows
 }
 
 func (b *Bridge) loadRecord() error {
 	record, err := b.Records.Load(b.Settings.Name)
 	b.features, b.monitor.dropped = record.Features, record.Dropped
 	b.known = record.Sessions != nil && (record.Claim == nil || *record.Claim == b.claimName())
-	b.foreign = record.Foreign
+	if b.known {
+		b.foreign = record.Foreign
+	}
 	for clientID, session := range record.Sessions {
 		m := b.memberWithID(clientID, session.Member)
-		m.recorded = true
+		m.recorded, m.vouched, m.unknown = true, b.known && m.Common, session.Unknown
 		for _, text := range session.Filters {
 			m.held[text] = true
 		}
@@ -107,8 +110,8 @@ func (b *Bridge) saveRecord() {
 		record.Claim = new("")
 	}
 	for clientID, m := range b.members {
-		if m.persistent() {
-			record.Sessions[clientID] = HeldSession{m.Member, slices.Collect(maps.Keys(m.held))}
+		if m.own() || m.Common && m.vouched {
+			record.Sessions[clientID] = HeldSession{m.Member, slices.Collect(maps.Keys(m.held)), m.unknown}
 		}
 	}
 	b.unsaved = false

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -61,6 +60,10 @@ func (m *member) maintain(ctx context.Context, conn *Conn) error {
 		case !reported: // the broker counts as back only once it holds our filters again
 			reported, m.oneAtATime, m.suspect = true, false, ""
 			m.setProblem(nil)
+			continue
+		// Another node may still drop copies of these filters' topics, in the belief that this session has their twins.
+		case len(remove) > 0 && m.Common && !b.Others.Sync(ctx):
+			nudge.Sleep(ctx, quietTime)
 			continue
 		case len(remove) > 0:
 			m.unsubscribe(ctx, conn, remove)
@@ -122,13 +125,11 @@ func (a Answer) recent() bool {
 }
 
 // rulesOut is true of a policy's subscription that was planned before the broker's features were known.
-func (f Features) rulesOut(s Subscription) bool {
-	return s.Fence != "" && (f.NoIDs && s.ID != 0 || f.NoSharing && strings.HasPrefix(s.Text, "$share/"))
-}
+func (f Features) rulesOut(s Subscription) bool { return s.Fence != "" && s.Assumes != f }
 
 func (b *Bridge) allAnswered() bool {
 	for _, m := range b.members {
-		if m.persistent() && len(m.answers) < len(m.wanted) {
+		if m.persistent() && len(m.answers)+len(m.lacking()) < len(m.wanted) {
 			return false
 		}
 	}
@@ -202,12 +203,10 @@ func (m *member) noteAnswer(answer Answer) {
 	b.epoch++
 	answer.Epoch = b.epoch
 	m.answers[answer.Text] = answer
-	switch f := b.fences[answer.Fence]; {
-	case f == nil:
-	case answer.Refusal == nil:
+	if answer.Refusal != nil {
+		b.reopen(answer.Fence)
+	} else if f := b.fences[answer.Fence]; f != nil {
 		f.stage = max(f.stage, fenceGranted)
-	default:
-		b.fences[answer.Fence], b.unsaved = &fence{fenceAsked}, b.unsaved || f.stage >= fencePassed
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/topic"
@@ -24,9 +26,9 @@ type findings struct {
 	left    []string // client ids
 }
 
-// survey looks at each session that this node's settings could have made, and takes no message from any.
-func (b *Bridge) survey(ctx context.Context) (found findings, err error) {
-	filters, candidates := b.explainer(), b.unrecorded()
+// survey looks at each own, or each common, session that this node's settings could have made, and takes no message from any.
+func (b *Bridge) survey(ctx context.Context, common bool) (found findings, err error) {
+	filters, candidates := b.explainer(), b.unrecorded(common)
 	for _, at := range candidates {
 		id := ClientID(b.Settings, b.NodeID, at)
 		seen, err := b.peek(ctx, id, filters)
@@ -52,19 +54,52 @@ func (b *Bridge) survey(ctx context.Context) (found findings, err error) {
 	return found, nil
 }
 
+// adopt acts on a survey.
+func (b *Bridge) adopt(found findings) {
+	b.update(func() {
+		for _, at := range found.adopted {
+			m := b.member(at)
+			m.inherited, m.stray = !b.known && b.Claim == ClaimOwn, true
+		}
+		if !b.known {
+			b.foreign = append(b.foreign, found.left...)
+		}
+		b.keepLock = b.keepLock || b.Claim == ClaimOwn && len(found.adopted)+len(found.left) > 0
+		b.unsaved = true
+	})
+	if len(found.adopted) > 0 {
+		b.Log.Warn("carrying on with sessions that the state folder has no record of", zap.Int("sessions", len(found.adopted)))
+	}
+}
+
+// surveyCommon completes the claim of a node that has found no other. It cannot be done sooner, since a look takes a session from its holder.
+func (b *Bridge) surveyCommon(ctx context.Context) error {
+	b.surveying.Lock()
+	defer b.surveying.Unlock()
+	if !b.surveyDue {
+		return nil
+	}
+	found, err := b.survey(ctx, true)
+	if err == nil {
+		b.adopt(found)
+		b.surveyDue = false
+	}
+	return err
+}
+
 // unrecorded lists the wanted members and those of the policies' pools, less those that the record vouches for.
-func (b *Bridge) unrecorded() []Member {
+func (b *Bridge) unrecorded(common bool) []Member {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	members := map[Member]bool{}
 	for _, pool := range []int{ConfirmedPool, BestEffortPool, HighPool} {
 		for number := range b.Settings.PoolSize {
-			members[Member{pool, number + 1}] = true
+			members[Member{Pool: pool, Number: number + 1, Common: common}] = true
 		}
 	}
 	for _, m := range b.members {
 		members[m.Member] = true
-		if !m.persistent() || m.recorded && b.known {
+		if !m.persistent() || m.Common != common || m.recorded && b.known || m.vouched {
 			delete(members, m.Member)
 		}
 	}
@@ -138,8 +173,7 @@ func (b *Bridge) explainer() explainer {
 	for _, m := range b.members {
 		for _, text := range slices.AppendSeq(slices.Collect(maps.Keys(m.wanted)), maps.Keys(m.held)) {
 			if m.persistent() {
-				_, pattern := topic.SplitPrefix([]byte(text))
-				patterns[string(pattern)] = true
+				patterns[patternIn(text)] = true
 			}
 		}
 	}

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
 const maxDrops = 100
@@ -21,7 +23,11 @@ type statusAnswer struct {
 	Spool   report.Spool    `json:"spool"`
 	Drops   []report.Drop   `json:"drops"`
 	Nodes   []nodeStatus    `json:"nodes"`
-	Absent  []int           `json:"absent"`
+	// Absent holds the nodes that are away and for which messages may wait, and Covered those that others stand in for.
+	Absent  []int `json:"absent"`
+	Covered []int `json:"covered"`
+	// Unreported holds the nodes that are running in the mesh, and whose live state does not arrive here.
+	Unreported []int `json:"unreported"`
 	// OtherVersion holds the nodes that are running, and whose live state this version cannot read.
 	OtherVersion []int `json:"other_version"`
 }
@@ -54,7 +60,7 @@ func (c *console) status(call call) (any, error) {
 	status := statusAnswer{
 		Ready: len(nodes) > 0, Version: c.Version, OrgID: c.OrgID,
 		Health: []report.Health{}, Drops: []report.Drop{}, Nodes: []nodeStatus{},
-		Absent: append([]int{}, roster.Absent...), OtherVersion: append([]int{}, roster.OtherFormat...),
+		OtherVersion: append([]int{}, roster.OtherFormat...),
 	}
 	for _, node := range nodes {
 		status.Ready, status.Drops = status.Ready && node.Ready, append(status.Drops, node.Drops...)
@@ -63,8 +69,8 @@ func (c *console) status(call call) (any, error) {
 		status.Spool.Limit += node.Spool.Limit
 		status.Spool.Parked += node.Spool.Parked
 		status.Nodes = append(status.Nodes, nodeStatus{node.NodeID, node.Version, node.Started, node.At, node.Ready, append([]report.Health{}, node.Health...), node.Spool, node.Cached})
-		status.Absent = slices.DeleteFunc(status.Absent, func(id int) bool { return id == node.NodeID })
 	}
+	status.Absent, status.Covered, status.Unreported = otherNodes(nodes, roster)
 	slices.SortStableFunc(status.Drops, func(a, b report.Drop) int { return b.At.Compare(a.At) })
 	status.Drops = status.Drops[:min(len(status.Drops), maxDrops)]
 	if local != nil {
@@ -73,6 +79,35 @@ func (c *console) status(call call) (any, error) {
 		status.Health = c.healthOfAll(nodes, redisProblem)
 	}
 	return status, nil
+}
+
+// otherNodes sorts the nodes that are not simply running by what the mesh shows of them. Redis knows only who reports.
+func otherNodes(reporting []statepub.Report, roster transport.Roster) (absent, covered, unreported []int) {
+	seen := map[int][]report.PeerState{}
+	for _, id := range roster.Absent {
+		seen[id] = nil
+	}
+	for _, node := range reporting {
+		for _, peer := range node.Peers {
+			seen[peer.NodeID] = append(seen[peer.NodeID], peer.State)
+		}
+	}
+	absent, covered, unreported = []int{}, []int{}, []int{}
+	for _, id := range slices.Sorted(maps.Keys(seen)) {
+		reports := slices.Contains(roster.OtherFormat, id) || slices.ContainsFunc(reporting, func(node statepub.Report) bool { return node.NodeID == id })
+		switch states := seen[id]; {
+		case slices.Contains(states, report.Away):
+			absent = append(absent, id)
+		case slices.Contains(states, report.Covered):
+			covered = append(covered, id)
+		case reports, slices.Contains(states, report.Gone):
+		case slices.Contains(states, report.Running):
+			unreported = append(unreported, id)
+		case len(states) == 0 || slices.Contains(roster.Absent, id):
+			absent = append(absent, id)
+		}
+	}
+	return absent, covered, unreported
 }
 
 // healthOfAll lists each dependency once, as the worst of what this process and the nodes see.

@@ -68,6 +68,10 @@ type Queue struct {
 
 	stopping bool
 	stopBy   time.Time
+
+	patient bool
+	barrier Barrier
+	note    *Note
 }
 
 // NewQueue returns a queue that goes on with what the disk holds, and counts that as received.
@@ -204,6 +208,9 @@ func (q *Queue) Step(now time.Time) time.Time {
 	if sure.empty() && len(q.backlog.next.needed)+len(q.backlog.next.ordered) == 0 {
 		q.window = message.WindowOpen
 	}
+	if q.note != nil && q.Empty() {
+		q.note = nil
+	}
 	if q.routes != nil {
 		q.releaseHeld(now)
 		q.sendBestEffort(now)
@@ -228,7 +235,7 @@ func (q *Queue) Step(now time.Time) time.Time {
 func (q *Queue) urgency(id LaneID, now time.Time) urgency {
 	l := &q.lanes[id]
 	switch {
-	case q.stopping, !l.hasRoom(now):
+	case q.stopping, !l.hasRoom(now), l.finished < q.barrier[id] && !l.empty():
 		return blocked
 	case id == BestEffort && q.awaitsBestEffort(), id == Confirmed && (q.window == message.WindowFull || q.backlog.rewinding):
 		return blocked
@@ -266,6 +273,9 @@ func (q *Queue) sendConfirmed(now time.Time) {
 	send := func(b *batch) {
 		q.prepare(b)
 		q.markParked(b)
+		if q.note != nil {
+			q.markOvertaken(b)
+		}
 		l.send(b, now)
 	}
 	for _, b := range l.recalled() {

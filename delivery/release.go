@@ -96,4 +96,5 @@ func (q *Queue) capIn(id LaneID, cameUnder *Row, record message.Record) time.Dur
 }
 
 // caps reports whether this queue applies a rate cap to a row.
-func (q *Queue) caps(row *Row) bool { return row.Interval > 0 && row.High == q.high }
+// A row that has gone to another node keeps no value back, since newer ones now come from there.
+func (q *Queue) caps(row *Row) bool { return row.Interval > 0 && row.High == q.high && !row.Elsewhere }

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -32,7 +33,7 @@ type Runner struct {
 
 	mutex   sync.Mutex
 	queue   *Queue
-	room    sync.Cond // a lane may no longer be full
+	room    sync.Cond // there has been a step, so a lane may no longer be full
 	wakeAt  time.Time // when Run steps next
 	stopped bool
 }
@@ -98,6 +99,43 @@ func (r *Runner) Empty() bool {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	return r.queue.Empty()
+}
+
+// SetPatient is Queue.SetPatient.
+func (r *Runner) SetPatient(patient bool) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.queue.SetPatient(patient)
+}
+
+// Spooled is Queue.Spooled.
+func (r *Runner) Spooled() bool {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.queue.Spooled()
+}
+
+// CatchUp is Queue.CatchUp.
+func (r *Runner) CatchUp(note *Note) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.queue.CatchUp(note)
+}
+
+// Flush returns once all that the queue has now has been confirmed or shed.
+func (r *Runner) Flush(ctx context.Context) error {
+	defer context.AfterFunc(ctx, r.wake.Send)()
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	barrier := r.queue.Barrier()
+	r.wake.Send()
+	for !r.queue.Passed(barrier) {
+		if r.stopped || ctx.Err() != nil {
+			return cmp.Or(ctx.Err(), context.Canceled)
+		}
+		r.room.Wait()
+	}
+	return nil
 }
 
 // Problem is Queue.Problem.

@@ -97,7 +97,7 @@ func (q *Queue) late(now time.Time) bool {
 	if q.backlog.unread() && oldest.stage == waiting && (age > spoolAfter || q.backlog.credit >= l.waitingBytes && q.window == message.WindowFull) {
 		return true
 	}
-	return age > spoolAge || l.stalled(spoolAfter, now) || q.stopping && (q.backlog.unread() || now.After(q.stopBy))
+	return (age > spoolAge || l.stalled(spoolAfter, now)) && !q.waitsForCover(age) || q.stopping && (q.backlog.unread() || now.After(q.stopBy))
 }
 
 func (l *lane) oldestInMemory() *batch {

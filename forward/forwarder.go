@@ -41,13 +41,20 @@ type Options struct {
 	LastRouter  string
 	SaveRouter  func(id string)
 
+	// CatchUp returns what other nodes have received while this one was away, or nil.
+	// It is asked before a new link is given messages that were waiting.
+	CatchUp func(context.Context) *delivery.Note
+
 	Changed func() // State has a new answer; must not block
 	Log     *zap.Logger
 }
 
 // Forwarder takes batches to the mesh. Apply must be called before Receive.
 type Forwarder struct {
+	Notes Notes
+
 	options      Options
+	control      *sink // carries no message: see ControlLink
 	normal, high *priority
 	presence     *presence
 	health       *health
@@ -82,10 +89,17 @@ func New(options Options) *Forwarder {
 			Sinks: [...]delivery.Sink{delivery.BestEffort: p.bestEffort, delivery.Confirmed: p.confirmed},
 			High:  high, Book: options.Book, Budget: options.Budget,
 		}, disk, wake, f.checkDisk)
+		p.confirmed.catchUp = func(ctx context.Context) {
+			if !p.queue.Empty() {
+				p.queue.CatchUp(options.CatchUp(ctx))
+			}
+		}
 		return p
 	}
 	f.normal, f.high = newPriority(false, options.Spool.Normal), newPriority(true, options.Spool.High)
 	f.presence = newPresence(shared, options.Graph, options.Cache, f.withdrawOutputs)
+	f.control = shared.newSink(mesh.Class{}, options.Changed)
+	f.control.need()
 	f.health.require(f.normal.bestEffort, f.normal.confirmed)
 	f.normal.connect()
 	if !f.high.queue.Empty() {
@@ -145,7 +159,7 @@ func (f *Forwarder) withdrawOutputs() {
 	var outputs []*ros2.Output
 	for _, r := range table.Routes() {
 		for _, output := range r.Outputs {
-			if r.Fate == message.Forwarded {
+			if r.Fate == message.Forwarded && !r.Elsewhere {
 				outputs = append(outputs, output.(*ros2.Output))
 			}
 		}
@@ -164,6 +178,7 @@ func (f *Forwarder) Run(ctx context.Context) {
 		others.Go(func() { p.confirmed.run(linked) })
 	}
 	others.Go(func() { f.pauses.run(linked) })
+	others.Go(func() { f.control.run(linked) })
 	others.Go(func() { f.presence.run(linked) })
 	others.Go(func() { f.options.Cache.Follow(ctx, f.options.Brokers, f.whenIdle) })
 	others.Go(func() { f.options.Cache.Save(linked) })

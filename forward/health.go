@@ -91,6 +91,16 @@ func (h *health) meshProblem() string {
 	return ""
 }
 
+// of says what is wrong with a sink, if anything.
+func (h *health) of(s *sink) string {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if at := slices.IndexFunc(h.sinks, func(known sinkHealth) bool { return known.sink == s }); at >= 0 {
+		return h.sinks[at].problem
+	}
+	return ""
+}
+
 // set records that a sink is well, or why not.
 func (h *health) set(s *sink, problem error) {
 	h.mutex.Lock()

@@ -57,9 +57,9 @@ func (p *presence) run(ctx context.Context) {
 	workers.Go(func() { p.sink.run(ctx) })
 	workers.Go(func() { p.announceGraph(ctx, graphChanged) })
 	workers.Go(func() { p.graph.Owners().Run(ctx, p.link) })
-	workers.Go(func() { p.ownerQueries.run(ctx, p.graph.Owners().Answer) })
+	workers.Go(func() { p.ownerQueries.run(ctx) })
 	for range queryWorkers {
-		workers.Go(func() { p.cacheQueries.run(ctx, p.cache.Answer) })
+		workers.Go(func() { p.cacheQueries.run(ctx) })
 	}
 	subscribers := new(listeners)
 	var tokens, queryables declarations
@@ -98,26 +98,30 @@ func (p *presence) announceGraph(ctx context.Context, changed nudge.Chan) {
 
 func (p *presence) serve(link mesh.Link, key string) (func(), error) {
 	if key == p.graph.Owners().Key() {
-		return link.Serve(key, p.ownerQueries.add)
+		return link.Serve(key, p.ownerQueries.taker(p.graph.Owners().Answer))
 	}
-	return link.Serve(key, p.cacheQueries.add)
+	return link.Serve(key, p.cacheQueries.taker(func(query mesh.Query) { p.cache.Answer(key, query) }))
 }
 
-type queryQueue chan mesh.Query
+// A queryQueue holds the answering of queries.
+type queryQueue chan func()
 
-func (q queryQueue) add(query mesh.Query) {
-	select {
-	case q <- query:
-	default:
-		query.Close()
+// taker returns a queryable's callback.
+func (q queryQueue) taker(answer func(mesh.Query)) func(mesh.Query) {
+	return func(query mesh.Query) {
+		select {
+		case q <- func() { answer(query) }:
+		default:
+			query.Close()
+		}
 	}
 }
 
-func (q queryQueue) run(ctx context.Context, answer func(mesh.Query)) {
+func (q queryQueue) run(ctx context.Context) {
 	for {
 		select {
-		case query := <-q:
-			answer(query)
+		case answer := <-q:
+			answer()
 		case <-ctx.Done():
 			return
 		}

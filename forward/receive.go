@@ -49,9 +49,11 @@ func (f *Forwarder) Receive(batch *message.Batch) {
 	}
 	received.flush()
 	if anyHigh {
+		f.Notes.add(batch, high)
 		f.high.queue.Add(batch, high)
 	}
 	if anyNormal {
+		f.Notes.add(batch, normal)
 		f.normal.queue.Add(batch, normal)
 	}
 }

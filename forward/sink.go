@@ -54,7 +54,8 @@ type sink struct {
 	changed func() // Link has a new answer, or a prompt marker is confirmed
 
 	needed  chan struct{}
-	need    func() // makes it connect, which it does only once there is a use for it
+	need    func()                // makes it connect, which it does only once there is a use for it
+	catchUp func(context.Context) // if set, is called before a link is put in service
 	current atomic.Pointer[writer]
 }
 
@@ -150,6 +151,9 @@ func (s *sink) use(ctx context.Context, link mesh.Link, next *attempt) error {
 	for watch := (stallWatch{since: time.Now()}); w.doubt() == nil; {
 		select {
 		case <-open:
+			if s.catchUp != nil {
+				s.catchUp(ctx)
+			}
 			s.current.Store(w)
 			s.changed()
 		case <-ticker.C:

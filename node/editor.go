@@ -16,10 +16,8 @@ import (
 
 // validator compiles the result of a write as a node with this configuration would.
 type validator struct {
-	config  *config.Config
+	directory
 	catalog *ros2.Catalog
-	store   Store
-	nodes   *view.View
 	// accessInForce returns what stands in for workspace lists that cannot be enforced, or nil.
 	accessInForce func() *policy.Access
 }
@@ -49,7 +47,7 @@ func (v validator) compile(ctx context.Context, snapshot policy.Snapshot) edit.C
 // standIns returns a bridge for each that rows name and that only other nodes have.
 // If Redis or Supabase is away, a row for one of those is refused, which force overrules.
 func (v validator) standIns(ctx context.Context, rows []policy.Row) (bridges config.Bridges) {
-	for _, name := range (roster{v.config, v.store, v.nodes}).otherBridges(ctx, nil, rows) {
+	for _, name := range v.otherBridges(ctx, nil, rows) {
 		standIn := v.config.Bridges[0]
 		standIn.Name, standIn.Entries = name, nil
 		bridges = append(bridges, standIn)
@@ -67,7 +65,7 @@ func OpenEditor(cfg *config.Config, store Store) (editor edit.Editor, closeEdito
 	if err != nil {
 		return editor, nil, err
 	}
-	v := validator{cfg, compiler.Catalog, store, view.New(backend), func() *policy.Access { return nil }}
+	v := validator{directory{cfg, store, view.New(backend), nil}, compiler.Catalog, func() *policy.Access { return nil }}
 	editor = edit.Editor{Store: store.Store, Compile: v.compile}
 	if cfg.Redis.URL.Set() {
 		editor.LiveTopics = v.nodes.TopicNames

@@ -19,13 +19,16 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/node/cluster"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 )
 
 // The steps of a stop. Together they stay under ten seconds.
 const (
-	settleTime = 4 * time.Second // for what is in flight to be confirmed or spooled, and acknowledged
-	closeTime  = 3 * time.Second // for Zenoh, whose close can block
+	handoverTime = 2500 * time.Millisecond // for other nodes to take this one's sessions
+	settleTime   = 4 * time.Second         // for what is in flight to be confirmed or spooled, and acknowledged
+	signOffTime  = 500 * time.Millisecond
+	closeTime    = 2500 * time.Millisecond // for Zenoh, whose close can block
 )
 
 // engine is the message path and what it rests on: brokers in, mesh out, and the state folder.
@@ -40,11 +43,12 @@ type engine struct {
 	mesh      meshSide
 	follower  *follower
 	forwarder *forward.Forwarder
+	cluster   *cluster.Cluster
 	bridges   map[string]*bridge.Bridge
 }
 
 // newEngine opens the state folder and connects to nothing. Observe sees each batch once it is judged.
-func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, changed func(), observe func(*message.Batch)) (_ *engine, err error) {
+func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan func(), observe func(*message.Batch)) (_ *engine, err error) {
 	e := &engine{config: cfg, log: log, book: tally.NewBook(), follower: &follower{log: log}, bridges: map[string]*bridge.Bridge{}}
 	e.follower.compiler, err = reconcile.NewCompiler(cfg)
 	if err != nil {
@@ -79,6 +83,14 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, changed 
 	if err != nil {
 		return nil, err
 	}
+	e.cluster, err = cluster.New(cluster.Options{Config: cfg, Folder: e.folder, Log: log, Bridges: e.bridges, Changed: replan})
+	if err != nil {
+		return nil, err
+	}
+	changed := func() {
+		replan()
+		e.cluster.Wake()
+	}
 	graph, err := e.openGraph()
 	if err != nil {
 		return nil, err
@@ -99,7 +111,7 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, changed 
 	for _, settings := range cfg.Bridges {
 		b, err := bridge.New(bridge.Options{
 			Settings: settings, NodeID: cfg.NodeID, Claim: claim, MaxPayload: int(cfg.MaxMessageSize), BatchDelay: cfg.BatchDelay.Std(), Budget: memory,
-			Records: bridge.Records{Folder: e.folder}, Receive: receive, Changed: changed, Log: log,
+			Records: bridge.Records{Folder: e.folder}, Others: e.cluster.Others(settings.Name), Receive: receive, Changed: changed, Log: log,
 		})
 		if err != nil {
 			return nil, err
@@ -109,10 +121,11 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, changed 
 	e.forwarder = forward.New(forward.Options{
 		Dialer: graph.Owners().CatchUp(e.mesh), KeyScope: cfg.Zenoh.Scope, Graph: graph, Spool: e.spool, Cache: e.cache, Brokers: brokers, Book: e.book,
 		Budget: memory, MaxMessage: int(cfg.MaxMessageSize), Changed: changed, Log: log,
-		ReplayDelay: cfg.ReplayDelay.Std(), LastRouter: lastRouter,
+		CatchUp: e.cluster.CatchUp, ReplayDelay: cfg.ReplayDelay.Std(), LastRouter: lastRouter,
 		// If the write fails, the cost is one needless wait after the next start.
 		SaveRouter: func(id string) { _ = state.Write(e.folder, "router", id) },
 	})
+	e.cluster.Forwarder, e.cluster.Cache = e.forwarder, e.cache
 	return e, e.warnOfOrphans()
 }
 
@@ -142,27 +155,43 @@ func (e *engine) warnOfOrphans() error {
 	return err
 }
 
-// run forwards until ctx ends. Then intake stops first, and the mesh last.
+// run forwards until ctx ends. Then other nodes take over what they can, intake stops, and the mesh goes last.
 // A bridge whose claim fails calls refused, which must end ctx.
 func (e *engine) run(ctx context.Context, refused func(error)) {
-	grace, endGrace := context.WithCancel(context.WithoutCancel(ctx))
+	after := context.WithoutCancel(ctx)
+	intake, endIntake := context.WithCancel(after)
+	grace, endGrace := context.WithCancel(after)
 	defer endGrace()
-	context.AfterFunc(ctx, func() { time.AfterFunc(settleTime, endGrace) })
 
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
+		var others sync.WaitGroup
+		others.Go(func() { e.owners.Save(grace) })
+		others.Go(func() { e.cluster.Run(grace) })
 		e.forwarder.Run(grace)
+		others.Wait()
 		e.mesh.close()
 	}()
-	var saving sync.WaitGroup
-	defer saving.Wait()
-	saving.Go(func() { e.owners.Save(grace) })
 	var bridges sync.WaitGroup
 	for _, b := range e.bridges {
-		bridges.Go(func() { b.Run(ctx, grace, refused) })
+		bridges.Go(func() { b.Run(intake, grace, refused) })
 	}
+
+	<-ctx.Done()
+	// A process that was refused is not the node, and does not speak for it.
+	inTime := func(limit time.Duration, step func(context.Context)) {
+		limited, cancel := context.WithTimeout(after, limit)
+		defer cancel()
+		if claimError(ctx) == nil {
+			step(limited)
+		}
+	}
+	inTime(handoverTime, e.cluster.Leave)
+	endIntake()
+	defer time.AfterFunc(settleTime, endGrace).Stop()
 	bridges.Wait()
+	inTime(signOffTime, e.cluster.SignOff)
 	endGrace()
 	select {
 	case <-closed:

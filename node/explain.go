@@ -42,7 +42,7 @@ func LoadWorkspace(ctx context.Context, cfg *config.Config, store Store) (Worksp
 		return Workspace{}, err
 	}
 	defer backend.Close()
-	return Compile(cfg, snapshot, roster{cfg, store, view.New(backend)}.otherBridges(ctx, nil, snapshot.Rows)...)
+	return Compile(cfg, snapshot, directory{cfg, store, view.New(backend), nil}.otherBridges(ctx, nil, snapshot.Rows)...)
 }
 
 // Plan is the plan for a broker that has not been reached yet.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/node/cluster"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub/view"
@@ -22,8 +23,8 @@ import (
 // That set may hold a row that has since been taken away, so it is not used at once.
 const firstAnswerTime = 2 * time.Second
 
-// rosterEvery paces the question which bridges the other nodes have. It is asked only while a row names one that this node lacks.
-const rosterEvery = 3 * time.Second
+// directoryEvery paces the question which bridges the other nodes have. It is asked only while a row names one that this node lacks.
+const directoryEvery = 3 * time.Second
 
 // follower keeps the compiled policies current. A store that fails changes nothing but the health.
 type follower struct {
@@ -31,6 +32,7 @@ type follower struct {
 	compiler *reconcile.Compiler
 	folder   *state.Folder // nil where nothing is kept
 	nodes    *view.View
+	cluster  *cluster.Cluster // likewise
 	apply    func(*reconcile.Compiled)
 	log      *zap.Logger
 
@@ -76,7 +78,7 @@ func (f *follower) run(ctx context.Context) {
 	defer workers.Wait()
 	workers.Go(func() { _ = f.store.Watch(ctx, changed.Send) })
 	defer time.AfterFunc(firstAnswerTime, f.fallBack).Stop()
-	ticker := time.NewTicker(rosterEvery)
+	ticker := time.NewTicker(directoryEvery)
 	defer ticker.Stop()
 	for {
 		select {
@@ -116,7 +118,7 @@ func (f *follower) update(ctx context.Context, snapshot policy.Snapshot) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	lastGood := cmp.Or(f.compiler.LastGood, &snapshot) // which may have to stay in force
-	others := roster{f.compiler.Config, f.store, f.nodes}.otherBridges(ctx, f.compiler.OtherBridges, snapshot.Rows, lastGood.Rows)
+	others := directory{f.compiler.Config, f.store, f.nodes, f.cluster}.otherBridges(ctx, f.compiler.OtherBridges, snapshot.Rows, lastGood.Rows)
 	current := f.compiled.Load()
 	if current != nil && slices.Equal(others, f.compiler.OtherBridges) && reflect.DeepEqual(current.Snapshot, snapshot) {
 		return

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +21,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/node/cluster"
 	"github.com/sluice-bridge/sluice/node/metrics"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/policy"
@@ -62,7 +64,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	}
 	defer n.close()
 	n.publisher = n.newPublisher(backend)
-	n.follower.nodes = view.New(backend)
+	n.follower.nodes, n.follower.cluster = view.New(backend), n.cluster
 	n.wireLoop()
 	ctx, refused := context.WithCancelCause(ctx)
 	defer refused(nil)
@@ -77,15 +79,15 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	web.mount(n.follower, backend, n.report, func() policy.Snapshot { return n.loop.Outcome().Snapshot }, n.explain)
 	web.routes.Handle("GET /metrics", metrics.Handler(n.report))
 	web.routes.Handle("GET "+BackupPath, web.backupHandler())
-	web.ready = func() bool { return ctx.Err() == nil && n.loop.Outcome().Ready }
+	web.ready = func() bool { return ctx.Err() == nil && n.loop.Outcome().Ready && n.cluster.View().Joined }
 	log.Info("starting", zap.String("version", Version), zap.Int("node_id", cfg.NodeID), zap.String("console", web.url))
 
-	// The probes and the metrics answer until the last message is settled.
+	// The probes and the metrics answer until the last message is settled, and a handover needs plans.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
 	workers.Go(func() { web.serve(serving) })
 	workers.Go(func() { n.follower.run(ctx) })
-	workers.Go(func() { n.loop.Run(ctx) })
+	workers.Go(func() { n.loop.Run(serving) })
 	workers.Go(func() { n.publisher.Run(ctx) })
 	if n.reporter != nil {
 		workers.Go(func() { n.reporter.Run(ctx) })
@@ -109,6 +111,7 @@ func claimError(ctx context.Context) error {
 func (n *node) wireLoop() {
 	n.follower.apply = n.loop.Set
 	n.loop.Bridges, n.loop.Forwarder, n.loop.Enforce, n.loop.Peers, n.loop.Log = n.bridges, n.forwarder, n.mesh.enforce, n.peers, n.log
+	n.loop.Planned, n.cluster.Replan, n.cluster.Ready = n.cluster.Wake, n.loop.Sync, func() bool { return n.loop.Outcome().Ready }
 	n.loop.Report = func([]policy.Status) {}
 	if store := n.follower.store.Supabase; store != nil {
 		n.reporter = status.NewReporter(store, n.config.NodeID, n.log)
@@ -125,30 +128,35 @@ func (n *node) watchPeers(ctx context.Context) {
 	}
 }
 
-// peers merges what Redis and Supabase know. A node is alive if either says so.
+// peers adds to the cluster's view the nodes that are away and that only Redis or Supabase know, as those of the first release.
 func (n *node) peers() reconcile.Peers {
 	alive, absent := n.publisher.Peers()
-	peers := reconcile.Peers{Alive: slices.Clone(alive), Absent: slices.Clone(absent)}
 	for _, other := range *cmp.Or(n.knownNodes.Load(), new([]supabase.Node)) {
-		switch {
-		case other.ID == n.config.NodeID:
-		case other.Alive:
-			peers.Alive = append(peers.Alive, other.ID)
-		default:
-			peers.Absent = append(peers.Absent, other.ID)
+		if other.Alive {
+			alive = append(alive, other.ID)
+		} else {
+			absent = append(absent, other.ID)
 		}
 	}
-	peers.Absent = slices.DeleteFunc(peers.Absent, func(id int) bool { return slices.Contains(peers.Alive, id) })
-	slices.Sort(peers.Alive)
-	slices.Sort(peers.Absent)
-	return reconcile.Peers{Alive: slices.Compact(peers.Alive), Absent: slices.Compact(peers.Absent)}
+	seen := n.cluster.View()
+	peers := seen.Peers
+	peers.Warnings = maps.Collect(maps.All(peers.Warnings))
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(absent))) {
+		if id == n.config.NodeID || slices.Contains(alive, id) || slices.ContainsFunc(seen.Nodes, func(peer report.Peer) bool { return peer.NodeID == id }) {
+			continue
+		}
+		for name := range n.bridges {
+			peers.Warnings[name] = append(slices.Clip(peers.Warnings[name]), cluster.AwayWarning(id))
+		}
+	}
+	return peers
 }
 
 func (n *node) report() statepub.Report {
 	outcome := n.loop.Outcome()
 	return statepub.Report{
 		NodeID: n.config.NodeID, Version: Version, Started: n.started, At: time.Now().UTC(), Ready: outcome.Ready,
-		Health: n.health(), Spool: n.forwarder.Spool(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: n.book.Accounts(),
+		Peers: n.cluster.View().Nodes, Health: n.health(), Spool: n.forwarder.Spool(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: n.book.Accounts(),
 		Revision: outcome.Revision, Statuses: outcome.Statuses, Configured: outcome.Configured, Crossings: outcome.Crossings,
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -49,8 +50,10 @@ func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded
 	plan := reconcile.PlanInForce(in)
 	e.mesh.enforce(compiled.InForce().Audiences)
 	e.forwarder.Apply(plan.Routes)
+	e.cluster.Replan, e.cluster.Ready = func(context.Context) error { return nil }, func() bool { return false }
+	e.cluster.SetPassive(true)
 	for name, b := range e.bridges {
-		b.Assume(plan.Subscriptions[name]) // the node's own record may be lost with its disk
+		b.Assume(formerly(plan.Subscriptions[name], b.Settings)) // the node's own record may be lost with its disk
 		b.Want(nil)
 	}
 	forwarded, err = e.drain(ctx)
@@ -62,6 +65,17 @@ func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded
 		err = errors.Join(err, store.Retire(ctx, cfg.NodeID))
 	}
 	return forwarded, err
+}
+
+// formerly returns the subscriptions as a node of the first release had them, all on its own sessions.
+func formerly(subscriptions []bridge.Subscription, settings config.Bridge) []bridge.Subscription {
+	for i, s := range subscriptions {
+		if s.Common && !strings.HasPrefix(s.Text, "$") && settings.Shared != config.ShareNever {
+			subscriptions[i].Text = "$share/" + settings.Group + "/" + s.Text
+		}
+		subscriptions[i].Common = false
+	}
+	return subscriptions
 }
 
 func (e *engine) refuseIfAlive(ctx context.Context, backend transport.Backend) error {
@@ -95,6 +109,14 @@ func (e *engine) drain(ctx context.Context) (forwarded uint64, err error) {
 		stop(nil)
 		<-stopped
 	}()
+	// The common sessions are the other nodes' too, so only the last node ends them.
+	if alone, err := e.cluster.Alone(running); err == nil && alone {
+		e.cluster.SetPassive(false)
+	} else if err == nil {
+		for _, b := range e.bridges {
+			b.Disown()
+		}
+	}
 	for {
 		var sessions int
 		var queued uint64

@@ -88,7 +88,7 @@ func (w *web) tokens() []string {
 func (w *web) mount(f *follower, backend transport.Backend, local func() statepub.Report, inForce func() policy.Snapshot,
 	explain func(context.Context, report.Question) (report.Explanation, error),
 ) {
-	v := validator{w.config, f.compiler.Catalog, f.store, view.New(backend), f.accessInForce}
+	v := validator{directory{w.config, f.store, view.New(backend), f.cluster}, f.compiler.Catalog, f.accessInForce}
 	w.routes.Handle("/", console.New(console.Options{
 		Store: f.store.Store, Supabase: f.store.Supabase, LiveState: backend, Local: local, InForce: inForce, Compile: v.compile, Explain: explain,
 		ROS2Types: f.compiler.Catalog.Types, Bridges: w.config.Bridges, OrgID: w.config.OrgID, Version: Version, Tokens: w.tokens, Log: w.log,

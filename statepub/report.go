@@ -18,6 +18,7 @@ type Report struct {
 	Health  []report.Health `json:"health"`
 	Spool   report.Spool    `json:"spool"`
 	Cached  int             `json:"cached"` // retained values
+	Peers   []report.Peer   `json:"peers"`  // the other nodes, as this one sees them in the mesh
 	Drops   []report.Drop   `json:"drops"`  // the last 100, newest first
 
 	// Revision changes whenever Statuses, Configured or Crossings do.

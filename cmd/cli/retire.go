@@ -16,8 +16,8 @@ import (
 func retireCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "retire", Short: "Drain a stopped node's sessions and end them for good", Args: cobra.NoArgs,
-		Long: `A node that is away keeps its share at the broker. This connects in its name, unsubscribes,
-forwards what the broker and its spool still hold, and ends its sessions.
+		Long: `This is for a node that has died, or stopped with a spool, and will not return. It connects
+in its name, unsubscribes, forwards what the broker and its spool still hold, and ends its sessions.
 
 Run it on the node's own state folder if you can. With --node-id it works from any node,
 but cannot reach the spool, nor filters of rows that were removed since the node stopped.`,

@@ -7,7 +7,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} does not answer. The broker queues its share of the messages, up to its own limit."
+          summary: "{{ $labels.instance }} does not answer. Unless another node covers for it, the broker queues its messages, up to its own limit."
 
       - alert: SluiceAbsent
         expr: absent(sluice_build_info)
@@ -15,6 +15,20 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Prometheus sees no node of Sluice. Start one, or mend the scrape configuration."
+
+      - alert: SluiceNodeCovered
+        expr: max by (node_id) (sluice_peer{state="covered"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node_id }} is away, and the others cover for it. What it has spooled waits. Start it, or run sluice retire."
+
+      - alert: SluiceNodeNotCovered
+        expr: max by (node_id) (sluice_peer{state="away"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Node {{ $labels.node_id }} is away or cut off from the mesh, and messages wait for it. Start it, mend its link, or run sluice retire."
 
       - alert: SluiceNotReady
         expr: sluice_ready == 0

@@ -7,6 +7,7 @@ tests:
       - {series: 'up{job="sluice"}', values: 1+0x20}
       - {series: sluice_build_info, values: 1+0x20}
       - {series: sluice_ready, values: 1+0x20}
+      - {series: 'sluice_peer{node_id="2", state="running"}', values: 1+0x20}
       - {series: 'sluice_dependency_up{kind="mesh"}', values: 1+0x20}
       - {series: 'sluice_policies{status="error"}', values: 0+0x20}
       - {series: sluice_spool_bytes, values: 70+0x20}
@@ -22,6 +23,8 @@ tests:
     input_series:
       - {series: 'up{job="sluice"}', values: 0+0x20}
       - {series: sluice_ready, values: 0+0x20}
+      - {series: 'sluice_peer{node_id="2", state="covered"}', values: 1+0x20}
+      - {series: 'sluice_peer{node_id="3", state="away"}', values: 1+0x20}
       - {series: 'sluice_dependency_up{kind="mesh"}', values: 0+0x20}
       - {series: 'sluice_dependency_up{kind="redis"}', values: 0+0x20}
       - {series: 'sluice_policies{status="error"}', values: 1+0x20}
@@ -39,6 +42,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="SluiceDown"}', value: 1}
           - {labels: '{alertname="SluiceAbsent"}', value: 1}
+          - {labels: '{alertname="SluiceNodeCovered"}', value: 1}
+          - {labels: '{alertname="SluiceNodeNotCovered"}', value: 1}
           - {labels: '{alertname="SluiceNotReady"}', value: 1}
           - {labels: '{alertname="SluiceCannotForward"}', value: 1}
           - {labels: '{alertname="SluiceDependencyAway"}', value: 1}

@@ -79,6 +79,7 @@ type value struct {
 	digest  uint64
 	stored  uint64 // the digest of the broker's retained value as last known, or zero for none
 	unsure  bool   // the last process crashed, so a later value may have been sent
+	heard   bool   // it came by the feed, and this node has not sent it
 	unsaved bool
 	labels  []label // replaced, never changed
 	serial  uint64
@@ -189,7 +190,7 @@ func (c *Cache) store(v *value, r *route.Route, m *message.Message, arrived, sta
 		return nil
 	}
 	v.record, v.digest = m.AppendRecord(make([]byte, 0, m.RecordSize()), arrived), digestOf(m.Payload)
-	v.stamp, v.latest, v.unsure = stamp, max(v.latest, stamp), false
+	v.stamp, v.latest, v.unsure, v.heard = stamp, max(v.latest, stamp), false, false
 	if m.Retain {
 		v.stored = v.digest
 	}
@@ -308,7 +309,12 @@ func (h *historian) render(routes *route.Table, v value) {
 	v.record.Read(&m)
 	decision, arrived := routes.Scope(v.name.origin).Decide(&m), v.record.Arrived()
 	// The bridge's expiry_interval is about waiting to be forwarded; a retained value lasts until it is cleared.
-	if decision.Fate == message.Forwarded && decision.Route.Cache != route.CacheNone && !decision.Route.Outlived(&m, time.Since(time.Unix(0, arrived))) {
+	if serves(decision) && !decision.Route.Outlived(&m, time.Since(time.Unix(0, arrived))) {
 		_, _ = h.renderer.Render(&h.samples, render.Input{Message: &m, Route: decision.Route, Arrived: arrived, Stamp: v.stamp, PayloadEnd: uint32(len(v.record))})
 	}
+}
+
+// serves reports whether this node gives out the cached value of a message.
+func serves(d route.Decision) bool {
+	return d.Fate == message.Forwarded && d.Route.Cache != route.CacheNone && !d.Route.Standby
 }

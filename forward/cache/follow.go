@@ -179,7 +179,7 @@ func (c *Cache) takeUp(name topicName, record message.Record, decision route.Dec
 		return false
 	case v != nil && v.digest == digestOf(m.Payload) && (!v.unsure || !next.publish):
 		return false
-	case next.publish && decision.Fate == message.Forwarded && decision.Route.Cache != route.CacheNone:
+	case next.publish && serves(decision):
 		return true
 	}
 	stamp := record.Arrived()
@@ -187,6 +187,7 @@ func (c *Cache) takeUp(name topicName, record message.Record, decision route.Dec
 		stamp = max(stamp, v.latest+1)
 	}
 	if kept := c.store(v, caching, &m, record.Arrived(), stamp); kept != nil {
+		kept.heard = true
 		c.reindex(kept, routes)
 	}
 	return false

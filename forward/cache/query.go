@@ -59,14 +59,16 @@ func (c *Cache) find(expression string) (hits []hit) {
 	return hits
 }
 
-// Answer replies to a query, judging each value by the routes now in force.
-func (c *Cache) Answer(query mesh.Query) {
+// Answer replies to a query that came on one of Expressions, judging each value by the routes now in force.
+// A wide query comes on several, and each answers for its own keys.
+func (c *Cache) Answer(served string, query mesh.Query) {
 	defer query.Close()
 	expression, _, _ := strings.Cut(query.Expression(), "/@adv/")
+	served, _, _ = strings.Cut(served, "/@adv/")
 	routes, history := c.routes.Load(), newHistorian(c.options)
 	samples := &history.samples
 	for _, found := range c.find(expression) {
-		if !query.Matches(expression, found.key) {
+		if !query.Matches(served, found.key) || !query.Matches(expression, found.key) {
 			continue
 		}
 		history.render(routes, found.value)

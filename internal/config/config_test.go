@@ -129,7 +129,7 @@ func TestAFaultNamesItsLineAndItsFix(t *testing.T) {
 		bridge + "name = 'a'\n" + bridge + "sever = 'b'": `4: bridges.sever: … did you mean "server"?`,
 		bridge + bridge:           "2: bridges.name: … its own name",
 		bridge + "enable = false": "1: bridges: … enable one",
-		bridge + "enable = false\n" + bridge + "shared = 'yes'":                      "4: bridges.shared: … neither true nor false",
+		bridge + "enable = false\n" + bridge + "shared = 'yes'":                      `4: bridges.shared: … not "auto", true or false`,
 		bridge + "server = 'http://a'":                                               "2: bridges.server: … write HOST:PORT",
 		bridge + "server = 'a:70000'":                                                "2: bridges.server: … 1 to 65535",
 		bridge + "server = 'a'\nroot_cert = 'ca.pem'":                                "2: bridges.server: … mqtts://",

@@ -52,3 +52,21 @@ type Output struct {
 	Published uint64            `json:"published"`
 	Dropped   map[string]uint64 `json:"dropped"`
 }
+
+// Peer is another node, as one node sees it in the mesh.
+type Peer struct {
+	NodeID int       `json:"node_id"`
+	State  PeerState `json:"state"`
+}
+
+// PeerState is how another node stands.
+type PeerState string
+
+// The states of another node.
+const (
+	Running PeerState = "running"
+	Covered PeerState = "covered" // it is away, and other nodes have taken over all that its brokers kept for it
+	Away    PeerState = "away"    // messages wait for it
+	Gone    PeerState = "gone"    // it handed everything over, and stopped
+	Unknown PeerState = "unknown" // the node that reports is cut off from the mesh, or has only just joined it
+)

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub"
 )
@@ -47,6 +48,7 @@ var (
 	spoolParked = define(gauge, "spool_parked_bytes", "Bytes in the spool that wait for a row to be mended, or for a bridge to return.")
 	spoolLimit  = define(gauge, "spool_limit_bytes", "The spool's limit.")
 	cached      = define(gauge, "cache_values", "Retained values in the cache.")
+	peer        = define(gauge, "peer", "Always 1: another node, and how this one sees it.", "node_id", "state")
 	build       = define(gauge, "build_info", "Always 1.", "version", "node_id")
 )
 
@@ -76,6 +78,11 @@ func (read collector) Collect(out chan<- prometheus.Metric) {
 	emit(cached, float64(node.Cached))
 	for _, health := range node.Health {
 		emit(dependency, oneIf(health.OK), health.Kind, health.Name)
+	}
+	for _, other := range node.Peers {
+		if other.State != report.Gone {
+			emit(peer, 1, strconv.Itoa(other.NodeID), string(other.State))
+		}
 	}
 	for state, count := range countPolicies(node) {
 		emit(policies, float64(count), string(state))

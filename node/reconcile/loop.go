@@ -36,17 +36,19 @@ type Loop struct {
 	// Enforce is given the subscriber lists before the routes that rely on them.
 	Enforce func(policy.Audiences)
 	Report  func([]policy.Status)
+	Planned func() // is called after each plan
 	Log     *zap.Logger
 
 	wake     nudge.Chan
 	compiled atomic.Pointer[Compiled]
 	outcome  atomic.Pointer[Outcome]
 	applied  *Compiled
+	waiting  chan chan struct{} // see Sync
 }
 
 // NewLoop returns a loop whose fields are to be set before Run.
 func NewLoop() *Loop {
-	l := &Loop{wake: nudge.New()}
+	l := &Loop{wake: nudge.New(), waiting: make(chan chan struct{})}
 	l.outcome.Store(&Outcome{})
 	return l
 }
@@ -54,6 +56,18 @@ func NewLoop() *Loop {
 // Replan asks for a new plan. It never blocks.
 func (l *Loop) Replan() {
 	l.wake.Send()
+}
+
+// Sync returns once a plan that was begun after the call is in force.
+func (l *Loop) Sync(ctx context.Context) error {
+	planned := make(chan struct{})
+	select {
+	case l.waiting <- planned:
+		<-planned
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // Set replaces the policies.
@@ -78,8 +92,10 @@ func (l *Loop) Run(ctx context.Context) {
 	defer ticker.Stop()
 	var last polled
 	for {
-		woken := false
+		woken, planned := false, make(chan struct{})
 		select {
+		case planned = <-l.waiting:
+			woken = true
 		case <-l.wake:
 			woken = true
 		case <-ticker.C:
@@ -92,7 +108,9 @@ func (l *Loop) Run(ctx context.Context) {
 		}
 		if compiled := l.compiled.Load(); compiled != nil && (woken || !reflect.DeepEqual(now, last)) {
 			l.step(Inputs{Compiled: compiled, Mesh: now.mesh, Peers: now.peers})
+			l.Planned()
 		}
+		close(planned)
 		last = now
 	}
 }

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
@@ -38,10 +39,17 @@ type placer struct {
 	scope    *policy.Scope
 	pools    []int // by position; zero for a rule that subscribes to nothing
 	ids      []uint32
+	held     func() map[bridge.Place]bool
 }
 
 func newPlacer(settings config.Bridge, state bridge.State, scope *policy.Scope) *placer {
-	p := &placer{settings, state, scope, make([]int, len(scope.Rules)), make([]uint32, len(scope.Rules))}
+	p := &placer{settings, state, scope, make([]int, len(scope.Rules)), make([]uint32, len(scope.Rules)), sync.OnceValue(func() map[bridge.Place]bool {
+		held := make(map[bridge.Place]bool, len(state.Held))
+		for _, place := range state.Held {
+			held[place] = true
+		}
+		return held
+	})}
 	if state.NoIDs {
 		p.separate()
 	} else {
@@ -50,16 +58,23 @@ func newPlacer(settings config.Bridge, state bridge.State, scope *policy.Scope) 
 	return p
 }
 
-// shares is false for a pattern that starts with $, since Mosquitto grants a share of one and sends nothing.
+// shares reports whether a pattern can be shared. Mosquitto grants a share of one that starts with $, and sends nothing.
 func (p *placer) shares(pattern string) bool {
 	return p.settings.Shared != config.ShareNever && !p.state.NoSharing && pattern[0] != '$'
 }
 
+// text is a pattern's filter, shared if it can be.
 func (p *placer) text(pattern string) string {
 	if p.shares(pattern) {
 		return "$share/" + p.settings.Group + "/" + pattern
 	}
 	return pattern
+}
+
+// losesShares reports whether a filter with one holder is safer plain: Mosquitto forgets shares when it restarts,
+// and a broker of MQTT 3.1.1 may grant one that it never serves.
+func (p *placer) losesShares() bool {
+	return p.settings.Shared == config.ShareAuto && (p.state.Mosquitto || !p.settings.MQTT5())
 }
 
 // identify gives each rule an id that depends on its pattern alone, so that it
@@ -83,7 +98,8 @@ func (p *placer) identify() {
 func (p *placer) separate() {
 	held := map[string][]int{}
 	for _, place := range p.state.Held {
-		held[place.Text] = append(held[place.Text], place.Pool)
+		_, pattern := topic.SplitPrefix([]byte(place.Text))
+		held[string(pattern)] = append(held[string(pattern)], place.Pool)
 	}
 	claim := func(position, pool int) bool {
 		rivals := p.scope.Index.Overlapping(p.scope.Rules[position].Pattern)
@@ -94,7 +110,7 @@ func (p *placer) separate() {
 		return true
 	}
 	for position, rule := range p.scope.Rules {
-		for _, pool := range slices.Sorted(slices.Values(held[p.text(rule.Pattern)])) {
+		for _, pool := range slices.Sorted(slices.Values(held[rule.Pattern])) {
 			if rule.Subscribes() && pool >= confirmedPool && pool%layerStep == poolOf(rule)%layerStep && claim(position, pool) {
 				break
 			}
@@ -107,22 +123,49 @@ func (p *placer) separate() {
 	}
 }
 
-// subscriptions returns those of the rule at a position: one for an ordered rule, else one on each member.
-func (p *placer) subscriptions(position int) []bridge.Subscription {
+// A placement is where a rule is subscribed.
+type placement struct {
+	subscriptions []bridge.Subscription
+	// trial is a subscription that would be better, and that the rule does not wait for.
+	trial []bridge.Subscription
+	// lacking says that the rule is on an own session only because the holder of its common one has other rows.
+	lacking bool
+}
+
+// place puts the rule at a position on a common session, where it has one holder. Only an unordered
+// rule that can be shared goes on each of the node's own.
+func (p *placer) place(position int) placement {
 	rule := p.scope.Rules[position]
-	s := bridge.Subscription{
+	shared := bridge.Subscription{
 		Member:  bridge.Member{Pool: p.pools[position], Number: 1 + int(bridge.PatternHash(rule.Pattern)>>32%uint64(p.settings.PoolSize))},
 		Filter:  bridge.Filter{Text: p.text(rule.Pattern), QoS: rule.SubscribeQoS(), ID: p.ids[position], KeepFlag: true},
-		Attempt: rule.Rev,
+		Attempt: rule.Rev, Assumes: p.state.Features,
 	}
-	s.Fence = s.Text
+	shared.Fence = shared.Text
 	if p.state.NoIDs { // there a copy is known by its pool, so a move is a new handover
-		s.Fence += " " + strconv.Itoa(s.Pool)
+		shared.Fence += " " + strconv.Itoa(shared.Pool)
 	}
-	if rule.Ordered || !p.shares(rule.Pattern) {
-		return []bridge.Subscription{s}
+	if !rule.Ordered && p.shares(rule.Pattern) {
+		return placement{subscriptions: onEachMember(shared, p.settings.PoolSize)}
 	}
-	return onEachMember(s, p.settings.PoolSize)
+
+	own := shared
+	shared.Common = true
+	best := shared
+	if p.losesShares() {
+		best.Text = rule.Pattern
+	}
+	trial := best
+	trial.Fence = ""
+	answer, answered := p.state.Answers[best.Place()]
+	switch {
+	// A broker's ACL may allow the shared form alone. That stays until the plain one is granted.
+	case best != shared && (answer.Refusal != nil || !answered && p.held()[shared.Place()]):
+		return placement{subscriptions: []bridge.Subscription{shared}, trial: []bridge.Subscription{trial}}
+	case p.state.Lacking[best.Place()]:
+		return placement{[]bridge.Subscription{own}, []bridge.Subscription{trial}, true}
+	}
+	return placement{subscriptions: []bridge.Subscription{best}}
 }
 
 // departed returns routes for what the broker holds and the plan no longer wants. Without
@@ -130,7 +173,7 @@ func (p *placer) subscriptions(position int) []bridge.Subscription {
 func (p *placer) departed(wanted []bridge.Subscription) (specs []route.Spec) {
 	staying := make(map[bridge.Place]bool, len(wanted))
 	for _, s := range wanted {
-		staying[bridge.Place{Member: s.Member, Text: s.Text}] = true
+		staying[s.Place()] = true
 	}
 	for _, place := range p.state.Held {
 		if staying[place] || place.Pool < confirmedPool || place.Pool%layerStep > highPool%layerStep {
@@ -154,7 +197,7 @@ func onEachMember(s bridge.Subscription, size int) []bridge.Subscription {
 	return all
 }
 
-// feed is the plain subscription that keeps a cache row's values current. A shared one would see only this node's share.
+// feed is the plain subscription that keeps a cache row's values current. The row's own may be another node's.
 func feed(rule *policy.Rule) bridge.Subscription {
 	return bridge.Subscription{
 		Member: bridge.Member{Pool: bridge.FeedPool, Number: 1}, Attempt: rule.Rev,

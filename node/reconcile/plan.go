@@ -19,8 +19,12 @@ type Inputs struct {
 	Peers   Peers
 }
 
-// Peers is the other nodes of the org.
-type Peers struct{ Alive, Absent []int }
+// Peers is what the other nodes mean for this one.
+type Peers struct {
+	Warnings map[string][]string // by bridge
+	// Second holds the bridges on which another node serves the cached values of rows that have no holder.
+	Second map[string]bool
+}
 
 // Result is what should be in force.
 type Result struct {
@@ -67,6 +71,7 @@ type bridgePlan struct {
 // grant is what the broker has said to a rule's subscriptions.
 type grant struct {
 	unanswered bool
+	elsewhere  bool // another node holds the rule
 	refusal    *bridge.Refusal
 	granted    byte
 	epoch      uint64
@@ -83,7 +88,7 @@ func (b *bridgePlan) want(subscriptions ...bridge.Subscription) grant {
 	for _, wanted := range subscriptions {
 		wanted.Attempt += b.Snapshot.Saved
 		b.subscriptions = append(b.subscriptions, wanted)
-		answer, answered := b.state.Answers[bridge.Place{Member: wanted.Member, Text: wanted.Text}]
+		answer, answered := b.state.Answers[wanted.Place()]
 		switch {
 		case !answered || answer.Filter != wanted.Filter || answer.Refusal != nil && answer.Attempt != wanted.Attempt:
 			s.unanswered = true
@@ -116,8 +121,12 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 			grants[rule] = grant{}
 			continue
 		}
-		subscriptions := placer.subscriptions(position)
-		s, first := b.want(subscriptions...), subscriptions[0]
+		placed := placer.place(position)
+		b.want(placed.trial...)
+		s, first := b.want(placed.subscriptions...), placed.subscriptions[0]
+		spec.Elsewhere = b.state.Elsewhere[first.Member]
+		spec.Standby = spec.Elsewhere || !b.state.Here[first.Member] && b.Peers.Second[b.settings.Name]
+		s.elsewhere = spec.Elsewhere
 		spec.Subscribed, spec.SubscriptionID, spec.Pool, spec.Settled = true, first.ID, first.Pool, b.state.Settled[first.Fence]
 		spec.Refused = s.refusal != nil
 		if rule.ROS2 != nil {
@@ -133,7 +142,9 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 		if !spec.Settled && !s.unanswered && underBroader() {
 			s.awaited = "taking its topics over from a broader row, whose backlog is draining"
 		}
-		s.notes = append(s.notes, b.sharingWarnings(rule, placer.shares(rule.Pattern))...)
+		if placed.lacking {
+			s.notes = append(s.notes, "another node has other rows, so this one has no single holder and may come out of order: give every node the same policies")
+		}
 		grants[rule] = s
 	}
 	for _, rule := range b.Rules {
@@ -168,7 +179,7 @@ func (b *bridgePlan) planEntry(position, pool int) route.Spec {
 	spec := route.Spec{Rule: b.Entries[b.settings.Name][position], Entry: &b.settings.Entries[position], Subscribed: true, Pool: pool}
 	var s grant
 	subscriptions := entrySubscriptions(b.settings, *spec.Entry, pool)
-	parks := !spec.Forwards() && slices.Contains(b.state.Held, bridge.Place{Member: subscriptions[0].Member, Text: subscriptions[0].Text})
+	parks := !spec.Forwards() && slices.Contains(b.state.Held, subscriptions[0].Place())
 	if spec.Forwards() || parks {
 		s = b.want(subscriptions...)
 		spec.Refused = s.refusal != nil

@@ -55,6 +55,10 @@ func (b *bridgePlan) report(rule *policy.Rule, s grant, inScope bool) {
 		status.State, status.Detail = policy.Error, s.refusal.Error()
 	case s.unanswered && b.state.Problem != "":
 		status.State, status.Detail = policy.Pending, "waiting for the broker: "+b.state.Problem
+	case s.unanswered && len(b.Peers.Warnings[b.settings.Name]) > 0:
+		status.State, status.Detail = policy.Pending, "waiting for the subscription: "+strings.Join(b.Peers.Warnings[b.settings.Name], "; ")
+	case s.unanswered && s.elsewhere:
+		status.State, status.Detail = policy.Pending, "waiting for the node that holds the row to subscribe to it as it is here"
 	case s.unanswered:
 		status.State, status.Detail = policy.Pending, "waiting for the broker to grant the subscription"
 	case s.awaited != "":
@@ -95,10 +99,7 @@ func (b *bridgePlan) bridgeWarnings() (warnings []string) {
 	if b.Mesh.DiskProblem != "" {
 		warnings = append(warnings, b.Mesh.DiskProblem)
 	}
-	for _, node := range b.Peers.Absent {
-		warnings = append(warnings, fmt.Sprintf(`node %d is away, and the broker may be keeping its share for it: start it, or run "sluice retire --node-id %[1]d"`, node))
-	}
-	return slices.Concat(warnings, b.state.Warnings, GivenUp(b.settings))
+	return slices.Concat(warnings, b.Peers.Warnings[b.settings.Name], b.state.Warnings, GivenUp(b.settings))
 }
 
 // GivenUp names the guarantees that a bridge's settings give up.
@@ -124,15 +125,4 @@ func (b *bridgePlan) rowWarnings(rule *policy.Rule, s grant) []string {
 		warnings = append(warnings, b.enforcedBy())
 	}
 	return warnings
-}
-
-func (b *bridgePlan) sharingWarnings(rule *policy.Rule, shared bool) []string {
-	switch {
-	case len(b.Peers.Alive) == 0:
-	case !shared:
-		return []string{"the filter is not shared, so each node on this broker forwards every message"}
-	case rule.Ordered:
-		return []string{"several nodes share the row, so its order is up to the broker: EMQX's hash_topic keeps each topic's, and Mosquitto keeps none"}
-	}
-	return nil
 }

@@ -28,6 +28,8 @@ type Spec struct {
 	Settled bool
 	// Feed is the epoch of the subscription that keeps the route's cached values current, or zero.
 	Feed uint64
+	// Elsewhere says that another node holds the row, and Standby that another serves its cached values.
+	Elsewhere, Standby bool
 }
 
 // Route is a Spec with all that follows from it, so that the message path compares no strings.

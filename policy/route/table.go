@@ -4,7 +4,10 @@ package route
 import (
 	"errors"
 	"maps"
+	"strconv"
 	"time"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
@@ -41,6 +44,7 @@ type Table struct {
 	bridges map[string]*bridgeScopes
 	unknown *Scope             // of a bridge that is not configured
 	refused map[[2]string]bool // bridge and row id
+	custody uint64             // sums up which rows are other nodes'
 }
 
 type bridgeScopes struct {
@@ -97,6 +101,9 @@ func (t *Table) addScope(bridge *Bridge, origin message.Origin, specs []Spec, in
 		}
 		routes[i] = newRoute(spec, bridge, origin, t.Policies)
 		routes[i].Number, t.routes = len(t.routes), append(t.routes, &routes[i])
+		if spec.Standby {
+			t.custody += xxh3.HashString(origin.Bridge + spec.Pattern + strconv.FormatBool(spec.Elsewhere))
+		}
 		if spec.Refused {
 			t.refused[[2]string{origin.Bridge, spec.ID}] = true
 		}
@@ -140,7 +147,8 @@ func (t *Table) Scope(origin message.Origin) *Scope {
 	}
 }
 
-// DecidesAs reports whether two tables give every message the same fate. They then differ only in how subscriptions stand.
+// DecidesAs reports whether two tables give every message the same fate, and this node the same part in it.
+// They then differ only in how subscriptions stand.
 func (t *Table) DecidesAs(other *Table) bool {
-	return t.Policies == other.Policies && maps.Equal(t.refused, other.refused)
+	return t.Policies == other.Policies && maps.Equal(t.refused, other.refused) && t.custody == other.custody
 }

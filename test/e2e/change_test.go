@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -39,12 +41,22 @@ func keepCounting(device *rig.Device, topics ...string) (stop func() (count int)
 // complete waits until each of the numbers up to count has arrived on a key, in any order.
 func complete(t *testing.T, samples *rig.Samples, key string, count int) {
 	t.Helper()
-	seen := map[string]bool{}
-	for read := 0; len(seen) < count; read++ {
-		if sample := samples.Await(read + 1)[read]; sample.Key == key {
-			seen[sample.Payload] = true
+	seen, read := map[int]bool{}, 0
+	defer func() {
+		if len(seen) < count {
+			t.Logf("on %s, %d of %d have arrived", key, len(seen), count)
 		}
-	}
+	}()
+	rig.Until(t, "every number has arrived on "+key, func() bool {
+		all := samples.All()
+		for _, sample := range all[read:] {
+			if n, err := strconv.Atoi(sample.Payload); err == nil && sample.Key == key && n < count {
+				seen[n] = true
+			}
+		}
+		read = len(all)
+		return len(seen) == count
+	})
 }
 
 func TestLiveChangesLoseNothingAndLeaveOtherTopicsAlone(t *testing.T) {
@@ -99,11 +111,11 @@ func TestOneEditAmongManyRowsIsOneSubscriptionChange(t *testing.T) {
 		rows[i] = fmt.Sprintf("many/%d/#", i)
 	}
 	s := rig.StartStack(t, options{Broker: []string{"log_type subscribe", "log_dest stderr"}}, rows...)
-	subscribes := func() int { return strings.Count(s.Broker.Output(), "/many/") }
+	subscribes := func() int { return strings.Count(s.Broker.Output(), " many/") }
 	rig.Until(t, "the log has caught up", func() bool { return subscribes() == len(rows) })
 	rows[7] = `{"pattern": "many/7/#", "qos": "0/1/2"}`
 	s.Edit(rows...)
-	rig.Until(t, "the log has the edit", func() bool { return strings.Contains(s.Broker.Output(), " 2 $share/sluice-local/many/7/#") })
+	rig.Until(t, "the log has the edit", func() bool { return strings.Contains(s.Broker.Output(), " 2 many/7/#") })
 	equal(t, "subscriptions made", subscribes(), len(rows)+1)
 }
 
@@ -117,22 +129,29 @@ func TestWhatWasRemovedWhileDownIsDrainedAndEnded(t *testing.T) {
 	device.Count("gone", 1, 0, 10)
 	s.Configure("%s", s.Configuration(options{Bridge: "concurrent_client_limit = 1"}))
 	s.SetPolicies(wide)
+	restarted := len(s.Broker.Output())
 	s.Start()
 	complete(t, samples, "wide", 100)
 	rig.Until(t, "the three other sessions are ended", func() bool { return strings.Count(s.Broker.Output(), ":1000:") >= 8+4+3 && ended(s, 2, 3, 4) })
 
+	dropped := func() bool {
+		_, metrics := s.Request(http.MethodGet, "/metrics", "")
+		return strings.Contains(metrics, `reason="no_policy"} 10`+"\n")
+	}
+	rig.Until(t, "the removed row's session is drained and ended", func() bool {
+		return dropped() && len(regexp.MustCompile(`any:1000:\d \(p5, c1`).FindAllString(s.Broker.Output()[restarted:], -1)) > 0
+	})
 	device.Count("gone", 1, 0, 10)
 	device.Count("wide", 1, 100, 200)
 	complete(t, samples, "wide", 200)
 	equal(t, "samples of the removed row", countOn(samples.All(), "gone"), 0)
-	_, metrics := s.Request(http.MethodGet, "/metrics", "")
-	contains(t, "the count of what came for it", metrics, `reason="no_policy"} 10`+"\n")
+	equal(t, "whether no more came for it", dropped(), true)
 	equal(t, "the recent drop", s.Status().Drops[0].Topic, "gone")
 }
 
 func ended(s *rig.Stack, members ...int) bool {
 	for _, number := range members {
-		if !strings.Contains(s.Broker.Output(), fmt.Sprintf(":1000:%d (p5, c1", number)) {
+		if !strings.Contains(s.Broker.Output(), fmt.Sprintf(":1:1000:%d (p5, c1", number)) {
 			return false
 		}
 	}
@@ -152,32 +171,6 @@ func TestABrokenPolicyFileKeepsTheLastGoodSetEvenAcrossARestart(t *testing.T) {
 	numbered(t, samples, "n", 2)
 	s.Edit("other")
 	s.AwaitHealth(report.Store, "")
-}
-
-func TestTwoNodesShareAndOneIsRetired(t *testing.T) {
-	t.Parallel()
-	redis := fmt.Sprintf("[redis]\nurl = %q", rig.StartRedis(t).URL)
-	s := rig.StartStack(t, options{Sections: redis}, "n")
-	second := rig.NewSluice(t, "%s", s.Configuration(options{Top: "node_id = 2", Sections: redis}))
-	second.SetPolicies("n") // its own copy of the file, as under Kubernetes
-	second.Start()
-	s.AwaitStatus("n", policy.Active, "its order is up to the broker")
-	samples, device := listen(s), s.Device()
-	device.Count("n", 1, 0, 100)
-	complete(t, samples, "n", 100)
-	equal(t, "forwarded by both", s.Settled("n", 100).Forwarded, 100)
-	equal(t, "the row's revision on the other node", second.Rows()[0].Rev, s.Rows()[0].Rev)
-	contains(t, "retiring a node that runs", s.Run("retire", "--node-id", "2").Stderr, "stop it first")
-
-	second.Stop()
-	s.AwaitStatus("n", policy.Active, "node 2 is away")
-	device.Count("n", 1, 100, 200)
-	result := s.Run("retire", "--node-id", "2")
-	contains(t, "the output of retire", result.Stdout, "50 messages were left")
-	device.Count("n", 1, 200, 300)
-	complete(t, samples, "n", 300)
-	equal(t, "samples", len(samples.All()), 300)
-	s.AwaitRow("n", "has no warning", func(row rig.Row) bool { return row.Detail == "" })
 }
 
 func TestASecondProcessWithTheSameNodeIDIsToldSo(t *testing.T) {

@@ -82,7 +82,7 @@ func TestEachConnectionFailureNamesItsCauseAndTheNextStep(t *testing.T) {
 func TestAnotherClientWithOurID(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{}, "a/#")
-	ids := regexp.MustCompile(`sluice-local:main:ingress:1:1000:\d`).FindAllString(s.Broker.Output(), -1)
+	ids := regexp.MustCompile(`sluice-local:main:ingress:any:1000:\d`).FindAllString(s.Broker.Output(), -1)
 	id := ids[len(ids)-1] // the earlier ones are the claim's looks
 	// A Mosquitto that only hangs up has to do so several times before that means anything.
 	rig.Until(t, "the status names the takeover", func() bool {
@@ -147,7 +147,7 @@ func TestAFilterIsNotBlamedForOurOwnFullDisk(t *testing.T) {
 	s.BrokerLink.Delay(20 * time.Millisecond) // so that each connection fails with its SUBSCRIBE under way
 	s.FillDisk()
 	s.Device().Count("n", 2, 0, 20)
-	rig.Until(t, "Sluice has tried many times", func() bool { return strings.Count(s.Broker.Output(), " as sluice-local:main:ingress:1:1000:") > 20 })
+	rig.Until(t, "Sluice has tried many times", func() bool { return strings.Count(s.Broker.Output(), " as sluice-local:main:ingress:any:1000:") > 20 })
 	s.FreeDisk()
 	numbered(t, samples, "n", 20)
 	equal(t, "rows in error on the way", strings.Count(s.Output(), "not in force"), 0)

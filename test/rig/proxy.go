@@ -9,11 +9,13 @@ import (
 // Proxy is a TCP link that can be cut, silenced or slowed.
 type Proxy struct {
 	Address string
+	target  string
 
 	mutex   sync.Mutex
 	resume  *sync.Cond
 	silent  bool
 	deaf    bool
+	closed  bool
 	delay   time.Duration
 	rate    int // bytes a second in each direction of each connection, or zero
 	carried int // bytes from clients
@@ -25,7 +27,7 @@ func StartProxy(t T, target string) *Proxy {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	Must(t, err)
-	p := &Proxy{Address: listener.Addr().String(), conns: map[net.Conn]bool{}}
+	p := &Proxy{Address: listener.Addr().String(), target: target, conns: map[net.Conn]bool{}}
 	p.resume = sync.NewCond(&p.mutex)
 	t.Cleanup(func() {
 		_ = listener.Close()
@@ -38,7 +40,7 @@ func StartProxy(t T, target string) *Proxy {
 			if err != nil {
 				return
 			}
-			server, err := net.Dial("tcp", target)
+			server, err := p.dial()
 			if err != nil {
 				_ = client.Close()
 				continue
@@ -49,6 +51,16 @@ func StartProxy(t T, target string) *Proxy {
 		}
 	}()
 	return p
+}
+
+func (p *Proxy) dial() (net.Conn, error) {
+	p.mutex.Lock()
+	closed := p.closed
+	p.mutex.Unlock()
+	if closed {
+		return nil, net.ErrClosed
+	}
+	return net.Dial("tcp", p.target)
 }
 
 func (p *Proxy) relay(to, from net.Conn, toServer bool) {
@@ -98,6 +110,12 @@ func (p *Proxy) Cut() {
 	})
 }
 
+// Break is Cut, and takes no new connection.
+func (p *Proxy) Break() {
+	p.set(func() { p.closed = true })
+	p.Cut()
+}
+
 // Silence holds back all traffic without closing anything.
 func (p *Proxy) Silence() { p.set(func() { p.silent = true }) }
 
@@ -117,5 +135,5 @@ func (p *Proxy) Carried() int {
 	return p.carried
 }
 
-// Restore undoes Silence and Deafen.
-func (p *Proxy) Restore() { p.set(func() { p.silent, p.deaf = false, false }) }
+// Restore undoes Break, Silence and Deafen.
+func (p *Proxy) Restore() { p.set(func() { p.closed, p.silent, p.deaf = false, false, false }) }

@@ -1,6 +1,10 @@
 package rig
 
-import "fmt"
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+)
 
 // Stack is a broker, a router and a Sluice between them, with a link that can fail on either side.
 type Stack struct {
@@ -36,6 +40,27 @@ func StartStack(t T, options StackOptions, rows ...string) *Stack {
 	s.Start()
 	return s
 }
+
+// AddNode prepares another Sluice on the stack's broker and router, with links of its own.
+func (s *Stack) AddNode(id int, options StackOptions, rows ...string) *Stack {
+	s.t.Helper()
+	other := &Stack{Broker: s.Broker, Router: s.Router, BrokerLink: StartProxy(s.t, s.Broker.Address), MeshLink: StartProxy(s.t, s.MeshLink.target)}
+	other.Sluice = NewSluice(s.t, "node_id = %d\n%s", id, other.Configuration(options))
+	other.SetPolicies(rows...)
+	return other
+}
+
+// Peers returns how a node sees the others, by id.
+func (s *Sluice) Peers() map[string]string {
+	_, metrics := s.Request(http.MethodGet, "/metrics", "")
+	states := map[string]string{}
+	for _, found := range peerSeries.FindAllStringSubmatch(metrics, -1) {
+		states[found[1]] = found[2]
+	}
+	return states
+}
+
+var peerSeries = regexp.MustCompile(`sluice_peer\{node_id="(\d+)",state="(\w+)"\}`)
 
 // Configuration is the text of a sluice.toml for a node on the stack.
 func (s *Stack) Configuration(options StackOptions) string {

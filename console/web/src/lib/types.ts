@@ -342,6 +342,8 @@ export interface Status {
   drops: Drop[];
   nodes: NodeStatus[];
   absent: number[];
+  covered: number[];
+  unreported: number[];
   other_version: number[];
 }
 

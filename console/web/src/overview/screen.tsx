@@ -3,8 +3,8 @@ import { usePoll, withQuery } from "../lib/api";
 import { ago, byteRate, bytes, compact, count, perSecond, plural, reason, sentence, since } from "../lib/format";
 import type { Drop, NodeStatus, Point, Status } from "../lib/types";
 import { Chart, type Series } from "../ui/chart";
-import { Chip, PageHead, Stat, toneIcons } from "../ui/parts";
-import { titleOf, type Verdict } from "./verdict";
+import { Chip, PageHead, Stat, type Tone, toneIcons } from "../ui/parts";
+import { hasRedis, titleOf, type Verdict } from "./verdict";
 
 const icons: Record<string, LucideIcon> = { broker: RadioTower, mesh: Waypoints, store: Database, disk: HardDrive, redis: Layers };
 
@@ -69,21 +69,40 @@ export function OverviewScreen({ status, verdict }: { status?: Status; verdict: 
       </div>
       <div class="pair">
         <div class="stack">
-          {status?.nodes.map((node) => (
-            <NodeCard key={node.node_id} node={node} />
+          {status?.nodes
+            .filter((node) => ![...status.covered, ...status.absent].includes(node.node_id) || node.health.some((health) => !health.ok))
+            .map((node) => (
+              <NodeCard key={node.node_id} node={node} />
+            ))}
+          {status?.unreported.map((id) =>
+            hasRedis(status) ? (
+              <OtherNode key={id} id={id} tone="warn" word="Not reporting" />
+            ) : (
+              <OtherNode key={id} id={id} tone="good" word="Running" note="its figures need Redis" />
+            ),
+          )}
+          {status?.covered.map((id) => (
+            <OtherNode key={id} id={id} tone="warn" word="Covered" />
           ))}
           {status?.absent.map((id) => (
-            <section key={id} class="card node">
-              <header>
-                <h2>Node {id}</h2>
-                <Chip tone="bad">Away</Chip>
-              </header>
-            </section>
+            <OtherNode key={id} id={id} tone="bad" word="Away" />
           ))}
         </div>
         {spool && status && <Drops drops={status.drops} />}
       </div>
     </div>
+  );
+}
+
+function OtherNode({ id, tone, word, note }: { id: number; tone: Tone; word: string; note?: string }) {
+  return (
+    <section class="card node">
+      <header>
+        <h2>Node {id}</h2>
+        <Chip tone={tone}>{word}</Chip>
+        {note && <span class="faint">{note}</span>}
+      </header>
+    </section>
   );
 }
 

@@ -14,6 +14,8 @@ const kinds: Record<string, string> = { broker: "Broker", mesh: "Zenoh mesh", st
 
 export const titleOf = (health: Health) => kinds[health.kind] ?? health.kind;
 
+export const hasRedis = (status: Status) => status.health.some((health) => health.kind === "redis");
+
 /** Sums up the whole system. It is green only if nothing at all is amiss. */
 export function judge({ data: status, error }: Polled<Status>, policies?: PolicySummary): Verdict {
   if (error)
@@ -28,8 +30,17 @@ export function judge({ data: status, error }: Polled<Status>, policies?: Policy
   }));
   for (const node of status.absent) {
     findings.push({
-      text: `Node ${node} is away, and the broker keeps its share of the messages. Start it again, or end it with sluice retire.`,
+      text: `Node ${node} is away or cut off from the mesh, and messages may wait for it. Start it again, or end it with sluice retire.`,
     });
+  }
+  for (const node of status.covered) {
+    findings.push({
+      text: `Node ${node} is away, and the others cover for it. What it has spooled arrives when it returns. Start it again, or end it with sluice retire.`,
+    });
+  }
+  // Without Redis no node sees another's figures, and nothing is amiss in that.
+  for (const node of hasRedis(status) ? status.unreported : []) {
+    findings.push({ text: `Node ${node} is running, but is not reporting. Check its link to Redis.` });
   }
   for (const node of status.other_version) {
     findings.push({ text: `Node ${node} is running another version of Sluice, so its figures are left out. Finish the upgrade.` });
@@ -69,6 +80,6 @@ export function judge({ data: status, error }: Polled<Status>, policies?: Policy
       findings: [{ text: "Nothing is forwarded without an enabled policy.", link: "/policies" }],
     };
   }
-  const text = `${count(active)} ${active === 1 ? "policy is" : "policies are"} active on ${plural(status.nodes.length, "node")}.`;
+  const text = `${count(active)} ${active === 1 ? "policy is" : "policies are"} active on ${plural(status.nodes.length + status.unreported.length, "node")}.`;
   return { tone: "good", word: "Healthy", headline: "Everything is connected", findings: [{ text }] };
 }

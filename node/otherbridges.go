@@ -7,23 +7,25 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/node/cluster"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub/view"
 )
 
-// rosterTime bounds the wait for Redis and Supabase to name the other nodes' bridges.
-const rosterTime = 2 * time.Second
+// directoryTime bounds the wait for Redis and Supabase to name the other nodes' bridges.
+const directoryTime = 2 * time.Second
 
-// A roster knows the other nodes of the org.
-type roster struct {
-	config *config.Config
-	store  Store
-	nodes  *view.View
+// A directory is the places that know the bridges of the org's other nodes.
+type directory struct {
+	config  *config.Config
+	store   Store
+	nodes   *view.View
+	cluster *cluster.Cluster // nil outside a node
 }
 
 // otherBridges returns, sorted, the bridges that rows name and that only other nodes have.
 // Those that were known before still count while a node, Redis or Supabase is away.
-func (r roster) otherBridges(ctx context.Context, before []string, sets ...[]policy.Row) (names []string) {
+func (r directory) otherBridges(ctx context.Context, before []string, sets ...[]policy.Row) (names []string) {
 	own, named := r.config.Bridges.Names(), map[string]bool{}
 	for _, rows := range sets {
 		for i := range rows {
@@ -44,8 +46,8 @@ func (r roster) otherBridges(ctx context.Context, before []string, sets ...[]pol
 	return slices.Compact(names)
 }
 
-func (r roster) bridges(ctx context.Context) (names []string, complete bool) {
-	ctx, cancel := context.WithTimeout(ctx, rosterTime)
+func (r directory) bridges(ctx context.Context) (names []string, complete bool) {
+	ctx, cancel := context.WithTimeout(ctx, directoryTime)
 	defer cancel()
 	var storeErr error
 	if r.store.Supabase != nil {
@@ -58,6 +60,9 @@ func (r roster) bridges(ctx context.Context) (names []string, complete bool) {
 				names = append(names, health.Name)
 			}
 		}
+	}
+	if r.cluster != nil {
+		names = append(names, r.cluster.View().Bridges...)
 	}
 	return names, storeErr == nil && err == nil && len(all.Absent) == 0
 }

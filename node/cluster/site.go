@@ -1,0 +1,305 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/node/roster"
+)
+
+const (
+	// deepWindow is the Receive Maximum from which a broker that fills it can be left with messages for a cover.
+	deepWindow = 10_000
+	// silentTime is the longest that a holder can have been silent before its sessions are taken.
+	silentTime = 20 * time.Second
+	// A cover that the node itself has ended is tried again after coverRest.
+	coverRest = 30 * time.Second
+	pullTime  = time.Minute
+)
+
+// A site is the cluster's part on one bridge. The cluster's mutex guards the fields from custodian on.
+type site struct {
+	cluster                    *Cluster
+	settings                   config.Bridge
+	bridge                     *bridge.Bridge
+	changed                    atomic.Bool // since standing was read
+	standing                   atomic.Pointer[bridge.Standing]
+	pausesAlone, pausesCounted atomic.Uint64 // see Pauses
+
+	custodian *roster.Custodian
+	mates     []roster.Mate
+	meeting   bool
+	mirrored  map[bridge.Member]uint64 // the digest that each session's mirror has
+	owed      map[bridge.Member]bool   // the sessions that were let go, and whose next holder has yet to ask about them
+	pulledOn  *line                    // the line on which the cache has had the mates' values
+	covered   map[int]bool             // running mates whose shares have been ended while they had no broker
+}
+
+func newSite(c *Cluster, settings config.Bridge, had []bridge.Member) *site {
+	s := &site{
+		cluster: c, settings: settings, custodian: roster.NewCustodian(c.self.node, had),
+		mirrored: map[bridge.Member]uint64{}, owed: map[bridge.Member]bool{}, covered: map[int]bool{},
+	}
+	s.changed.Store(true)
+	return s
+}
+
+// readStanding asks the bridge only after a change, since that takes as long as it has filters.
+func (s *site) readStanding() {
+	if s.changed.Swap(false) {
+		s.standing.Store(new(s.bridge.Standing()))
+	}
+}
+
+func (s *site) deepWindow() bool {
+	return s.standing.Load().Mosquitto && s.settings.V5.ReceiveMaximum >= deepWindow && !s.settings.Clean()
+}
+
+// unsettled reports whether a session waits for a time limit.
+func (s *site) unsettled() bool {
+	return s.meeting || slices.ContainsFunc(slices.Collect(maps.Values(s.standing.Load().Stages)), func(stage bridge.Stage) bool { return stage != bridge.Holding })
+}
+
+// step returns the node's seat.
+func (s *site) step(ctx context.Context, self roster.Report) roster.Seat {
+	c, standing := s.cluster, *s.standing.Load()
+	s.meeting = !c.tried || c.line != nil && (s.meet(ctx, standing.Up) || c.line.unheard())
+	s.prune(standing)
+	s.mates = c.roster.Mates(s.settings.Name, c.presence)
+	in := roster.Inputs{
+		Now: time.Now(), Meeting: s.meeting || c.passive.Load(), Mates: s.mates, Standing: standing,
+		Leaving: self.Leaving, Ready: s.pull(ctx, standing.Up), Behind: self.Behind, Spooled: self.Spooled,
+	}
+	if c.passive.Load() {
+		in.Stages = nil
+	}
+	if c.line != nil && !c.passive.Load() {
+		in.Joined, in.Stale = c.line.joined, s.mirror(ctx, standing)
+	}
+	for _, order := range s.custodian.Step(in) {
+		s.carryOut(ctx, order, standing.Stages[order.Session])
+	}
+	s.cover(ctx, s.custodian.Covers(in))
+	seat := s.custodian.Seat(in)
+	seat.Prefix, seat.PoolSize = s.settings.ClientIDPrefix, s.settings.PoolSize
+	return seat
+}
+
+// meet finds out which running nodes are on the same broker, and reports whether one is in doubt.
+// Each process is met once. Until then, what held for its node's last one stands.
+func (s *site) meet(ctx context.Context, up bool) (inDoubt bool) {
+	c, l, name := s.cluster, s.cluster.line, s.settings.Name
+	for node, sighted := range l.sightings {
+		entry := c.roster[node]
+		seat, found := entry.Seats[name]
+		_, known := entry.SameBroker[name]
+		switch {
+		case sighted.vanished || !sighted.heard || sighted.met[name]:
+		case !found || seat.Prefix != s.settings.ClientIDPrefix:
+			sighted.met[name] = true
+			c.roster.Meet(node, name, false)
+		case up && seat.Up:
+			inDoubt = inDoubt || !known && time.Since(sighted.since) < meetingTime
+			c.start(ctx, task{"meet", name, node}, func(ctx context.Context) error {
+				same, err := s.bridge.Meet(ctx, func(nonce uint32) error {
+					_, err := call[bool](ctx, l, sighted.process, verbKnock, request{Bridge: name, Nonce: nonce})
+					return err
+				})
+				c.mutex.Lock()
+				defer c.mutex.Unlock()
+				if err == nil {
+					sighted.met[name] = true
+					c.roster.Meet(node, name, same)
+				}
+				return err
+			})
+		}
+	}
+	return inDoubt
+}
+
+// prune strikes the claims of mates that are away on the sessions that a running node has open.
+func (s *site) prune(standing bridge.Standing) {
+	c := s.cluster
+	taken := func(claim roster.Claim) bool {
+		return standing.Stages[claim.Member] == bridge.Holding || slices.ContainsFunc(s.mates, func(mate roster.Mate) bool {
+			other, _ := mate.ClaimOn(claim.Member)
+			return other.Open && mate.Presence == roster.Live && c.presence(mate.Node) == roster.Live
+		})
+	}
+	for _, mate := range s.mates {
+		if c.line != nil && c.presence(mate.Node) != roster.Live && slices.ContainsFunc(mate.Claims, taken) {
+			c.roster.Prune(mate.Node, s.settings.Name, taken, false)
+		}
+	}
+}
+
+// mirror keeps the bridge told of the sessions that mates hold, and returns those of which it is behind.
+func (s *site) mirror(ctx context.Context, standing bridge.Standing) (stale map[bridge.Member]bool) {
+	c, l := s.cluster, s.cluster.line
+	stale = map[bridge.Member]bool{}
+	claimed := map[bridge.Member]bool{}
+	for _, mate := range s.mates {
+		for _, claim := range mate.Claims {
+			if mate.Presence != roster.Live {
+				break
+			}
+			again := claimed[claim.Member] // it is changing hands
+			claimed[claim.Member] = true
+			if again || claim.Digest == 0 || claim.Digest == s.mirrored[claim.Member] || standing.Stages[claim.Member] != bridge.Idle {
+				continue
+			}
+			stale[claim.Member] = true
+			holder := l.sightings[mate.Node].process
+			c.start(ctx, task{"mirror", s.settings.Name, claim.Pool<<16 | claim.Number}, func(ctx context.Context) error {
+				content, err := call[[]bridge.Carried](ctx, l, holder, verbContent, request{Bridge: s.settings.Name, Session: claim.Member})
+				c.mutex.Lock()
+				defer c.mutex.Unlock()
+				if err == nil && s.bridge.Mirror(claim.Member, content) {
+					s.mirrored[claim.Member] = claim.Digest
+				}
+				return err
+			})
+		}
+	}
+	for session := range s.mirrored {
+		if !claimed[session] {
+			delete(s.mirrored, session)
+			s.bridge.Vacate(session)
+		}
+	}
+	for _, session := range standing.Barred {
+		if !s.meeting && roster.Abandoned(session, s.mates) {
+			s.bridge.Inherit(session)
+		}
+	}
+	return stale
+}
+
+// pull gives the cache the values that mates serve, after any time in which it may have missed some. It reports whether that is done.
+func (s *site) pull(ctx context.Context, up bool) bool {
+	c, l := s.cluster, s.cluster.line
+	if !up {
+		s.pulledOn = nil
+	}
+	if l == nil || !up || s.meeting || s.pulledOn == l || !c.Ready() {
+		return l != nil && s.pulledOn == l
+	}
+	c.start(ctx, task{kind: "pull", bridge: s.settings.Name}, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, pullTime)
+		defer cancel()
+		payload, _ := json.Marshal(request{Bridge: s.settings.Name})
+		_, mates := c.liveMates(s.settings.Name)
+		for _, mate := range mates {
+			if err := l.Ask(ctx, l.keyOf(mate)+"/"+string(verbCache), payload, func(part []byte) { c.Cache.Merge(s.settings.Name, part) }); err != nil {
+				return err
+			}
+		}
+		c.mutex.Lock()
+		defer c.mutex.Unlock()
+		s.pulledOn = l
+		return nil
+	})
+	return false
+}
+
+func (s *site) carryOut(ctx context.Context, order roster.Order, stage bridge.Stage) {
+	c := s.cluster
+	if order.Release {
+		s.owed[order.Session] = stage == bridge.Holding
+		s.bridge.Release(order.Session)
+		return
+	}
+	delete(s.mirrored, order.Session)
+	delete(s.owed, order.Session)
+	take := bridge.Take{Alone: len(s.mates) == 0, Contest: order.Contest}
+	if order.Fresh {
+		c.acquired = cmp.Or(c.acquired, time.Now())
+	}
+	if order.From != nil {
+		take.Delivered = s.takeOver(ctx, c.line, c.line.sightings[*order.From].process, order.Session)
+	}
+	s.bridge.Take(order.Session, take)
+	if order.Fresh && order.Contest && c.line != nil {
+		c.workers.Go(func() {
+			if c.Replan(ctx) == nil {
+				c.Cache.Resend(time.Now().Add(-silentTime))
+			}
+		})
+	}
+}
+
+// takeOver asks a session's last holder to deliver what it has, and returns a function that waits for its answer.
+func (s *site) takeOver(ctx context.Context, l *line, from process, session bridge.Member) func() []uint16 {
+	unanswered := sync.OnceValue(func() []uint16 {
+		ids, err := call[[]uint16](ctx, l, from, verbReleased, request{Bridge: s.settings.Name, Session: session})
+		if err != nil && ctx.Err() == nil {
+			s.cluster.Log.Warn("a node did not confirm its handover, so some of its messages may repeat or come late", zap.Int("node", from.node))
+		}
+		return ids
+	})
+	s.cluster.workers.Go(func() { unanswered() })
+	return func() []uint16 {
+		_ = s.cluster.Replan(ctx) // so that the first message is capped and cached here
+		return unanswered()
+	}
+}
+
+// released is the other side of takeOver.
+func (s *site) released(ctx context.Context, session bridge.Member) (unanswered []uint16, err error) {
+	c := s.cluster
+	defer func() {
+		c.mutex.Lock()
+		defer c.mutex.Unlock()
+		delete(s.owed, session)
+	}()
+	unanswered, err = s.bridge.Released(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	// The new routes let out the values that max_hz holds.
+	return unanswered, cmp.Or(c.Replan(ctx), c.Forwarder.Flush(ctx))
+}
+
+// cover ends the shares of some mates, and stops doing so for any other.
+func (s *site) cover(ctx context.Context, due []roster.Mate) {
+	c, name := s.cluster, s.settings.Name
+	for _, mate := range s.mates {
+		job := task{"cover", name, mate.Node}
+		if !slices.ContainsFunc(due, func(other roster.Mate) bool { return other.Node == mate.Node }) {
+			delete(s.covered, mate.Node)
+			if cancel := c.tasks[job]; cancel != nil {
+				cancel()
+			}
+			continue
+		}
+		if s.covered[mate.Node] && mate.Presence == roster.Live {
+			continue
+		}
+		c.start(ctx, job, func(ctx context.Context) error {
+			err := s.bridge.Cover(ctx, mate.Node, mate.Shares)
+			if errors.Is(err, bridge.ErrDefended) {
+				nudge.Sleep(ctx, coverRest)
+			}
+			c.mutex.Lock()
+			defer c.mutex.Unlock()
+			s.covered[mate.Node] = err == nil
+			if err == nil && c.presence(mate.Node) != roster.Live {
+				c.roster.Prune(mate.Node, name, func(roster.Claim) bool { return false }, true)
+			}
+			return err
+		})
+	}
+}
