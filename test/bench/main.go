@@ -29,7 +29,7 @@ var sections = []struct {
 	run  func(*results)
 }{
 	{"peers", peers}, {"everyday", everyday}, {"sizes", sizes}, {"features", features}, {"broker", realBroker}, {"priority", priority}, {"spool", spool},
-	{"stalls", stalls}, {"strain", strain}, {"cache", cache},
+	{"nodes", nodes}, {"stalls", stalls}, {"strain", strain}, {"cache", cache},
 	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"saving", saving}, {"interfaces", interfaces}, {"footprint", footprint}, {"endurance", endurance},
 }
 

@@ -48,7 +48,7 @@ func (w *world) restartSluice() {
 
 // intrude runs another process with the node's client ids, which has to give up.
 func (w *world) intrude() {
-	other := rig.NewSluice(w.t, "%s", w.Configuration(rig.StackOptions{}))
+	other := rig.NewSluice(w.t, "node_id = %d\n%s", 1+slices.Index(w.nodes, w.Stack), w.Configuration(rig.StackOptions{}))
 	if result := other.Run("run", "--forward", "other/#"); result.Code != 1 || !strings.Contains(result.Stderr, "another process is running") {
 		w.t.Fatalf("the second process ended with code %d: %s", result.Code, result.Stderr)
 	}

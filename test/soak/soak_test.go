@@ -36,6 +36,10 @@ func TestFaults(t *testing.T) {
 			w.checkCounters()
 		})
 	}
+	t.Run("three nodes", func(t *testing.T) {
+		t.Parallel()
+		newWorld(t, *seed, setting{longest: 15 * time.Second, cluster: true}).endure(clusterFaults, max(len(clusterFaults), *faultCount/5))
+	})
 	t.Run("the embedded router", func(t *testing.T) {
 		t.Parallel()
 		newWorld(t, *seed, setting{longest: time.Second, embedded: true}).endure(embeddedFaults, 1+*faultCount/100)
@@ -52,6 +56,7 @@ func (w *world) endure(faults []fault, count int) {
 		f := &faults[order[0]]
 		order = order[1:]
 		time.Sleep(time.Duration(10+w.random.IntN(30)) * time.Millisecond)
+		w.Stack = w.nodes[w.random.IntN(len(w.nodes))]
 		w.fault.Store(f)
 		f.strike(w)
 		if lost := w.settle(rig.Patience); len(lost) > 0 {
@@ -78,9 +83,13 @@ func (w *world) checkRecord() {
 			w.t.Fatalf("%d messages were out of order or repeated, the first: %s", len(wrong), wrong[0])
 		}
 	}
-	for _, row := range w.Rows() {
+	var rows []rig.Row
+	for _, node := range w.nodes {
+		rows = append(rows, node.Rows()...)
+	}
+	for _, row := range rows {
 		for reason, count := range row.Counters.Dropped {
-			if reason != "rate" && (reason != "shed" || row.Pattern != fleetingTopic && row.Pattern != mixedTopic) {
+			if reason != "rate" && (reason != "overtaken" || len(w.nodes) == 1) && (reason != "shed" || row.Pattern != fleetingTopic && row.Pattern != mixedTopic) {
 				w.t.Fatalf("%s dropped %d as %s during %q", row.Pattern, count, reason, w.fault.Load().name)
 			}
 		}

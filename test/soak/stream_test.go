@@ -23,6 +23,8 @@ type stream struct {
 	newestOnly bool
 	// mixed streams send some numbers at QoS 0.
 	mixed bool
+	// covered streams may be repeated by another node, which gives a message another id.
+	covered bool
 	// rest is a silence after each burst of three.
 	rest time.Duration
 
@@ -80,7 +82,7 @@ func (s *stream) arrive(sample zenoh.Received, repeatsAllowed bool, fault string
 	}
 	if s.copies[n] > 0 {
 		s.repeats++
-		if !repeatsAllowed || id != s.ids[n] {
+		if !repeatsAllowed || id != s.ids[n] && !s.covered {
 			s.strays = append(s.strays, fmt.Sprintf("%s %d came again during %q, with the id %q after %q", s.topic, n, fault, id, s.ids[n]))
 		}
 		return

@@ -2,6 +2,7 @@ package soak
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -44,15 +45,16 @@ var (
 
 // world is the real servers, with streams flowing through them.
 type world struct {
-	*rig.Stack
-	t       *testing.T
-	random  *rand.Rand
-	router  *router
-	disk    *rig.SmallDisk
-	streams map[string]*stream
-	fault   atomic.Pointer[fault]
-	longest time.Duration
-	rows    []string // the policies as they are meant
+	*rig.Stack // the node that the next fault strikes
+	nodes      []*rig.Stack
+	t          *testing.T
+	random     *rand.Rand
+	router     *router
+	disk       *rig.SmallDisk
+	streams    map[string]*stream
+	fault      atomic.Pointer[fault]
+	longest    time.Duration
+	rows       []string // the policies as they are meant
 
 	publishing sync.RWMutex // held for writing while the streams pause
 	device     *rig.Device
@@ -62,6 +64,7 @@ type world struct {
 type setting struct {
 	longest  time.Duration // that a fault lingers
 	embedded bool          // Sluice is its own router, and a subscriber keeps the record
+	cluster  bool          // there are three nodes
 	ackEarly bool          // something between Sluice and the broker acknowledges QoS 1 on arrival
 }
 
@@ -80,6 +83,7 @@ func newWorld(t *testing.T, seed uint64, setting setting) *world {
 		{topic: movingTopic, qos: 1},
 		{topic: fleetingTopic},
 	} {
+		s.covered = setting.cluster
 		w.streams[s.topic] = s
 	}
 	w.startServers(setting)
@@ -125,10 +129,16 @@ func (w *world) startServers(setting setting) {
 	const bridge = "keepalive = '2s'\nreconnect_interval = '200ms'\nconnect_timeout = '20s'"
 	top := fmt.Sprintf("state_dir = '%s/state'\n", w.disk.Path)
 	w.Sluice = rig.NewSluice(t, "%s", w.Configuration(rig.StackOptions{Top: top + "replay_delay = '200ms'", Bridge: bridge}))
+	w.nodes = []*rig.Stack{w.Stack}
+	for id := 2; setting.cluster && id <= 3; id++ {
+		w.nodes = append(w.nodes, w.AddNode(id, rig.StackOptions{Top: "replay_delay = '200ms'", Bridge: bridge}))
+	}
 	w.editPolicies()
 	if !setting.embedded {
 		w.router.start()
-		w.Start()
+		for _, node := range w.nodes {
+			node.Start()
+		}
 		return
 	}
 	rig.Write(t, w.Folder, "zenoh.json5", "{transport: {link: {tx: {lease: 3000}}}}")
@@ -174,11 +184,13 @@ func (w *world) flood() {
 
 func (w *world) editPolicies() {
 	w.rows = slices.Concat(steadyRows, movingRows[w.random.IntN(len(movingRows))])
-	w.SetPolicies(w.rows...)
+	for _, node := range w.nodes {
+		node.SetPolicies(w.rows...)
+	}
 }
 
-// restartBroker pauses the streams, since what Mosquitto takes before Sluice has subscribed
-// again is outside the promise. So is what it holds when it is killed, so that is drained first.
+// restartBroker pauses the streams, since what Mosquitto takes for an unordered row before Sluice has
+// subscribed again is outside the promise. So is what it holds when it is killed, so that is drained first.
 func (w *world) restartBroker(kill bool) {
 	w.publishing.Lock()
 	defer w.publishing.Unlock()
@@ -192,7 +204,9 @@ func (w *world) restartBroker(kill bool) {
 	w.AwaitStatus("soak/plain", policy.Active, "the broker is away")
 	w.linger()
 	w.Broker.Start(brokerSettings...)
-	w.AwaitHealth(report.Broker, "")
+	for _, node := range w.nodes {
+		node.AwaitHealth(report.Broker, "")
+	}
 	w.device = w.Device("keepalive", "0")
 }
 
@@ -217,9 +231,14 @@ func (w *world) awaitArrivals(patience time.Duration) (lost map[string]int) {
 
 // settle waits until a fault is over, and returns what it lost. The last wait is with the streams paused, so that nothing is in flight.
 func (w *world) settle(patience time.Duration) map[string]int {
-	rig.Until(w.t, "every row is in force", func() bool { return w.Ready() && w.InForce() })
-	w.AwaitHealth(report.Broker, "")
-	w.AwaitHealth(report.Mesh, "")
+	for _, node := range w.nodes {
+		rig.Until(w.t, "every row is in force, and every node in sight", func() bool {
+			peers := slices.Collect(maps.Values(node.Peers()))
+			return node.Ready() && node.InForce() && slices.Equal(peers, slices.Repeat([]string{"running"}, len(w.nodes)-1))
+		})
+		node.AwaitHealth(report.Broker, "")
+		node.AwaitHealth(report.Mesh, "")
+	}
 	fleeting := w.streams[fleetingTopic]
 	next := fleeting.sent.Load()
 	rig.Until(w.t, "QoS 0 flows again", func() bool { return fleeting.reached(next) })
@@ -231,8 +250,10 @@ func (w *world) settle(patience time.Duration) map[string]int {
 	}
 	w.publishing.Lock()
 	defer w.publishing.Unlock()
-	rig.Until(w.t, "nothing is queued", func() bool {
-		return w.Status().Spool.Messages == 0 && !slices.ContainsFunc(w.Rows(), func(row rig.Row) bool { return row.Counters.Queued > 0 })
-	})
+	for _, node := range w.nodes {
+		rig.Until(w.t, "nothing is queued", func() bool {
+			return node.Status().Spool.Messages == 0 && !slices.ContainsFunc(node.Rows(), func(row rig.Row) bool { return row.Counters.Queued > 0 })
+		})
+	}
 	return w.awaitArrivals(patience)
 }
