@@ -3,8 +3,7 @@ kind: StatefulSet
 metadata:
   name: sluice
 spec:
-  # Before you lower this, read "Scaling in" in docs/deploy.md.
-  replicas: 1
+  # There is no replicas here, so that applying this file again does not undo "kubectl scale".
   serviceName: sluice
   podManagementPolicy: Parallel
   selector:
@@ -86,3 +85,12 @@ spec:
   selector: {app.kubernetes.io/name: sluice, app.kubernetes.io/component: node}
   ports:
     - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: sluice
+spec:
+  maxUnavailable: 1 # a pod that stops hands its rows to one that stays
+  selector:
+    matchLabels: {app.kubernetes.io/name: sluice, app.kubernetes.io/component: node}

@@ -44,6 +44,7 @@ func report(ctx context.Context, conn *bridge.Conn, name string, number float64)
 		angle, radius := math.Remainder(seconds/5, 2*math.Pi), 4+2*number
 		send("visualization", 0, `"agvPosition":{"x":%.2f,"y":%.2f,"theta":%.3f,"mapId":"hall","positionInitialized":true}`,
 			radius*math.Sin(angle), -radius*math.Cos(angle), angle)
+		send("heartbeat", 1, `"tick":%d`, tick)
 		if tick%2 == 0 {
 			charge := 100 - math.Mod(seconds/10, 80)
 			send("state", 1, `"driving":true,"operatingMode":"AUTOMATIC","batteryState":{"batteryCharge":%.1f,"batteryVoltage":%.2f,"charging":false},"errors":[]`,

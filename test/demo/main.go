@@ -1,4 +1,4 @@
-// Command demo runs Mosquitto, Redis, Sluice with its embedded router, and a simulated fleet, until Ctrl-C.
+// Command demo runs Mosquitto, Redis, two Sluice nodes with an embedded router, and a simulated fleet, until Ctrl-C.
 package main
 
 import (
@@ -24,12 +24,14 @@ import (
 //go:embed policies.json
 var policies string
 
-const configuration = `[[bridges]]
+const secondNode = "node_id = 2\nstate_dir = 'second-state'\n"
+
+const configuration = `%s[[bridges]]
 server = %q
 admin = {kind = "mosquitto-log", kick = "takeover"}
 
 [zenoh]
-listen = ["tcp/%s"]
+%s = ["tcp/%s"]
 
 [redis]
 url = %q
@@ -57,13 +59,18 @@ func run(ctx context.Context, t rig.T) {
 	broker, redis := rig.StartMosquitto(t, rig.Roomy, rig.LogTopics), rig.StartRedis(t)
 	folder, address, token := t.TempDir(), rig.FreeAddress(t), rand.Text()
 	rig.Write(t, folder, "policies.json", policies)
-	file := rig.Write(t, folder, "sluice.toml", fmt.Sprintf(configuration, broker.Address, rig.FreeAddress(t), redis.URL, address, token))
+	router := rig.FreeAddress(t)
+	file := rig.Write(t, folder, "sluice.toml", fmt.Sprintf(configuration, "", broker.Address, "listen", router, redis.URL, address, token))
+	second := rig.Write(t, folder, "second.toml", fmt.Sprintf(configuration, secondNode, broker.Address, "connect", router, redis.URL, rig.FreeAddress(t), token))
 	sluice := func(args ...string) *exec.Cmd {
 		return exec.Command(*program, append(args, "--config", file)...)
 	}
 	node := rig.Start(t, sluice("run"))
 	node.AwaitListening(t, address)
 	rig.Until(t, "Sluice is ready", func() bool { return sluice("healthcheck", "--ready").Run() == nil })
+
+	other := rig.Start(t, exec.Command(*program, "run", "--config", second))
+	rig.Until(t, "the second node is ready", func() bool { return exec.Command(*program, "healthcheck", "--ready", "--config", second).Run() == nil })
 
 	next := fmt.Sprintf(`
 Console:  http://%s/#token=%s
@@ -75,9 +82,10 @@ In another terminal, try:
   bin/sluice explain robots/r1/debug
   bin/sluice sub --mesh 'fleet/+/battery'       # ROS 2 messages, decoded
   bin/sluice policy list
+  kill -9 %d  # the second node; the first covers for it
 Edits of %s take effect at once. Ctrl-C stops everything.
-`, address, token, file, filepath.Join(folder, "policies.json"))
-	fmt.Printf("Mosquitto (%s), Redis and Sluice are running, with %d simulated robots.\n%s\nArriving in Zenoh:\n", broker.Address, len(robots), next)
+`, address, token, file, other.PID(), filepath.Join(folder, "policies.json"))
+	fmt.Printf("Mosquitto (%s), Redis and two Sluice nodes are running, with %d simulated robots.\nEach ordered row has one node, and both share the unordered one through a pool of connections.\n%s\nArriving in Zenoh:\n", broker.Address, len(robots), next)
 
 	arrivals, output := io.Pipe()
 	watcher := sluice("sub", "--mesh", "#")

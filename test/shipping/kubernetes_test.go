@@ -129,6 +129,7 @@ func TestTheManifestsScaleOutAndIn(t *testing.T) {
 
 	leaving.Stop()
 	device.Count("robots/r1/n", 1, 20, 40)
+	samples.Await(40) // with no Job
 	spec, variables := c.pod("Job/sluice-retire-1", 0)
 	job := containerized(t, variables, local)
 	job.Folder = leaving.Folder
@@ -137,7 +138,7 @@ func TestTheManifestsScaleOutAndIn(t *testing.T) {
 		retired = job.Run(spec.Args...)
 		return !strings.Contains(retired.Stderr, "stop it first")
 	})
-	contains(t, retired.Stdout+retired.Stderr, "Node 1 is retired. 10 messages")
+	contains(t, retired.Stdout+retired.Stderr, "Node 1 is retired. 0 messages")
 
 	device.Count("robots/r1/n", 1, 40, 60)
 	rig.Until(t, "all 60 messages have arrived", func() bool {
