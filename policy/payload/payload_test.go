@@ -50,9 +50,9 @@ func TestNearKeys(t *testing.T) {
 		{"Linear", "linear", true, true},
 		{"frameId", "frame_id", true, true},
 		{"x ", "x", true, true},
-		{"angluar", "angular", true, true},
+		{"agnular", "angular", true, true},
 		{"temprature", "temperature", true, true},
-		{"tempurature", "temperature", true, true},
+		{"temperoture", "temperature", true, true},
 		{"ranges", "range", true, true},
 		{"lng", "longitude", false, true},
 		{"nsec", "nanosec", false, true},
@@ -76,13 +76,14 @@ func TestNearKeys(t *testing.T) {
 
 var (
 	anyString = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.)*"`)
+	lastComma = regexp.MustCompile(`([^ \t\r\n\[{,:][ \t\r\n]*),([ \t\r\n]*[\]}])`)
 	anyNaN    = regexp.MustCompile(`[+-]?(?:nan\(ind\)|(?i:nan|infinity|inf))`)
 )
 
 // FuzzReader holds the reader to encoding/json: in what it takes, apart from what it forgives, and in what it finds.
 func FuzzReader(f *testing.F) {
 	for _, seed := range []string{
-		`{"a": [1.5e3, {"b": "\ud83e\udd16\ud800\n\/"}, [], {}], "\u0061b": null}`, "[nan, -Infinity, \"\\d\t\"]\x00", `{"a": 1, "a": 2}`, `[1,]`, `-`, `1.e3`, ` true `,
+		`{"a": [1.5e3, {"b": "\ud83e\udd16\ud800\n\/"}, [], {}], "\u0061b": null}`, "[nan, -Infinity, \"\\d\t\"]\x00", `{"a": 1, "a": 2}`, `[[1,], {"a": 1 , },]`, `[,]`, `-`, `1.e3`, ` true `,
 	} {
 		f.Add([]byte(seed))
 	}
@@ -93,6 +94,9 @@ func FuzzReader(f *testing.F) {
 		var reader Reader
 		values, err := reader.JSON(&paths, data)
 		strict := anyNaN.ReplaceAll(anyString.ReplaceAll(Trim(data), []byte(`""`)), []byte("null"))
+		for lastComma.Match(strict) {
+			strict = lastComma.ReplaceAll(strict, []byte("$1$2"))
+		}
 		if err != nil && strings.Contains(err.Error(), "appears twice") {
 			return
 		}

@@ -19,7 +19,7 @@ var (
 func RepeatedKey(key string) error { return fmt.Errorf("key %.100q appears twice", key) }
 
 // A scanner checks JSON and notes the values at some paths, in one pass. Unlike a library's, it takes what printf
-// and Python write and what has only one meaning: bare NaN and infinities, and strings that were not escaped.
+// and Python write and what has only one meaning: bare NaN and infinities, a last comma, and strings that were not escaped.
 //
 // Each method takes the position at which something starts, and returns the one after it, or failed.
 type scanner struct {
@@ -111,11 +111,11 @@ func (s *scanner) value(at int, n *node, depth int) int {
 
 func (s *scanner) container(at int, n *node, depth int) int {
 	isObject, closing := s.data[at] == '{', s.data[at]+2 // in ASCII, that holds for both brackets
-	at = s.space(at + 1)
-	if s.peek(at) == closing {
-		return at + 1
-	}
 	for position := 0; ; position++ {
+		at = s.space(at + 1) // past the bracket or a comma
+		if s.peek(at) == closing {
+			return at + 1
+		}
 		var child *node
 		if isObject {
 			var key []byte
@@ -134,12 +134,10 @@ func (s *scanner) container(at int, n *node, depth int) int {
 			return failed
 		}
 		at = s.space(at)
-		switch s.peek(at) {
-		case closing:
+		if s.peek(at) == closing {
 			return at + 1
-		case ',':
-			at = s.space(at + 1)
-		default:
+		}
+		if s.peek(at) != ',' {
 			return s.fail(at)
 		}
 	}

@@ -53,8 +53,12 @@ func TestNodesAgreeOnWhoOwnsAROSName(t *testing.T) {
 	t.Parallel()
 	first := rig.StartStack(t, options{Top: quickReplay}, botsRow)
 	samples := first.Peer().Collect("0/bots/**", zenoh.Live)
+	const others = 1200 // more than one query carries
+	for n, device := 0, first.Device(); n < others; n++ {
+		device.Send(fmt.Sprint("bots/other", n), "other")
+	}
 	first.Device().Send("bots/r-1", "r-1 on the first")
-	samples.Await(1)
+	samples.Await(others + 1)
 
 	broker := rig.StartMosquitto(t)
 	second := rig.NewSluice(t, "node_id = 2\n%s\n[[bridges]]\nname = \"yard\"\nserver = %q\n[zenoh]\nconnect = [\"tcp/%s\"]", quickReplay, broker.Address, first.Router.Address)
@@ -72,7 +76,7 @@ func TestNodesAgreeOnWhoOwnsAROSName(t *testing.T) {
 	first.Start()
 	first.Device().Send("bots/r-2", "a twin after a crash")
 	first.AwaitStatus("bots/+", policy.Active, "ROS name another topic has")
-	equal(t, "the samples", slices.Compact(slices.Sorted(slices.Values(rosStrings(samples.All())))), []string{"r-1 on the first", "r.2 on the second"})
+	equal(t, "the samples", slices.Compact(slices.Sorted(slices.Values(rosStrings(samples.All())))), []string{"other", "r-1 on the first", "r.2 on the second"})
 }
 
 // The subscribers are zenoh-c's advanced ones, which rmw_zenoh uses: they order by timestamp, and remove repeats by it.

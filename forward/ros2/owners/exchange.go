@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -15,10 +16,11 @@ import (
 )
 
 const (
-	// askTime is how long a node that is frozen can hold up one query.
-	askTime = 500 * time.Millisecond
-	// catchUpTime is how long a new link may wait for the other nodes' claims.
+	// A new link waits for the other nodes' claims for up to catchUpTime, and for a node that is frozen for catchUpPage.
 	catchUpTime = 2 * time.Second
+	catchUpPage = 500 * time.Millisecond
+	// pageTime lets a page cross a slow link.
+	pageTime = 3 * time.Second
 	// repairEvery is how soon a claim arrives that could not be told, as when the mesh was split.
 	repairEvery = 2 * time.Second
 	tellRest    = 10 * time.Millisecond
@@ -32,7 +34,7 @@ type Exchange struct {
 	run    string // names this process, and so the serials of its table
 
 	mutex sync.Mutex
-	heard map[string]uint64 // by run, of those that replied last
+	heard map[string]uint64 // by run
 }
 
 // A note is a query's payload, or a reply's.
@@ -82,19 +84,17 @@ func (c catchingUp) Dial(ctx context.Context, class mesh.Class, patience time.Du
 	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
 	defer cancel()
 	for more := err == nil; more && ctx.Err() == nil; {
-		more = c.exchange.ask(ctx, link, nil)
+		more = c.exchange.ask(ctx, link, nil, catchUpPage)
 	}
 	return link, err
 }
 
 // Run tells of new claims and asks for those of others until ctx ends, while there is a link.
 func (e *Exchange) Run(ctx context.Context, current func() mesh.Link) {
-	for told := uint64(0); e.untold.Wait(ctx, repairEvery); {
+	for e.untold.Wait(ctx, repairEvery) {
 		for link := current(); link != nil && ctx.Err() == nil; link = current() {
-			claims, next := e.page(told)
-			more := e.ask(ctx, link, claims)
-			told = next // a node that missed them will ask
-			if !more && len(claims) < pageSize {
+			claims := e.takeFresh() // a node that misses them will ask
+			if !e.ask(ctx, link, claims, pageTime) && len(claims) < pageSize {
 				break
 			}
 		}
@@ -103,14 +103,14 @@ func (e *Exchange) Run(ctx context.Context, current func() mesh.Link) {
 }
 
 // ask reports whether some node has more to say.
-func (e *Exchange) ask(ctx context.Context, link mesh.Link, claims []Claim) (more bool) {
-	ctx, cancel := context.WithTimeout(ctx, askTime)
+func (e *Exchange) ask(ctx context.Context, link mesh.Link, claims []Claim, within time.Duration) (more bool) {
+	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
 	e.mutex.Lock()
 	data, _ := json.Marshal(note{Run: e.run, Claims: claims, Heard: e.heard})
 	e.mutex.Unlock()
 	heard := map[string]uint64{}
-	_ = link.Ask(ctx, e.prefix+"*", data, func(data []byte) { // what came before a failure counts
+	err := link.Ask(ctx, e.prefix+"*", data, func(data []byte) {
 		var reply note
 		if json.Unmarshal(data, &reply) == nil {
 			e.merge(reply.Claims)
@@ -119,6 +119,10 @@ func (e *Exchange) ask(ctx context.Context, link mesh.Link, claims []Claim) (mor
 	})
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	e.heard = heard
+	if err == nil || e.heard == nil { // a node that has not replied is gone
+		e.heard = heard
+	} else {
+		maps.Copy(e.heard, heard)
+	}
 	return more
 }

@@ -19,6 +19,10 @@ const (
 	MaxNames = 100_000
 	// maxText limits each text of a claim.
 	maxText = 1024
+	// pageSize is how many claims go into one transaction or one query.
+	pageSize = 500
+	// maxFresh limits the claims that wait to be told. The other nodes ask for any further ones.
+	maxFresh = 40 * pageSize
 )
 
 // Claim is a source's hold on a name. It is a stored format.
@@ -56,6 +60,7 @@ type Table struct {
 	byName    map[string]*Owner
 	log       []*Owner // by serial; some may be ousted
 	serial    uint64
+	fresh     []Claim  // made here, and not yet told
 	forgotten []string // names that the store has yet to delete
 }
 
@@ -87,6 +92,10 @@ func (t *Table) Ask(claim Claim, leaving *Owner) *Owner {
 		}
 		claim.Since = time.Now().UnixNano()
 		owner = t.accept(claim)
+		if len(t.fresh) < maxFresh {
+			t.fresh = append(t.fresh, claim)
+		}
+		t.untold.Send()
 	}
 	owner.used.Store(true)
 	return owner
@@ -117,7 +126,6 @@ func (t *Table) accept(claim Claim) *Owner {
 	owner := &Owner{Claim: claim, serial: t.serial}
 	t.byName[claim.Name], t.log = owner, append(t.log, owner)
 	t.unsaved.Send()
-	t.untold.Send()
 	return owner
 }
 
@@ -132,9 +140,6 @@ func (t *Table) forget() {
 		}
 	}
 }
-
-// pageSize is how many claims go into one transaction or one query.
-const pageSize = 1000
 
 // page returns the next claims that were accepted after a serial, and the serial to go on from.
 func (t *Table) page(after uint64) (claims []Claim, next uint64) {
@@ -151,6 +156,15 @@ func (t *Table) page(after uint64) (claims []Claim, next uint64) {
 		after = owner.serial
 	}
 	return claims, after
+}
+
+// takeFresh returns up to a page of the claims that have yet to be told.
+func (t *Table) takeFresh() (claims []Claim) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	count := min(len(t.fresh), pageSize)
+	claims, t.fresh = t.fresh[:count], t.fresh[count:]
+	return claims
 }
 
 // takeForgotten returns the names that have been forgotten since the last call, and not claimed again.
