@@ -176,7 +176,7 @@ func (n *node) health() (all []report.Health) {
 		storeProblem = describe(n.reporter.Err())
 	}
 	add(report.Store, n.follower.store.Name, storeProblem)
-	add(report.Disk, n.config.StateDir, cmp.Or(forwarding.DiskProblem, describe(n.folder.Err())))
+	add(report.Disk, n.config.StateDir, cmp.Or(forwarding.DiskProblem, describe(n.folder.Err()), describe(n.owners.Err())))
 	return append(all, n.publisher.Health()...)
 }
 

@@ -52,6 +52,9 @@ func (c *Cache) Feed(batch *message.Batch) {
 
 // propose makes a message its topic's candidate.
 func (c *Cache) propose(origin message.Origin, m *message.Message, now time.Time, publish bool) {
+	if r := c.routes.Load().Scope(origin).Caching(m.Topic); r != nil && !r.Passes(m) {
+		return // no node sends it, so the value stays
+	}
 	next := c.candidates[topicName{origin, string(m.Topic)}]
 	if next == nil {
 		if !c.grow(cost(m.RecordSize(), string(m.Topic))) {

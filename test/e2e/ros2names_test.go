@@ -121,6 +121,25 @@ func TestATransientLocalSubscriberGetsEachValueOnceAndEndsOnTheNewest(t *testing
 	check(values)
 }
 
+func TestAROSNameAndItsValueMoveWithTheirRow(t *testing.T) {
+	t.Parallel()
+	const row, key = `{"pattern": "bots/+", "retained": "last", ` + asROSString + `}`, "0/bots/r_1/" + rosString
+	first := rig.StartStack(t, options{Top: quickReplay}, row)
+	early, device := first.Peer().Collect(key, zenoh.WithHistory), first.Device()
+	device.Send("bots/r-1", "1")
+	early.Await(1)
+	second := first.AddNode(2, options{Top: quickReplay}, row)
+	second.Start()
+	first.Stop()
+	late := first.Peer().Collect(key, zenoh.WithHistory)
+	late.Await(1)
+	device.Send("bots/r.1", "a twin")
+	device.Send("bots/r-1", "2")
+	for _, subscriber := range []*rig.Samples{early, late} {
+		equal(t, "the values", rosStrings(subscriber.Await(2)), []string{"1", "2"})
+	}
+}
+
 func stateFile(t *testing.T, s *rig.Sluice, name string) string {
 	t.Helper()
 	paths, _ := filepath.Glob(filepath.Join(s.Folder, "*", name))

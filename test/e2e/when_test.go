@@ -31,3 +31,19 @@ func TestARowsWhenComesBeforeItsCap(t *testing.T) {
 	_, answer := s.Request(http.MethodPatch, "/api/v1/policies/"+s.Rows()[0].ID, `{"max_hz": 3}`)
 	contains(t, "the row after an edit of another field", answer, `"when":{"fix":true}`)
 }
+
+func TestAFilteredMessageLeavesTheCachedValue(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{Top: quickReplay}, `{"pattern": "mode/+", "retained": "cache", "when": {".": ["AUTO", "MANUAL"]}}`)
+	peer, device := s.Peer(), s.Device()
+	device.Retain("mode/r1", "AUTO")
+	device.Retain("mode/r1", "booting")
+	device.Retain("mode/r2", "AUTO")
+	device.Retain("mode/r2", "")
+	s.Settled("mode/+", 4)
+	s.Stop()
+	s.Start()
+	s.AwaitStatus("mode/+", "active", "")
+	rig.Until(t, "the cache answers", func() bool { return len(peer.Values("mode/*")) > 0 })
+	equal(t, "the values after a reload", peer.Values("mode/*"), map[string]string{"mode/r1": "AUTO"})
+}
