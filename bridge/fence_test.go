@@ -62,4 +62,4 @@ func (alone) Sync(context.Context) bool                       { return true }
 func (alone) Drained(context.Context) ([]bridge.Member, bool) { return nil, true }
 func (alone) Any() bool                                       { return false }
 func (alone) Pauses() uint64                                  { return 0 }
-func (alone) AwaitMesh(context.Context) bool                  { return false }
+func (alone) AwaitMesh(context.Context)                       {}

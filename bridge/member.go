@@ -84,7 +84,7 @@ func (m *member) run(ctx, grace context.Context) {
 	retry := newBackoff(firstRetry, b.Settings.ReconnectInterval.Std())
 	takeoverRetry := newBackoff(takeoverPause, takeoverPauseMax)
 	hangUps := 0
-	var lastConnected time.Time
+	var lastConnected, lastCovered time.Time
 	for {
 		began, reconnected := time.Now(), b.nextConnect()
 		connected, err := m.serve(ctx, grace)
@@ -95,8 +95,13 @@ func (m *member) run(ctx, grace context.Context) {
 			b.giveUp(err)
 			return
 		}
-		// While this node is cut off, its cover may have its share.
-		if errors.Is(err, errRenew) || errors.Is(err, errPaused) || errors.Is(err, ErrTakenOver) && m.own() && b.Others.AwaitMesh(ctx) {
+		if errors.Is(err, errRenew) || errors.Is(err, errPaused) {
+			continue
+		}
+		// A cover takes a node's share while that is cut off, or just as it returns. It does not do so twice.
+		if errors.Is(err, ErrTakenOver) && m.own() && b.Others.Any() && time.Since(lastCovered) > steadyTime {
+			b.Others.AwaitMesh(ctx)
+			lastCovered = time.Now()
 			continue
 		}
 		lasted := time.Since(began)

@@ -22,8 +22,8 @@ type Others interface {
 	Any() bool
 	// Pauses differs after this process has stood still for so long that they may have taken its sessions.
 	Pauses() uint64
-	// AwaitMesh waits while this node is cut off from them, and reports whether it was.
-	AwaitMesh(context.Context) bool
+	// AwaitMesh waits while this node is cut off from them.
+	AwaitMesh(context.Context)
 }
 
 var errPaused = errors.New("this process was paused, so another node may have taken its sessions")

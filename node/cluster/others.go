@@ -72,12 +72,11 @@ func (s *site) Pauses() uint64 {
 }
 
 // AwaitMesh implements bridge.Others.
-func (s *site) AwaitMesh(ctx context.Context) (was bool) {
+func (s *site) AwaitMesh(ctx context.Context) {
 	for {
-		if link, _ := s.cluster.Forwarder.ControlLink(); link != nil || !s.Any() || !nudge.Sleep(ctx, tick) {
-			return was
+		if link, _ := s.cluster.Forwarder.ControlLink(); link != nil || !nudge.Sleep(ctx, tick) {
+			return
 		}
-		was = true
 	}
 }
 

@@ -250,7 +250,7 @@ func (c *Custodian) claim(in *Inputs, session bridge.Member) []Order {
 		case mate.Presence == Live && found:
 			t.awaiting = &mate.Node
 		case mate.Presence == Live || !found && (mate.Presence == Vanished || mate.vacated()):
-		case !in.cutOff() && expected(in, mate):
+		case !in.cutOff() && !mate.Leaving && expected(in, mate):
 			return nil
 		default:
 			contest = true
@@ -269,7 +269,7 @@ func (c *Custodian) claim(in *Inputs, session bridge.Member) []Order {
 
 // expected reports whether a mate that is out of sight may be about to join the mesh, as this node just has.
 func expected(in *Inputs, mate Mate) bool {
-	return mate.Presence == Unseen && !mate.Leaving && in.Now.Sub(in.Joined) < ReturnTime
+	return mate.Presence == Unseen && in.Now.Sub(in.Joined) < ReturnTime
 }
 
 // Covers returns the mates whose shares this node has to end. That falls to the first node that can.
