@@ -75,6 +75,8 @@ type Terms struct {
 	SessionExpiry  time.Duration
 	MaxPacket      int // zero if unsaid
 	ReceiveMaximum int // likewise
+	MaxQoS         byte
+	NoRetain       bool
 }
 
 // protocol is one version's client library.

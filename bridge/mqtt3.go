@@ -36,7 +36,7 @@ func connect3(ctx context.Context, conn *wire.Conn, settings config.Bridge, sess
 	<-token.Done() // the caller ends the connection when ctx ends
 	return c, Terms{
 		Features: Features{NoIDs: true}, SessionPresent: token.(*mqtt.ConnectToken).SessionPresent(),
-		Keepalive: settings.Keepalive.Std(), SessionExpiry: session.Expiry,
+		Keepalive: settings.Keepalive.Std(), SessionExpiry: session.Expiry, MaxQoS: 2,
 	}, errors.Join(token.Error(), ctx.Err())
 }
 

@@ -52,7 +52,8 @@ func connect5(ctx context.Context, conn *wire.Conn, settings config.Bridge, sess
 		Keepalive:      time.Duration(*cmp.Or(said.ServerKeepAlive, &request.KeepAlive)) * time.Second,
 		SessionExpiry:  time.Duration(*cmp.Or(said.SessionExpiryInterval, seconds(session.Expiry), new(uint32))) * time.Second,
 		ReceiveMaximum: int(*cmp.Or(said.ReceiveMaximum, new(uint16))),
-		MaxPacket:      int(*cmp.Or(said.MaximumPacketSize, new(uint32))),
+		MaxQoS:         *cmp.Or(said.MaximumQoS, new(byte(2))), NoRetain: !said.RetainAvailable,
+		MaxPacket: int(*cmp.Or(said.MaximumPacketSize, new(uint32))),
 	}, nil
 }
 

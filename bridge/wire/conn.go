@@ -77,13 +77,14 @@ type Conn struct {
 	writing sync.Mutex
 	pieces  []byte // of the packet that the library is writing
 
-	silence atomic.Int64 // how long a read may wait, in nanoseconds
-	overrun atomic.Bool
-	ping    *time.Ticker
-	alive   context.Context
-	end     context.CancelCauseFunc
-	workers sync.WaitGroup
-	read    chan struct{} // closed when the reader has ended
+	silence  atomic.Int64 // how long a read may wait, in nanoseconds
+	overrun  atomic.Bool
+	answered atomic.Pointer[func([]Answer)] // see OnAnswers
+	ping     *time.Ticker
+	alive    context.Context
+	end      context.CancelCauseFunc
+	workers  sync.WaitGroup
+	read     chan struct{} // closed when the reader has ended
 }
 
 // Open starts reading from socket. The connection must be closed.

@@ -27,6 +27,7 @@ type reader struct {
 	gather    time.Duration // how long the next read may wait for more
 	batch     message.Batch
 	acks      []byte
+	answers   []Answer
 	hasQoS2   bool
 	lastID    uint16
 	connected bool
@@ -68,6 +69,7 @@ func (r *reader) run() error {
 			used, err = filled, r.consumeLarge(buffer)
 		}
 		// What came before a fault is still good.
+		r.passAnswers()
 		if err := errors.Join(r.deliver(), err); err != nil {
 			return err
 		}
@@ -181,6 +183,9 @@ func (r *reader) control(packet, body []byte) error {
 	c := r.conn
 	if packet[0] == pubrel && len(body) >= 2 {
 		c.ledger.release(binary.BigEndian.Uint16(body))
+		return nil
+	}
+	if r.takeAnswer(packet[0], body) {
 		return nil
 	}
 	// Whoever waits for this packet may rely on earlier messages having been passed on.

@@ -104,3 +104,28 @@ func CutString(data []byte) (s, rest []byte, ok bool) {
 	}
 	return data[2:end], data[end:], true
 }
+
+// AppendString appends an MQTT string, which must have at most 65,535 bytes.
+func AppendString[Text string | []byte](dst []byte, s Text) []byte {
+	return append(binary.BigEndian.AppendUint16(dst, uint16(len(s))), s...)
+}
+
+// With appends a property whose value is a string.
+func (p Properties) With(kind byte, value []byte) Properties {
+	return AppendString(append(p, kind), value)
+}
+
+// WithUser appends a user property.
+func (p Properties) WithUser(name, value []byte) Properties {
+	return AppendString(p.With(UserProperty, name), value)
+}
+
+// Value returns that of the property of a kind, or nil.
+func (p Properties) Value(kind byte) []byte {
+	for property := range p.All {
+		if property.Kind == kind {
+			return property.Value
+		}
+	}
+	return nil
+}
