@@ -7,13 +7,11 @@ import (
 	"crypto/subtle"
 	"errors"
 	"net/http"
-	"net/netip"
 	"strings"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/time/rate"
 
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/supabase"
@@ -29,18 +27,14 @@ const (
 	roleLife    = 10 * time.Second
 	roleGrace   = time.Hour
 	roleTimeout = 2 * time.Second
-
-	// An address may fail this many logins, and regains one in each attemptEvery.
-	maxAttempts  = 10
-	attemptEvery = 6 * time.Second
-	maxAddresses = 10_000
 )
 
 var (
 	errNoLogin      = failf(http.StatusUnauthorized, `sign in first: send the header "Authorization: Bearer TOKEN"`)
 	errWrongToken   = failf(http.StatusUnauthorized, "that token is not valid: use the one that is set as http.token, or that Sluice showed at its start")
-	errSessionEnded = failf(http.StatusUnauthorized, "the session has ended: sign in again")
-	errAttempts     = failf(http.StatusTooManyRequests, "too many failed sign-ins from this address: wait a minute, then try again")
+	errSessionEnded = failf(http.StatusUnauthorized, "the session has ended, by a sign-out or a restart of Sluice: sign in again")
+	errSessionOld   = failf(http.StatusUnauthorized, "the session has ended, since it is %.0f hours old: sign in again", sessionLife.Hours())
+	errTokenChanged = failf(http.StatusUnauthorized, "the session has ended, since http.token has changed: sign in with the new one")
 )
 
 // An identity is who makes a request, and the store that they act through.
@@ -58,6 +52,7 @@ type login struct {
 	mutex            sync.Mutex
 	role             string
 	confirmed, asked time.Time
+	ended            error // why it no longer holds
 }
 
 type digest = [sha256.Size]byte
@@ -65,17 +60,16 @@ type digest = [sha256.Size]byte
 // An authenticator says who makes a request, and whether they may. Logins travel only in the Authorization header,
 // which a browser never adds by itself, so another site cannot make a request with one.
 type authenticator struct {
-	options  Options
-	logins   *lru.Cache[digest, *login] // by session, or by Supabase access token
-	attempts *lru.Cache[netip.Prefix, *rate.Limiter]
+	options           Options
+	logins            *lru.Cache[digest, *login] // by session, or by Supabase access token
+	tokens, passwords *throttle
 	// signingIn bounds the guesses that can be under way before any has been counted as failed.
 	signingIn chan struct{}
 }
 
 func newAuthenticator(options Options) *authenticator {
 	logins, _ := lru.New[digest, *login](maxSessions) // it fails only on a size below 1
-	attempts, _ := lru.New[netip.Prefix, *rate.Limiter](maxAddresses)
-	return &authenticator{options, logins, attempts, make(chan struct{}, 4)}
+	return &authenticator{options, logins, newThrottle(tokenPause), newThrottle(passwordPause), make(chan struct{}, 4)}
 }
 
 func digestOf(secret string) digest { return sha256.Sum256([]byte(secret)) }
@@ -97,63 +91,56 @@ func (a *authenticator) knowsToken(token string) bool {
 	return known == 1 && token != ""
 }
 
-// attempt makes a login that could be a guess, if the request's address has attempts left.
-func (a *authenticator) attempt(r *http.Request, try func() (*login, error)) (*login, error) {
-	remote, _ := netip.ParseAddrPort(r.RemoteAddr)
-	address := remote.Addr().Unmap()
-	network, _ := address.Prefix(min(address.BitLen(), 64)) // one IPv6 host has a whole /64
-	if left, known := a.attempts.Get(network); known && left.Tokens() < 1 {
-		return nil, errAttempts
-	}
-	found, err := try()
-	if status := statusOf(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
-		left := rate.NewLimiter(rate.Every(attemptEvery), maxAttempts)
-		if earlier, known, _ := a.attempts.PeekOrAdd(network, left); known {
-			left = earlier
+func (a *authenticator) withToken(r *http.Request, token string) (*login, error) {
+	return a.tokens.attempt(r, token, func() (*login, error) {
+		if !a.knowsToken(token) {
+			return nil, errWrongToken
 		}
-		left.Reserve()
-	}
-	return found, err
+		return &login{token: token, ends: time.Now().Add(sessionLife)}, nil
+	})
 }
 
-func (a *authenticator) withToken(token string) (*login, error) {
-	if !a.knowsToken(token) {
-		return nil, errWrongToken
-	}
-	return &login{token: token, ends: time.Now().Add(sessionLife)}, nil
-}
-
-// withSupabase is attempt for a login that Supabase decides.
-func (a *authenticator) withSupabase(r *http.Request, ask func() (*supabase.User, error)) (*login, error) {
+// askSupabase makes a login that Supabase decides.
+func (a *authenticator) askSupabase(ctx context.Context, ask func() (*supabase.User, error)) (*login, error) {
 	select {
 	case a.signingIn <- struct{}{}:
 		defer func() { <-a.signingIn }()
-	case <-r.Context().Done():
-		return nil, r.Context().Err()
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	return a.attempt(r, func() (*login, error) {
-		user, err := ask()
-		if err != nil {
-			return nil, err
-		}
-		now := time.Now()
-		return &login{user: user, role: user.Role, confirmed: now, asked: now, ends: now.Add(sessionLife)}, nil
+	user, err := ask()
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	return &login{user: user, role: user.Role, confirmed: now, asked: now, ends: now.Add(sessionLife)}, nil
+}
+
+// withPassword counts every failure, repeated or not, since each spends the sign-ins that Supabase allows this host.
+func (a *authenticator) withPassword(r *http.Request, email, password string) (*login, error) {
+	return a.passwords.attempt(r, rand.Text(), func() (*login, error) {
+		return a.askSupabase(r.Context(), func() (*supabase.User, error) { return a.options.Supabase.SignIn(r.Context(), email, password) })
 	})
 }
 
 func (a *authenticator) find(r *http.Request, credential string) (*login, error) {
-	if found, known := a.logins.Get(digestOf(credential)); known && time.Now().Before(found.ends) {
-		return found, nil
-	}
+	found, known := a.logins.Get(digestOf(credential))
+	isSession := strings.HasPrefix(credential, sessionPrefix) && len(credential) == len(sessionPrefix)+len(rand.Text())
 	switch {
+	case known && time.Now().Before(found.ends):
+		return found, nil
 	case credential == "":
 		return nil, errNoLogin
-	case strings.HasPrefix(credential, sessionPrefix) && len(credential) == len(sessionPrefix)+len(rand.Text()):
+	case isSession && known:
+		return nil, errSessionOld
+	case isSession:
 		return nil, errSessionEnded // not counted as a failed attempt, since a page that outlived a restart sends these
 	case a.options.Supabase == nil || !strings.HasPrefix(credential, "eyJ") || a.knowsToken(credential):
-		return a.attempt(r, func() (*login, error) { return a.withToken(credential) })
+		return a.withToken(r, credential)
 	}
-	found, err := a.withSupabase(r, func() (*supabase.User, error) { return a.options.Supabase.UserOf(r.Context(), credential) })
+	found, err := a.tokens.attempt(r, credential, func() (*login, error) {
+		return a.askSupabase(r.Context(), func() (*supabase.User, error) { return a.options.Supabase.UserOf(r.Context(), credential) })
+	})
 	if err == nil {
 		a.logins.Add(digestOf(credential), found)
 	}
@@ -170,7 +157,9 @@ func (a *authenticator) authorize(r *http.Request, admin bool) (identity, error)
 	who, err := a.identify(r.Context(), found, admin)
 	switch status := statusOf(err); {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
-		a.logins.Remove(digestOf(credential))
+		if !strings.HasPrefix(credential, sessionPrefix) { // a session stays, so that each of its requests is told why it has ended
+			a.logins.Remove(digestOf(credential))
+		}
 		return identity{}, failure{http.StatusUnauthorized, err}
 	case err == nil && admin && who.role != supabase.RoleAdmin:
 		return identity{}, failf(http.StatusForbidden, "the role %s may look but not change anything: ask an admin of this org", who.role)
@@ -179,14 +168,17 @@ func (a *authenticator) authorize(r *http.Request, admin bool) (identity, error)
 }
 
 func (a *authenticator) identify(ctx context.Context, l *login, mustConfirm bool) (identity, error) {
-	if l.user == nil {
-		if !a.knowsToken(l.token) {
-			return identity{}, errSessionEnded
-		}
-		return identity{"token", supabase.RoleAdmin, a.options.Store}, nil
-	}
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
+	if l.user == nil && !a.knowsToken(l.token) {
+		l.ended = errTokenChanged
+	}
+	switch {
+	case l.ended != nil:
+		return identity{}, l.ended
+	case l.user == nil:
+		return identity{"token", supabase.RoleAdmin, a.options.Store}, nil
+	}
 	required := mustConfirm || time.Since(l.confirmed) > roleGrace
 	if required || time.Since(l.asked) > roleLife {
 		if !required {
@@ -200,7 +192,7 @@ func (a *authenticator) identify(ctx context.Context, l *login, mustConfirm bool
 		case err == nil:
 			l.role, l.confirmed = role, l.asked
 		case errors.Is(err, supabase.ErrBadLogin), errors.Is(err, supabase.ErrNotMember):
-			l.confirmed = time.Time{}
+			l.ended = err
 			return identity{}, err
 		case required:
 			return identity{}, err
@@ -214,4 +206,16 @@ func (a *authenticator) open(l *login) string {
 	credential := sessionPrefix + rand.Text()
 	a.logins.Add(digestOf(credential), l)
 	return credential
+}
+
+// close ends a session, here and with Supabase. The session is over here whatever Supabase answers.
+func (a *authenticator) close(ctx context.Context, credential string) error {
+	l, known := a.logins.Peek(digestOf(credential))
+	a.logins.Remove(digestOf(credential))
+	if !known || l.user == nil || !strings.HasPrefix(credential, sessionPrefix) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), roleTimeout)
+	defer cancel()
+	return l.user.SignOut(ctx)
 }

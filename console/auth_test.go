@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"testing/synctest"
+	"time"
 
 	"github.com/sluice-bridge/sluice/policy/supabase"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -29,31 +31,47 @@ func TestASessionEndsWithSignOutOrANewToken(t *testing.T) {
 	first, second := s.signIn(map[string]string{"token": " " + token + "\n"}), s.signIn(map[string]string{"token": token})
 	s.answers(first, "GET /session", "", http.StatusOK, `"role":"admin"`)
 	s.answers(first, "DELETE /session", "", http.StatusNoContent, "")
-	for range 2 * maxAttempts { // a page that keeps polling locks nobody out
+	for range 2 * maxGuesses { // a page that keeps polling locks nobody out
 		s.answers(first, "GET /status", "", http.StatusUnauthorized, "session has ended")
 	}
 	s.answers(second, "GET /status", "", http.StatusOK, "")
 	s.token.Store(new("another"))
-	s.answers(second, "GET /status", "", http.StatusUnauthorized, "session has ended")
+	s.answers(second, "GET /status", "", http.StatusUnauthorized, "http.token has changed")
 	s.token.Store(new(""))
 	s.answers("", "POST /session", `{"token": " "}`, http.StatusUnauthorized, "not valid")
 }
 
-func TestFailedLoginsAreLimitedByAddress(t *testing.T) {
+func TestGuessesAreSlowedAndLockNobodyOut(t *testing.T) {
 	s := newSite(t)
 	session := s.signIn(map[string]string{"token": token})
-	for range maxAttempts / 2 {
-		s.answers("guess", "GET /status", "", http.StatusUnauthorized, "not valid")
-		s.answers("", "POST /session", `{"token": "guess"}`, http.StatusUnauthorized, "not valid")
+	for range 3 * maxGuesses {
+		s.answers("an old token", "GET /status", "", http.StatusUnauthorized, "not valid")
 	}
-	s.answers(token, "GET /status", "", http.StatusTooManyRequests, "wait a minute")
+	guesses := 0
+	rig.Until(t, "guesses are limited", func() bool {
+		guesses++
+		return s.as("", "POST /session", fmt.Sprintf(`{"token": "guess %d"}`, guesses)).Code == http.StatusTooManyRequests
+	})
+	check(t, "the old token counted once", guesses >= maxGuesses, true)
+	s.answers(token, "GET /status", "", http.StatusOK, "")
 	s.answers(session, "GET /status", "", http.StatusOK, "")
+	s.signIn(map[string]string{"token": token})
+}
 
-	request, recorder := httptest.NewRequest(http.MethodGet, "/api/v1/status", nil), httptest.NewRecorder()
-	request.RemoteAddr = "192.0.2.99:1"
-	request.Header.Set("Authorization", "bearer "+token)
-	s.handler.ServeHTTP(recorder, request)
-	check(t, "another address", recorder.Code, http.StatusOK)
+func TestAWrongGuessHoldsUpTheNextOfItsAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		throttle, began := newThrottle(tokenPause), time.Now()
+		guess := func(address string, n int) {
+			request := httptest.NewRequest(http.MethodGet, "/", nil)
+			request.RemoteAddr = address
+			_, _ = throttle.attempt(request, fmt.Sprint(address, n), func() (*login, error) { return nil, errWrongToken })
+		}
+		for n := range maxGuesses + 5 {
+			guess("192.0.2.1:1", n)
+		}
+		guess("192.0.2.2:1", 0)
+		check(t, "the wait, on the test's own clock", time.Since(began), 4*tokenPause)
+	})
 }
 
 func TestOtherSitesAreRefused(t *testing.T) {
@@ -79,16 +97,55 @@ func TestPages(t *testing.T) {
 	check(t, "an unknown address", get(built, "/nothing", "").Code, http.StatusNotFound)
 }
 
-func TestSupabaseUsersActUnderTheirOwnRole(t *testing.T) {
+func newSiteOnSupabase(t *testing.T, settings ...string) (s *site, project *rig.Supabase, org string) {
 	t.Parallel()
-	project := rig.StartSupabase(t)
-	org := project.NewOrg()
+	project = rig.StartSupabase(t, settings...)
+	org = project.NewOrg()
 	fixed := func(value string) func() (string, error) { return func() (string, error) { return value, nil } }
 	email, password := project.AddUser(org, supabase.RoleBridge)
 	store, err := supabase.New(supabase.Options{URL: project.URL, OrgID: org, Email: email, Key: fixed(project.PublishableKey), Password: fixed(password)})
 	rig.Must(t, err)
-	s := newSite(t, func(o *Options) { o.Store, o.Supabase, o.OrgID = store, store, org })
+	return newSite(t, func(o *Options) { o.Store, o.Supabase, o.OrgID = store, store, org }), project, org
+}
 
+func TestASessionIsRefreshedUntilSupabaseEndsIt(t *testing.T) {
+	s, project, org := newSiteOnSupabase(t, "jwt_expiry = 8")
+	email, password := project.AddUser(org, supabase.RoleAdmin)
+	signIn := func() string { return s.signIn(map[string]string{"email": email, "password": password}) }
+	count := func(table string) string {
+		return project.Text("select count(*)::text from auth."+table+" t join auth.users u on u.id::text = t.user_id::text where u.email = $1", email)
+	}
+	write := func(session string, status int, text string) {
+		s.Helper()
+		s.answers(session, "POST /policies?dry_run=true", `{"pattern": "a"}`, status, text)
+	}
+	before := count("sessions")
+	s.answers(signIn(), "DELETE /session", "", http.StatusNoContent, "")
+	check(t, "Supabase's sessions after a sign-out", count("sessions"), before)
+
+	session := signIn()
+	issued := count("refresh_tokens")
+	rig.Until(t, "the token is refreshed", func() bool {
+		write(session, http.StatusOK, "added")
+		time.Sleep(250 * time.Millisecond)
+		return count("refresh_tokens") != issued
+	})
+	write(session, http.StatusOK, "added")
+
+	project.Auth(project.AccessToken(email, password), "PUT /user", `{"password": "another-password"}`)
+	password = "another-password"
+	write(session, http.StatusUnauthorized, "change of password")
+	s.answers(session, "GET /status", "", http.StatusUnauthorized, "change of password")
+
+	session, bare := signIn(), project.AccessToken(email, password)
+	write(bare, http.StatusOK, "added")
+	project.Auth(bare, "POST /logout?scope=global", "")
+	write(session, http.StatusUnauthorized, "sign in again")
+	write(bare, http.StatusUnauthorized, "sign in again")
+}
+
+func TestSupabaseUsersActUnderTheirOwnRole(t *testing.T) {
+	s, project, org := newSiteOnSupabase(t)
 	adminEmail, adminPassword := project.AddUser(org, supabase.RoleAdmin)
 	admin := s.signIn(map[string]string{"email": adminEmail, "password": adminPassword})
 	s.answers(admin, "POST /policies", `{"pattern": "robots/#"}`, http.StatusCreated, `"status":"pending"`)

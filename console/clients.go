@@ -14,6 +14,7 @@ const maxKicked = 500
 type clientsAnswer struct {
 	Bridge      string           `json:"bridge"`
 	Known       int              `json:"known"`
+	Unconfirmed int              `json:"unconfirmed"` // of those known
 	Connected   admin.Count      `json:"connected"`
 	Total       int              `json:"total"` // that the search finds
 	Offset      int              `json:"offset"`
@@ -45,8 +46,14 @@ func (c *console) listClients(call call) (any, error) {
 	found := slices.DeleteFunc(slices.Clone(list.Clients), func(client command.Client) bool {
 		return !mentions(search, client.ID, client.Username, client.Address)
 	})
+	unconfirmed := 0
+	for _, client := range list.Clients {
+		if client.Unconfirmed {
+			unconfirmed++
+		}
+	}
 	return clientsAnswer{
-		Bridge: list.Bridge, Known: len(list.Clients), Connected: list.Total, Total: len(found), Offset: page.offset,
+		Bridge: list.Bridge, Known: len(list.Clients), Unconfirmed: unconfirmed, Connected: list.Total, Total: len(found), Offset: page.offset,
 		Clients: pageOf(page, found), Note: list.Note, Problem: list.Problem, KickProblem: list.KickProblem,
 	}, nil
 }

@@ -35,6 +35,7 @@ type Options struct {
 	Compile edit.Compiler
 	// Explain gives a *policy.Refusal for a bad question.
 	Explain        func(context.Context, report.Question) (report.Explanation, error)
+	ROS2Fields     func(typeName string) ([]report.Field, error)
 	ROS2Types      func() []string
 	Bridges        config.Bridges
 	OrgID, Version string
@@ -140,10 +141,12 @@ func (c *console) routes() []apiRoute {
 		{"GET /explain", reading, c.explain},
 		{"POST /explain", reading, c.explain},
 		{"GET /ros2/types", reading, c.ros2Types},
+		{"GET /ros2/fields", reading, c.ros2Fields},
 
 		{"GET /topics", reading, c.listTopics},
 		{"GET /topics/tree", reading, c.topicTree},
 		{"GET /topics/detail", reading, c.topicDetail},
+		{"POST /topics/dismiss", writing, c.dismiss},
 		{"GET /trace", reading, c.trace},
 		{"POST /publish", writing, c.publish},
 		{"POST /scan", writing, c.startScan},

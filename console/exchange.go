@@ -94,7 +94,7 @@ func answer(w http.ResponseWriter, result any, err error) {
 	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	case http.StatusTooManyRequests:
-		w.Header().Set("Retry-After", strconv.Itoa(int(attemptEvery.Seconds())))
+		w.Header().Set("Retry-After", strconv.Itoa(int(guessEvery.Seconds())))
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)

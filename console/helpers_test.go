@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/file"
+	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -113,7 +114,8 @@ func (s *site) signIn(login map[string]string) string {
 
 // runPeer puts a node on the site's backend, which reports one thing for as long as the test runs.
 func (s *site) runPeer(node statepub.Report) *statepub.Publisher {
-	publisher := statepub.NewPublisher(statepub.Options{Backend: s.options.LiveState, NodeID: node.NodeID, Report: func() statepub.Report { return node }, Book: tally.NewBook(), Log: zap.NewNop()})
+	publisher := statepub.NewPublisher(statepub.Options{Backend: s.options.LiveState, NodeID: node.NodeID, Report: func() statepub.Report { return node }, Book: tally.NewBook(),
+		Routes: func() *route.Table { return nil }, Log: zap.NewNop()})
 	var running sync.WaitGroup
 	running.Go(func() { publisher.Run(s.Context()) })
 	s.Cleanup(running.Wait)

@@ -92,10 +92,11 @@ type shownRow struct {
 	ReadOnly bool            `json:"read_only"`
 	Counters *report.Account `json:"counters"` // nil if no node is alive
 	Rate     *float64        `json:"rate"`
+	Position int             `json:"list_position"` // in the whole list
 }
 
 // shownKeys are the keys that a shownRow adds to a row.
-var shownKeys = []string{"read_only", "counters", "rate"}
+var shownKeys = []string{"read_only", "counters", "rate", "list_position"}
 
 // policies returns the rows of the store, then those of the nodes' configuration, without their counters.
 func (c *console) policies(s livePolicies) []shownRow {
@@ -111,6 +112,7 @@ func (c *console) policies(s livePolicies) []shownRow {
 	lastStatus := make(map[string]policy.Status, len(rows))
 	for i := range rows {
 		row := &rows[i]
+		row.Position = i
 		last := c.lastStatus[row.ID]
 		s.stamp(policy.KindPolicy, &row.Stored, row.Enabled, last)
 		if row.Status != policy.Pending {
@@ -148,6 +150,7 @@ func (s livePolicies) count(rows []shownRow) {
 func addAccount(sum *report.Account, account report.Account) {
 	sum.Received, sum.Bytes, sum.Forwarded = sum.Received+account.Received, sum.Bytes+account.Bytes, sum.Forwarded+account.Forwarded
 	sum.Queued, sum.Surplus = sum.Queued+account.Queued, sum.Surplus+account.Surplus
+	sum.Watched, sum.Stale = max(sum.Watched, account.Watched), max(sum.Stale, account.Stale) // nodes watch the same topics
 	if account.LastMessage.After(sum.LastMessage) {
 		sum.LastMessage = account.LastMessage
 	}

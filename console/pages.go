@@ -33,7 +33,7 @@ func pagesOf(files fs.FS) http.Handler {
 	if err != nil {
 		index = []byte(notBuilt)
 	}
-	for _, view := range []string{"{$}", "policies", "policies/", "rewrites", "access", "history", "clients", "topics"} {
+	for _, view := range []string{"{$}", "policies", "policies/", "rewrites", "access", "history", "try", "clients", "topics"} {
 		mux.Handle("GET /"+view, serveFile("index.html", index))
 	}
 	assets, _ := fs.Glob(files, "assets/*")

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/sluice-bridge/sluice/policy/supabase"
+	"go.uber.org/zap"
 )
 
 const maxLoginBody = 16 << 10
@@ -53,16 +53,18 @@ func (c *console) readLogin(r *http.Request) (*login, error) {
 	case err != nil:
 		return nil, err
 	case given.Token != "":
-		return c.auth.attempt(r, func() (*login, error) { return c.auth.withToken(strings.TrimSpace(given.Token)) })
+		return c.auth.withToken(r, strings.TrimSpace(given.Token))
 	case c.Supabase == nil:
 		return nil, badRequest("token is required: without Supabase there are no accounts")
 	}
-	return c.auth.withSupabase(r, func() (*supabase.User, error) { return c.Supabase.SignIn(r.Context(), given.Email, given.Password) })
+	return c.auth.withPassword(r, given.Email, given.Password)
 }
 
 func (c *console) session(call call) (any, error) { return c.describe(call.who), nil }
 
 func (c *console) signOut(call call) (any, error) {
-	c.auth.logins.Remove(digestOf(bearer(call.Request)))
+	if err := c.auth.close(call.Context(), bearer(call.Request)); err != nil {
+		c.Log.Warn("Supabase was not told of a sign-out, whose tokens this process has forgotten", zap.Error(err))
+	}
 	return nil, nil
 }

@@ -77,6 +77,29 @@ func (c *console) topicDetail(call call) (any, error) {
 	return detail, err
 }
 
+type dismissAnswer struct {
+	Dismissed int `json:"dismissed"`
+}
+
+func (c *console) dismiss(call call) (any, error) {
+	var given struct {
+		Bridge string `json:"bridge"`
+		Filter string `json:"filter"`
+	}
+	if err := readJSON(call.Request, &given); err != nil {
+		return nil, err
+	}
+	bridge, err := c.bridge(given.Bridge)
+	if err != nil {
+		return nil, err
+	}
+	if err := topic.CheckFilter(given.Filter); err != nil && topic.CheckName(given.Filter) != nil {
+		return nil, badRequest("filter %v", err)
+	}
+	count, err := c.view.Commands.Dismiss(call.Context(), bridge.Name, given.Filter)
+	return dismissAnswer{count}, err
+}
+
 func (c *console) startScan(call call) (any, error) {
 	given := struct {
 		Bridge string `json:"bridge"`

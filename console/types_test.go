@@ -39,6 +39,8 @@ var apiTypes = typescript.Module{
 		"Rewrite":       policy.Rewrite{},
 		"Access":        policy.Access{},
 		"Explanation":   report.Explanation{},
+		"RosField":      report.Field{},
+		"Properties":    view.Properties{},
 		"Match":         report.Match{},
 		"Outcome":       edit.Outcome{},
 		"Change":        edit.Change{},
@@ -49,6 +51,8 @@ var apiTypes = typescript.Module{
 		"TopicDetail":  view.Detail{},
 		"TopicOutcome": view.Outcome{},
 		"TopicFailure": view.Failure{},
+
+		"Dismissed": dismissAnswer{},
 
 		"Clients": clientsAnswer{},
 		"Kicked":  command.Kicked{},

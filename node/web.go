@@ -91,7 +91,8 @@ func (w *web) mount(f *follower, backend transport.Backend, local func() statepu
 	v := validator{directory{w.config, f.store, view.New(backend), f.cluster}, f.compiler.Catalog, f.accessInForce}
 	w.routes.Handle("/", console.New(console.Options{
 		Store: f.store.Store, Supabase: f.store.Supabase, LiveState: backend, Local: local, InForce: inForce, Compile: v.compile, Explain: explain,
-		ROS2Types: f.compiler.Catalog.Types, Bridges: w.config.Bridges, OrgID: w.config.OrgID, Version: Version, Tokens: w.tokens, Log: w.log,
+		ROS2Types: f.compiler.Catalog.Types, ROS2Fields: f.compiler.Catalog.Fields,
+		Bridges: w.config.Bridges, OrgID: w.config.OrgID, Version: Version, Tokens: w.tokens, Log: w.log,
 	}))
 }
 

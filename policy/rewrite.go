@@ -63,6 +63,8 @@ func (r Rewrite) Check() error {
 type Renaming struct {
 	Rewrite
 	Problem error // a rule in error still stops the search, and renames nothing
+	// Warning says why the rule is never tried, if it is not.
+	Warning string
 
 	expression *regexp.Regexp
 	template   *template.Template

@@ -123,3 +123,15 @@ func TestAWildcardRuleDoesNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations", allocations)
 	}
 }
+
+func TestARuleThatIsNeverTriedHasAWarning(t *testing.T) {
+	var rules []policy.Rewrite
+	for i, rule := range [][2]string{{"a/+", policy.OnPublish}, {"a/b", policy.OnPublish}, {"a/#", policy.OnPublish}, {"a/+/c/#", policy.OnPublish}, {"a/c", policy.OnAll}, {"b/+", policy.OnPublish}} {
+		rules = append(rules, policy.Rewrite{Position: int64(i), SourceTopic: rule[0], Action: rule[1], DestTopic: "x", Enabled: true})
+	}
+	for _, rule := range policy.Compile(policy.Snapshot{Rewrites: rules}, policy.Capabilities{}).Renamings {
+		if want := rule.SourceTopic == "a/b" || rule.SourceTopic == "a/+/c/#"; want != (rule.Warning != "") {
+			t.Errorf("%s has the warning %q", rule.SourceTopic, rule.Warning)
+		}
+	}
+}

@@ -30,6 +30,24 @@ func newRewriter(all []*Renaming, action string) *Rewriter {
 	return w
 }
 
+// warnOfUntried gives a warning to each rule whose every topic goes to an earlier rule, in each of the rewriters that have it.
+func warnOfUntried(rewriters ...*Rewriter) {
+	tried := map[*Renaming]bool{}
+	for _, w := range rewriters {
+		for position, rule := range w.rules {
+			// A filter as a name is matched by every filter that covers it, and by a few more.
+			first := w.index.First([]byte(rule.SourceTopic), func(other int) bool {
+				return other < position && topic.Covers(w.rules[other].SourceTopic, rule.SourceTopic)
+			})
+			if first == topic.None {
+				tried[rule], rule.Warning = true, ""
+			} else if !tried[rule] {
+				rule.Warning = fmt.Sprintf("it is never tried, because the rule for %s comes first and matches all its topics: give it a lower position", w.rules[first].SourceTopic)
+			}
+		}
+	}
+}
+
 // Find returns the first rule whose source matches name, or nil.
 func (w *Rewriter) Find(name []byte) *Renaming {
 	if len(w.rules) == 0 {

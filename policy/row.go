@@ -34,33 +34,35 @@ const (
 
 // Limits on what a store may hold.
 const (
-	MaxRows      = 200_000
-	MaxRewrites  = 10_000
-	MaxListNames = 10_000
-	MaxHz        = 1_000_000
-	MinHz        = 0.00001
-	MaxAgeMS     = 365 * 24 * 3600 * 1000
+	MaxRows         = 200_000
+	MaxRewrites     = 10_000
+	MaxListNames    = 10_000
+	MaxHz           = 1_000_000
+	MinHz           = 0.00001
+	MaxAgeMS        = 365 * 24 * 3600 * 1000
+	MinStaleAfterMS = 1000 // silence is looked for once a second
 )
 
 // Row is one topic policy. Start from NewRow: the zero value lacks the defaults.
 type Row struct {
 	Stored
-	Pattern     string          `json:"pattern"`
-	QoS         string          `json:"qos"`
-	Retained    string          `json:"retained"`
-	ACL         string          `json:"acl"`
-	Publishers  List            `json:"publishers"`
-	Subscribers List            `json:"subscribers"`
-	Enabled     bool            `json:"enabled"`
-	Action      string          `json:"action"`
-	Bridge      string          `json:"bridge,omitempty"`
-	Ordered     bool            `json:"ordered"`
-	Priority    string          `json:"priority"`
-	When        json.RawMessage `json:"when,omitempty"`
-	MaxHz       float64         `json:"max_hz,omitempty"`
-	MaxAgeMS    int64           `json:"max_age_ms,omitempty"`
-	ROS2        json.RawMessage `json:"ros2,omitempty"`
-	Raw         bool            `json:"raw"`
+	Pattern      string          `json:"pattern"`
+	QoS          string          `json:"qos"`
+	Retained     string          `json:"retained"`
+	ACL          string          `json:"acl"`
+	Publishers   List            `json:"publishers"`
+	Subscribers  List            `json:"subscribers"`
+	Enabled      bool            `json:"enabled"`
+	Action       string          `json:"action"`
+	Bridge       string          `json:"bridge,omitempty"`
+	Ordered      bool            `json:"ordered"`
+	Priority     string          `json:"priority"`
+	When         json.RawMessage `json:"when,omitempty"`
+	MaxHz        float64         `json:"max_hz,omitempty"`
+	MaxAgeMS     int64           `json:"max_age_ms,omitempty"`
+	StaleAfterMS int64           `json:"stale_after_ms,omitempty"`
+	ROS2         json.RawMessage `json:"ros2,omitempty"`
+	Raw          bool            `json:"raw"`
 }
 
 // Stored holds what the server sets on a row, a rewrite rule or the workspace lists.
@@ -112,6 +114,7 @@ func (r *Row) fields() []field {
 		{"when", conditions(&r.When)},
 		{"max_hz", positive(&r.MaxHz)},
 		{"max_age_ms", positive(&r.MaxAgeMS)},
+		{"stale_after_ms", positive(&r.StaleAfterMS)},
 		{"ros2", outputs(&r.ROS2)},
 		{"raw", boolean(&r.Raw)},
 	}
@@ -136,6 +139,10 @@ func (r Row) Check() error {
 		return errors.New("raw is false and there is no ros2 output, so nothing would be published: add an output or set raw to true")
 	case r.When != nil && r.Action == Deny:
 		return errors.New("when cannot stand on a deny, which closes its topics whatever they carry: put it on the row that forwards them")
+	case r.StaleAfterMS != 0 && (r.StaleAfterMS < MinStaleAfterMS || r.StaleAfterMS > MaxAgeMS):
+		return errors.New("stale_after_ms must be between 1000 and a year, or left out to let topics fall silent")
+	case r.StaleAfterMS != 0 && r.Action == Deny:
+		return errors.New("stale_after_ms cannot stand on a deny, which subscribes to nothing: put it on the row that forwards the topics")
 	}
 	_, badWhen := r.filter()
 	return cmp.Or(

@@ -90,6 +90,7 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 		}
 	}
 	t.Publish, t.Subscribe = newRewriter(t.Renamings, OnPublish), newRewriter(t.Renamings, OnSubscribe)
+	warnOfUntried(t.Publish, t.Subscribe)
 
 	t.AccessProblem = cmp.Or(t.Access.Check(), can.enforceable(t.Access.Publishers, t.Access.Subscribers))
 	if t.AccessProblem != nil {

@@ -2,6 +2,7 @@
 //
 // The state flows one way. Package traffic samples the messages; a Publisher posts that, with the
 // node's Report, to feeds in package transport; and package view merges the feeds of all nodes.
+// Package stale finds the topics that have fallen silent.
 // Package command goes from a console to a node, package trace follows single messages, and package status writes statuses to the policy store.
 package statepub
 
@@ -22,6 +23,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/stale"
 	"github.com/sluice-bridge/sluice/statepub/trace"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
@@ -49,6 +51,7 @@ type Options struct {
 type Publisher struct {
 	options    Options
 	sampler    *traffic.Sampler
+	watch      *stale.Watch
 	executors  []*command.Executor
 	leases     atomic.Pointer[[]string] // as last read; nil while the backend is away
 	leasesRead nudge.Chan
@@ -73,9 +76,14 @@ func NewPublisher(options Options) *Publisher {
 		rows:      transport.NewWriter[RowsRecord](backend, transport.Feed{Node: node, Name: transport.RowsFeed}),
 		clients:   transport.NewWriter[*command.ClientList](backend, transport.Feed{Node: node, Name: transport.ClientsFeed}),
 	}
+	var err error
+	p.watch, err = stale.New(stale.Options{Backend: backend, Node: node, Topics: p.sampler, Book: options.Book, StateDir: options.StateDir})
+	if err != nil {
+		options.Log.Warn("stale topics were forgotten", zap.Error(err))
+	}
 	for _, settings := range options.Bridges {
 		p.executors = append(p.executors, command.NewExecutor(command.Options{
-			Backend: backend, Bridge: settings, StateDir: options.StateDir, Sampler: p.sampler, Leased: p.leased, Own: options.Own, Log: options.Log,
+			Backend: backend, Bridge: settings, StateDir: options.StateDir, Sampler: p.sampler, Watch: p.watch, Leased: p.leased, Own: options.Own, Log: options.Log,
 		}))
 	}
 	p.peers.Store(&transport.Roster{})
@@ -118,6 +126,7 @@ func (p *Publisher) Run(ctx context.Context) {
 		case <-ticker.C:
 		}
 	}
+	p.saveWatch(true)
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	_ = p.options.Backend.Leave(leaving, p.options.NodeID) // the feeds expire anyway
@@ -146,10 +155,14 @@ func (p *Publisher) Post(ctx context.Context) error {
 	p.sampler.Advance(now)
 	p.meter.Advance(now, node.Accounts, node.Spool.Messages)
 	// Reading comes first, so that nothing is encoded for a backend that is away.
+	err := p.readLeasesAndPeers(ctx)
+	p.watchSilence(ctx, now, node, err == nil)
+	if err != nil {
+		return err
+	}
 	for _, step := range []func(context.Context) error{
-		p.readLeasesAndPeers,
 		func(ctx context.Context) error { return p.postRows(ctx, node) },
-		p.meter.Post, p.postClients, p.sampler.Post,
+		p.meter.Post, p.postClients, p.sampler.Post, p.watch.Post,
 		func(ctx context.Context) error { return p.postHeartbeat(ctx, node) },
 	} {
 		if err := step(ctx); err != nil {
@@ -172,7 +185,7 @@ func (p *Publisher) readLeasesAndPeers(ctx context.Context) error {
 		return err
 	}
 	self := func(node int) bool { return node == p.options.NodeID }
-	p.peers.Store(&transport.Roster{Alive: slices.DeleteFunc(roster.Alive, self), Absent: slices.DeleteFunc(roster.Absent, self)})
+	p.peers.Store(&transport.Roster{Alive: slices.DeleteFunc(roster.Alive, self), Absent: slices.DeleteFunc(roster.Absent, self), OtherFormat: roster.OtherFormat})
 	return nil
 }
 

@@ -98,3 +98,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.type }} output of {{ $labels.pattern }} drops messages as {{ $labels.reason }}. Try one with sluice explain."
+
+      # Nodes agree on the stale topics, so their counts are not added up.
+      - alert: SluiceTopicStale
+        expr: max by (job, namespace, pattern) (sluice_stale_topics) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} topics of {{ $labels.pattern }} have fallen silent. The console's Stale filter names them, and dismisses a device that is gone for good."

@@ -31,6 +31,9 @@ tests:
       - {series: 'sluice_policies{status="pending"}', values: 1+0x20}
       - {series: sluice_spool_bytes, values: 90+0x20}
       - {series: sluice_spool_parked_bytes, values: 20+0x20}
+      - {series: 'sluice_stale_topics{pattern="robots/#", instance="a"}', values: 2+0x20}
+      - {series: 'sluice_stale_topics{pattern="robots/#", instance="b"}', values: 2+0x20}
+      - {series: 'sluice_stale_topics{pattern="doors/#", instance="a"}', values: 0+0x20}
       - {series: sluice_spool_limit_bytes, values: 100+0x20}
       - {series: 'sluice_messages_dropped_total{reason="shed"}', values: 0+9x20}
       - {series: 'sluice_messages_dropped_total{reason="no_policy"}', values: 0+9x20}
@@ -51,5 +54,6 @@ tests:
           - {labels: '{alertname="SluiceMessagesParked"}', value: 1}
           - {labels: '{alertname="SluicePolicyPending"}', value: 1}
           - {labels: '{alertname="SluiceSpoolFilling"}', value: 1}
+          - {labels: '{alertname="SluiceTopicStale"}', value: 1}
           - {labels: '{alertname="SluiceLosingMessages"}', value: 3}
           - {labels: '{alertname="SluiceROS2OutputFailing"}', value: 1}

@@ -4,6 +4,7 @@ package explain
 import (
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/payload"
 	"github.com/sluice-bridge/sluice/policy/route"
 )
 
@@ -79,7 +81,7 @@ func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.M
 	if fate == message.Forwarded {
 		fate, why = e.follow(&x, winner, m, q.Payload != nil)
 	}
-	x.Forwarded = fate == message.Forwarded
+	x.Forwarded, x.Conditional = fate == message.Forwarded, winner.Filter != nil || len(winner.Outputs) > 0
 	if !x.Forwarded {
 		x.Reason = fate.String()
 	}
@@ -176,7 +178,7 @@ func (e Explainer) explainOutput(output *ros2.Output, m *message.Message, name [
 		result.Message, err = e.roundTrip(output, result.Key, m)
 	}
 	if err != nil {
-		result.Error = err.Error()
+		result.Error, result.Filtered = err.Error(), errors.Is(err, payload.ErrFiltered)
 	}
 	return result
 }

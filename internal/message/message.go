@@ -126,8 +126,8 @@ var fateNames = [Fates]string{
 
 func (f Fate) String() string { return fateNames[f] }
 
-// Intended reports whether the fate is a drop that a policy asks for, and so no sign of a fault.
-func (f Fate) Intended() bool { return f == Denied || f == Rate || f == Filtered }
+// Intended reports whether the fate is a drop that a policy or the order of a topic asks for, and so no sign of a fault.
+func (f Fate) Intended() bool { return f == Denied || f == Rate || f == Filtered || f == Overtaken }
 
 // Failed reports whether the fate is a drop that no policy asks for.
 func (f Fate) Failed() bool { return f >= NoPolicy && !f.Intended() }

@@ -24,6 +24,8 @@ type Explanation struct {
 	Renamed   string  `json:"renamed,omitempty"`
 	Key       string  `json:"key,omitempty"`
 	ROS2      []ROS2  `json:"ros2,omitempty"`
+	// Conditional says that the verdict can turn on the payload, through a when or an output.
+	Conditional bool `json:"conditional,omitempty"`
 	// Entries holds the verdict of each matching [[bridges.entries]], which forward on their own.
 	Entries []Explanation `json:"entries,omitempty"`
 }
@@ -43,10 +45,20 @@ type ROS2 struct {
 	Key     string          `json:"key,omitempty"`
 	Message json.RawMessage `json:"message,omitempty"`
 	Error   string          `json:"error,omitempty"`
+	// Filtered says that the Error is only the output's when.
+	Filtered bool `json:"filtered,omitempty"`
 }
 
 // Topic names a live topic.
 type Topic struct {
 	Bridge string `json:"bridge"`
 	Topic  string `json:"topic"`
+}
+
+// Field is a field of a ROS 2 type that a mapping can fill.
+type Field struct {
+	Path string `json:"path"`
+	Type string `json:"type"` // as a .msg file writes it
+	// Fields are those of each element, if it is an array of messages.
+	Fields []Field `json:"fields,omitempty"`
 }

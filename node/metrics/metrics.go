@@ -38,6 +38,7 @@ var (
 	surplus     = define(counter, "messages_surplus_total", "Further copies of messages, which are not counted as received.", "policy_id", "pattern")
 	payload     = define(counter, "payload_bytes_total", "Bytes of payload received.", "policy_id", "pattern")
 	lastMessage = define(gauge, "last_message_timestamp_seconds", "When the row's last message arrived.", "policy_id", "pattern")
+	stale       = define(gauge, "stale_topics", "Topics that have been silent for the row's stale_after_ms, on every node.", "policy_id", "pattern")
 	published   = define(counter, "ros2_published_total", "Samples that a ROS 2 output gave.", "policy_id", "pattern", "output", "type")
 	refused     = define(counter, "ros2_dropped_total", "Messages that a ROS 2 output gave no sample for.", "policy_id", "pattern", "output", "type", "reason")
 	policies    = define(gauge, "policies", "Enabled rows, by their worst status on this node.", "status")
@@ -96,6 +97,9 @@ func (read collector) Collect(out chan<- prometheus.Metric) {
 		emit(payload, float64(a.Bytes), row...)
 		if !a.LastMessage.IsZero() {
 			emit(lastMessage, float64(a.LastMessage.UnixMilli())/1000, row...)
+		}
+		if a.Watched > 0 {
+			emit(stale, float64(a.Stale), row...)
 		}
 		for reason, count := range a.Dropped {
 			emit(dropped, float64(count), a.PolicyID, a.Pattern, reason)

@@ -29,7 +29,9 @@ func (in *Inputs) workspaceStatuses() []policy.Status {
 	}
 	statuses := append(make([]policy.Status, 0, len(in.Rules)*len(in.Config.Bridges)+len(in.Renamings)+1), access)
 	for _, rule := range in.Renamings {
-		statuses = append(statuses, statusOf(policy.KindRewrite, rule.Stored, rule.Problem))
+		status := statusOf(policy.KindRewrite, rule.Stored, rule.Problem)
+		status.Detail = cmp.Or(status.Detail, rule.Warning)
+		statuses = append(statuses, status)
 	}
 	for _, rule := range in.Rules {
 		if rule.Bridge != "" && in.Scopes[rule.Bridge] == nil {

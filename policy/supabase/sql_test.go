@@ -244,6 +244,7 @@ func (db database) testValues(t *testing.T) {
 		`"acl": "override", "subscribers": [null]`, `"acl": "override", "publishers": [" * "]`, `"raw": false`, `"raw": false, "ros2": []`,
 		`"raw": false, "ros2": [{}]`, `"enabled": null`, `"acl": "override", "publishers": [` + strings.Repeat(`"a",`, policy.MaxListNames) + `"a"]`,
 		`"when": {"a": null}`, `"when": {}, "action": "deny"`, `"when": {"a": 1}, "action": "DENY"`,
+		`"stale_after_ms": 1000`, `"stale_after_ms": 999`, `"stale_after_ms": 31536000001`, `"stale_after_ms": 5000, "action": "DENY"`,
 	} {
 		agree("mqtt_topic_policy", `{"pattern": "a", `+fields+`}`, &policy.Row{})
 	}

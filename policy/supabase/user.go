@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 )
 
@@ -24,7 +25,8 @@ const (
 // User is a Store that acts under one user's row-level security. Role is as it was at the sign-in.
 type User struct {
 	*Store
-	Email, Role string
+	Email, Role   string
+	passwordStamp string // as at the sign-in; empty if the database does not tell
 }
 
 // SignIn returns a member of the org. The password is not kept: the user lasts as long as Supabase refreshes its token.
@@ -56,24 +58,64 @@ func (s *Store) admit(ctx context.Context, login func(ctx context.Context, key s
 		return nil, err
 	}
 	user := &User{Store: &Store{project: s.project, session: s.userSession(granted)}, Email: granted.email}
-	user.Role, err = user.CurrentRole(ctx)
+	user.Role, user.passwordStamp, err = user.role(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return user, nil
 }
 
-// CurrentRole asks for the user's role again.
+// CurrentRole asks for the user's role again. It asks Auth too, since the database takes a token until it expires, whatever became of its session.
 func (u *User) CurrentRole(ctx context.Context) (string, error) {
-	var answer struct {
-		envelope
-		Role string `json:"role"`
-	}
-	if err := u.call(ctx, "sluice_role", arguments{}, &answer); err != nil {
+	role, stamp, err := u.role(ctx)
+	if err != nil {
 		return "", err
 	}
-	if answer.Role != RoleAdmin && answer.Role != RoleViewer && answer.Role != RoleBridge {
-		return "", fmt.Errorf("%s gave the user the role %q, so row-level security would not hold: set supabase.key to the publishable key", u.url, answer.Role)
+	if u.passwordStamp != "" && stamp != "" && stamp != u.passwordStamp {
+		return "", fmt.Errorf("%w: the session has ended with a change of password, so sign in again", ErrBadLogin)
 	}
-	return answer.Role, nil
+	ctx, cancel := context.WithTimeout(ctx, u.timing.call)
+	defer cancel()
+	granted, err := u.session.current(ctx)
+	if err == nil {
+		_, err = u.identify(ctx, granted.key, granted.token)
+	}
+	if errors.Is(err, ErrBadLogin) {
+		err = fmt.Errorf("%w: Supabase has ended the session, as it does at a sign-out or a change of password, so sign in again", err)
+	}
+	return role, err
+}
+
+// SignOut ends this session of the user with Supabase, and no other.
+func (u *User) SignOut(ctx context.Context) error {
+	granted, err := u.session.current(ctx)
+	if err != nil {
+		return err
+	}
+	// The client library can only end all of a user's sessions.
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, u.url+"/auth/v1/logout?scope=local", nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("apikey", granted.key)
+	request.Header.Set("Authorization", "Bearer "+granted.token)
+	if _, err := u.exchange(request, granted.key, granted.token); err != nil {
+		return u.explainLogin(err)
+	}
+	return nil
+}
+
+func (u *User) role(ctx context.Context) (role, passwordStamp string, err error) {
+	var answer struct {
+		envelope
+		Role          string `json:"role"`
+		PasswordStamp string `json:"password_stamp"`
+	}
+	if err := u.call(ctx, "sluice_role", arguments{}, &answer); err != nil {
+		return "", "", err
+	}
+	if answer.Role != RoleAdmin && answer.Role != RoleViewer && answer.Role != RoleBridge {
+		return "", "", fmt.Errorf("%s gave the user the role %q, so row-level security would not hold: set supabase.key to the publishable key", u.url, answer.Role)
+	}
+	return answer.Role, answer.PasswordStamp, nil
 }

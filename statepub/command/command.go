@@ -1,4 +1,4 @@
-// Package command has a node act on its broker for a console: publish, kick, scan, trace and list clients.
+// Package command has a node act on its broker for a console: publish, kick, scan, list clients and dismiss stale topics.
 // A Sender is the console's side, and an Executor the node's.
 package command
 
@@ -35,7 +35,7 @@ type Kicked struct {
 	Forcible bool `json:"forcible,omitempty"`
 }
 
-// A command has one of Publish, Kick and Scan.
+// A command has one of Publish, Kick, Scan and Dismiss.
 type command struct {
 	ID      string
 	Sent    time.Time
@@ -43,12 +43,14 @@ type command struct {
 	Kick    []string
 	Force   bool // with Kick: also clients that may not be connected
 	Scan    string
+	Dismiss string // a filter
 }
 
 type outcome struct {
-	Error  string
-	Kicked []Kicked
-	Scan   Scan
+	Error     string
+	Kicked    []Kicked
+	Scan      Scan
+	Dismissed int
 }
 
 func commandQueue(bridge string) string { return "commands:" + bridge }

@@ -14,6 +14,8 @@ import (
 	"github.com/sluice-bridge/sluice/bridge/admin"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/statepub/stale"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
@@ -26,6 +28,7 @@ type Options struct {
 	StateDir string
 	// Sampler gets what a scan sees.
 	Sampler *traffic.Sampler
+	Watch   *stale.Watch
 	// Leased reports whether a lease held when the node last read them.
 	Leased func(name string) bool
 	// Own reports whether a client id is one of Sluice's.
@@ -90,6 +93,9 @@ func (e *Executor) execute(running context.Context, c command) (result outcome) 
 		err = e.publish(ctx, *c.Publish)
 	case c.Scan != "":
 		result.Scan, err = e.startScan(ctx, running, c)
+	case c.Dismiss != "":
+		filter := topic.NewIndex([]string{c.Dismiss})
+		result.Dismissed = e.Watch.Dismiss(e.Bridge.Name, func(name string) bool { return filter.Best([]byte(name)) != topic.None })
 	default:
 		for _, id := range c.Kick {
 			result.Kicked = append(result.Kicked, e.kick(ctx, id, c.Force))

@@ -36,6 +36,12 @@ func (s *Sender) Kick(ctx context.Context, bridge string, ids []string, force bo
 	return answer.Kicked, err
 }
 
+// Dismiss has one node dismiss the stale topics that a filter matches, and returns how many it had. The other nodes learn of it from that one.
+func (s *Sender) Dismiss(ctx context.Context, bridge, filter string) (int, error) {
+	answer, err := s.send(ctx, bridge, command{Dismiss: filter})
+	return answer.Dismissed, err
+}
+
 // StartScan has one node subscribe to a filter, in place of the broker's running scan.
 func (s *Sender) StartScan(ctx context.Context, bridge, filter string) (Scan, error) {
 	if err := s.StopScan(ctx, bridge); err != nil {

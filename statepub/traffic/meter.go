@@ -67,7 +67,8 @@ func (m *Meter) Advance(now time.Time, accounts []report.Account, spooled int64)
 		point.Received, point.Dropped = point.Received+rate, point.Dropped+dropRate
 		point.Forwarded += perSecond(account.Forwarded, was.Forwarded)
 		point.Bytes += perSecond(account.Bytes, was.Bytes)
-		if !known || rate+dropRate+before.Rate > 0 || account.Forwarded != was.Forwarded || account.Surplus != was.Surplus {
+		if !known || rate+dropRate+before.Rate > 0 || account.Forwarded != was.Forwarded || account.Surplus != was.Surplus ||
+			account.Watched != was.Watched || account.Stale != was.Stale {
 			record := AccountRecord{account, rate}
 			m.accounts[account.PolicyID], m.changed[account.PolicyID] = record, record
 		}

@@ -93,9 +93,10 @@ const (
 	TopicsFeed    = "topics"
 	HistoryFeed   = "history"
 	ClientsFeed   = "clients"
+	SilenceFeed   = "silence"
 )
 
-var feedNames = []string{HeartbeatFeed, RowsFeed, AccountsFeed, RatesFeed, TopicsFeed, HistoryFeed, ClientsFeed}
+var feedNames = []string{HeartbeatFeed, RowsFeed, AccountsFeed, RatesFeed, TopicsFeed, HistoryFeed, ClientsFeed, SilenceFeed}
 
 // Cursor is how far a feed has been read. The zero value is before any feed.
 type Cursor struct {

@@ -149,10 +149,11 @@ func (t *indexed) merge() {
 			sum.Failure = p.Failure
 		}
 		sum.Count, sum.Bytes, sum.Rate, sum.ByteRate = sum.Count+p.Count, sum.Bytes+p.Bytes, sum.Rate+p.Rate, sum.ByteRate+p.ByteRate
-		sum.Queued, sum.StaleSince = sum.Queued || p.Queued, max(sum.StaleSince, p.StaleSince)
+		sum.Queued, sum.StaleSince = sum.Queued || p.Queued && p.Rate > 0, max(sum.StaleSince, p.StaleSince)
 	}
 	sum.Bridge, sum.Topic, sum.Retained = retention.Bridge, retention.Topic, retention.Retained
 	if latest != nil {
+		sum.Queued = sum.Queued || latest.Queued
 		sum.Last, sum.Sampled, sum.Outcome, sum.OutcomeAt = latest.Last, latest.Sampled, latest.Outcome, latest.OutcomeAt
 	}
 	t.bridged = sum.Last.At != 0

@@ -37,7 +37,7 @@ type node struct {
 func newNode(backend transport.Backend, id int, bridges ...config.Bridge) *node {
 	n := &node{backend: backend, id: id, book: tally.NewBook()}
 	n.Publisher = statepub.NewPublisher(statepub.Options{
-		Backend: backend, NodeID: id, Report: func() statepub.Report { return n.report }, Bridges: bridges, Book: n.book,
+		Backend: backend, NodeID: id, Report: func() statepub.Report { return n.report }, Bridges: bridges, Book: n.book, Routes: func() *route.Table { return nil },
 		Own: func(id string) bool { return strings.HasPrefix(id, "sluice-") }, Log: zap.NewNop(),
 	})
 	return n

@@ -2,6 +2,7 @@ package view
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sluice-bridge/sluice/delivery/tally"
@@ -41,6 +42,13 @@ func (v *View) Trace(ctx context.Context, request trace.Request) (Trace, error) 
 	next := Trace{ID: request.ID, Events: []TraceEvent{}, Nodes: []int{}, Unreachable: append(append([]int{}, roster.Absent...), roster.OtherFormat...)}
 	for _, beat := range beats {
 		next.Nodes = append(next.Nodes, beat.Node.NodeID)
+	}
+	for _, beat := range beats {
+		for _, peer := range beat.Node.Peers {
+			if peer.State == report.Running && !slices.Contains(next.Nodes, peer.NodeID) && !slices.Contains(next.Unreachable, peer.NodeID) {
+				next.Unreachable = append(next.Unreachable, peer.NodeID)
+			}
+		}
 	}
 	part, err := trace.Read(ctx, v.backend, request)
 	if part == nil || err != nil {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
@@ -132,21 +133,31 @@ func (s *Supabase) AccessToken(email, password string) string {
 	return session.AccessToken
 }
 
+// Auth makes a request of Auth as a signed-in user, such as "PUT /user".
+func (s *Supabase) Auth(accessToken, line, body string) {
+	s.t.Helper()
+	method, path, _ := strings.Cut(line, " ")
+	s.request(method, "/auth/v1"+path, s.PublishableKey, body, "Authorization", "Bearer "+accessToken)
+}
+
 func login(email, password string) string {
 	return fmt.Sprintf(`{"email": %q, "password": %q}`, email, password)
 }
 
-func (s *Supabase) request(method, path, key, body string) []byte {
+func (s *Supabase) request(method, path, key, body string, header ...string) []byte {
 	s.t.Helper()
 	request, err := http.NewRequest(method, s.lite+path, strings.NewReader(body))
 	Must(s.t, err)
 	request.Header.Set("apikey", key)
 	request.Header.Set("Content-Type", "application/json")
+	for pair := range slices.Chunk(header, 2) {
+		request.Header.Set(pair[0], pair[1])
+	}
 	response, err := http.DefaultClient.Do(request)
 	Must(s.t, err)
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
-	if err != nil || response.StatusCode != http.StatusOK {
+	if err != nil || response.StatusCode >= http.StatusMultipleChoices {
 		s.t.Fatalf("%s %s: %s %s (%v)", method, path, response.Status, answer, err)
 	}
 	return answer

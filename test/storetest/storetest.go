@@ -144,7 +144,7 @@ func everyField(s Store) {
 		Decode(`{"pattern": "a/\"größe\" <&> \\'/+", "qos": "0/1/2", "retained": "cache", "acl": "override", "publishers": ["a,b", "NULL", "{c}"],
 			"subscribers": [], "enabled": false, "action": "deny", "bridge": "yard", "ordered": false, "priority": "high", "max_hz": 0.00001,
 			"max_age_ms": 31536000000, "raw": false, "ros2": [{"type": "std_msgs/msg/Bool", "fields": {"data": {"default": null}}}]}`),
-		Decode(`{"pattern": "z/#", "bridge": "yard", "acl": "override", "subscribers": ["*"], "when": {"a": null, "mode": ["x", {"exists": false}]}}`),
+		Decode(`{"pattern": "z/#", "bridge": "yard", "acl": "override", "subscribers": ["*"], "stale_after_ms": 60000, "when": {"a": null, "mode": ["x", {"exists": false}]}}`),
 	}
 	saved, loaded := s.MustSave(rows...), s.Rows()
 	s.wantRows(saved, rows...)

@@ -117,6 +117,7 @@ type fieldError struct {
 
 func (f *fieldError) Error() string { return "field " + f.path + ": " + f.cause.Error() }
 func (f *fieldError) Unwrap() error { return f.cause }
+func (f *fieldError) Field() string { return f.path }
 
 // within puts one more step in front of the path of err, so that paths cost nothing on success.
 func within(step string, err error) error {

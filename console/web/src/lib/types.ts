@@ -37,6 +37,7 @@ export interface Client {
 export interface Clients {
   bridge: string;
   known: number;
+  unconfirmed: number;
   connected: Count;
   total: number;
   offset: number;
@@ -74,6 +75,10 @@ export interface Difference {
   after?: unknown;
 }
 
+export interface Dismissed {
+  dismissed: number;
+}
+
 export interface Drop {
   at: string;
   policy_id: string;
@@ -107,6 +112,7 @@ export interface Explanation {
   renamed?: string;
   key?: string;
   ros2?: ROS2[];
+  conditional?: boolean;
   entries?: Explanation[];
 }
 
@@ -210,11 +216,13 @@ export interface Policy {
   when?: unknown;
   max_hz?: number;
   max_age_ms?: number;
+  stale_after_ms?: number;
   ros2?: unknown;
   raw: boolean;
   read_only: boolean;
   counters: Counters | null;
   rate: number | null;
+  list_position: number;
 }
 
 export interface PolicySummary {
@@ -240,6 +248,7 @@ export interface ROS2 {
   key?: string;
   message?: unknown;
   error?: string;
+  filtered?: boolean;
 }
 
 export interface Result {
@@ -264,6 +273,12 @@ export interface Rewrite {
   enabled: boolean;
 }
 
+export interface RosField {
+  path: string;
+  type: string;
+  fields?: RosField[];
+}
+
 export interface Row {
   id?: string;
   org_id?: string;
@@ -286,6 +301,7 @@ export interface Row {
   when?: unknown;
   max_hz?: number;
   max_age_ms?: number;
+  stale_after_ms?: number;
   ros2?: unknown;
   raw: boolean;
 }
