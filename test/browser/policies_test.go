@@ -126,6 +126,9 @@ func TestSupabase(t *testing.T) {
 	d.Click("button", "Save rule")
 	d.Await(".row:has(.chip.good)", "robots/$1/temp")
 
+	project.Exec("insert into mqtt_topic_rewrite (org_id, position, source_topic, dest_topic) values ($1, 99, 'legacy/r9', 'x')", org)
+	d.Await(".row:has(.chip.warn)", "never tried")
+
 	d.Click("a", "Workspace lists")
 	d.Click("label:has([name=publishers])", "Only these")
 	d.Fill("[name=publishers-names]", "ann")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -70,6 +71,13 @@ func TestClients(t *testing.T) {
 	d.AwaitGone(".row", "tug")
 	d.Await("button:disabled", "Disconnect selected")
 	rig.Must(t, cart.Err())
+
+	d.Click("button", "Disconnect by id")
+	d.Fill("[name=id]", "never seen")
+	d.Click("dialog button", "Disconnect")
+	d.Await(".notice.bad", "has not shown that it is connected")
+	d.Click("button", "Disconnect anyway")
+	d.Await(".notice.good", "Disconnected 1 client.")
 }
 
 func TestClientsFromAnHTTPAPI(t *testing.T) {
@@ -105,7 +113,7 @@ func TestEachScreenFitsAPhoneInEitherTheme(t *testing.T) {
 		d.Click(`[aria-label^="Theme"]`, "")
 		for path, drawn := range map[string]string{
 			"/": ".health", "/topics": ".tree .row", "/topics?publish=1&topic=" + topic: ".payload", "/policies": ".policies .row",
-			"/policies/new": pattern, "/access": ".access", "/clients": ".tally",
+			"/policies/new": pattern, "/access": ".access", "/try": ".try", "/clients": ".tally",
 		} {
 			d.Open(d.url + path)
 			d.Await(drawn, "")
@@ -120,4 +128,38 @@ func TestEachScreenFitsAPhoneInEitherTheme(t *testing.T) {
 	if len(backgrounds) != 2 {
 		t.Errorf("the themes have the backgrounds %v, want two", backgrounds)
 	}
+}
+
+func TestASessionEndsWhenItShouldAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	d := start(t, "hall/#")
+	link := rig.StartProxy(t, d.stack.Address)
+	d.url = "http://" + link.Address
+	d.signIn("/")
+	d.Open(d.url + "/topics#token=old")
+	d.Await(".toaster", "you are still signed in")
+
+	session := strings.Trim(d.Evaluate(`localStorage.getItem("sluice.session")`), `"`)
+	holds := func() bool {
+		request, _ := http.NewRequest(http.MethodGet, "http://"+d.stack.Address+"/api/v1/session", nil)
+		request.Header.Set("Authorization", "Bearer "+session)
+		response, err := http.DefaultClient.Do(request)
+		rig.Must(t, err)
+		defer response.Body.Close()
+		return response.StatusCode == http.StatusOK
+	}
+	link.Break()
+	d.Click(`[aria-label="Sign out"]`, "")
+	d.Await(".notice.warn", "has not confirmed the sign-out")
+	if !holds() {
+		t.Fatal("the sign-out got through a cut link")
+	}
+	link.Restore()
+	rig.Until(t, "the session is ended", func() bool { return !holds() })
+	d.AwaitGone(".notice.warn", "")
+
+	d.signIn("/")
+	d.stack.Kill()
+	d.stack.Start()
+	d.Await(".refusal", "restart of Sluice")
 }

@@ -1,14 +1,15 @@
 import { Gauge, ListTree, LogOut, Monitor, Moon, Plug, Route, Sun } from "lucide-preact";
 import { useLayoutEffect } from "preact/hooks";
 import { ClientsScreen } from "./clients/screen";
-import { ask, credential, SessionContext, useLast, usePoll, useSession } from "./lib/api";
+import { credential, SessionContext, useLast, usePoll, useSession } from "./lib/api";
 import { useRoute } from "./lib/route";
+import { signOut } from "./lib/session";
 import { stored, useSignal } from "./lib/signal";
 import type { PolicySummary, Session, Status } from "./lib/types";
 import { OverviewScreen } from "./overview/screen";
 import { judge } from "./overview/verdict";
 import { PoliciesScreen } from "./policies/screen";
-import { linkedToken, SignIn } from "./signin";
+import { linkedToken, SignIn, useLink } from "./signin";
 import { TopicsScreen } from "./topics/screen";
 import { IconButton, Notice, Toaster } from "./ui/parts";
 
@@ -22,18 +23,19 @@ const chosenTheme = stored<keyof typeof themes>("sluice.theme", "system");
 const places = [
   { path: "/", label: "Overview", icon: Gauge, at: /^\/$/ },
   { path: "/topics", label: "Topics", icon: ListTree, at: /^\/topics/ },
-  { path: "/policies", label: "Policies", icon: Route, at: /^\/(policies|rewrites|access|history)/ },
+  { path: "/policies", label: "Policies", icon: Route, at: /^\/(policies|rewrites|access|history|try)/ },
   { path: "/clients", label: "Clients", icon: Plug, at: /^\/clients/ },
 ];
 
 export function App() {
   const theme = useSignal(chosenTheme);
   const signedIn = useSignal(credential);
-  const token = linkedToken(useRoute().hash);
+  const following = useLink(linkedToken(useRoute().hash));
   useLayoutEffect(() => {
     document.documentElement.dataset.theme = theme;
   }, [theme]);
-  return signedIn && !token ? <SignedIn key={signedIn} /> : <SignIn token={token} />;
+  if (following) return null;
+  return signedIn ? <SignedIn key={signedIn} /> : <SignIn />;
 }
 
 function SignedIn() {
@@ -60,10 +62,6 @@ function Shell() {
   const status = usePoll<Status>("/status");
   const policies = usePoll<PolicySummary>("/policies/summary");
   const verdict = judge(status, policies.data);
-  const signOut = () => {
-    const forget = () => credential.set("");
-    ask("DELETE", "/session").then(forget, forget);
-  };
   return (
     <div class="shell">
       <a class="brand" href="/">
@@ -92,7 +90,7 @@ function Shell() {
           </span>
         </div>
         <IconButton icon={themes[theme].icon} label={`Theme: ${theme}`} onClick={() => chosenTheme.set(themes[theme].next)} />
-        <IconButton icon={LogOut} label="Sign out" onClick={signOut} />
+        <IconButton icon={LogOut} label="Sign out" onClick={() => void signOut()} />
       </div>
       <main>
         {path === "/" ? (

@@ -1,33 +1,42 @@
 import { useEffect, useState } from "preact/hooks";
-import { ask, credential, messageOf, useAction, usePoll } from "./lib/api";
+import { credential, ended, messageOf, useAction, usePoll } from "./lib/api";
 import { setQuery } from "./lib/route";
+import { signIn, unended } from "./lib/session";
+import { useSignal } from "./lib/signal";
 import { binder, submitting, TextField } from "./ui/inputs";
-import { Refusal } from "./ui/parts";
+import { Notice, Refusal, toast } from "./ui/parts";
 
 /** The token of a sign-in link. It is in the fragment, which no server or proxy logs. */
 export function linkedToken(hash: string): string {
   return new URLSearchParams(hash.slice(1).replaceAll("+", "%2B")).get("token") ?? "";
 }
 
-async function signIn(login: object) {
-  credential.set((await ask<{ session: string }>("POST", "/session", login)).session);
+/** Signs in with a link's token, and reports whether that is still under way. */
+export function useLink(token: string): boolean {
+  useEffect(() => {
+    if (!token) return;
+    signIn({ token })
+      .catch((failure: unknown) => {
+        if (credential.value) toast(`The link was not used, and you are still signed in: ${messageOf(failure)}`, "warn");
+        else ended.set(messageOf(failure));
+      })
+      .finally(() => setQuery({})); // takes the token out of the address bar
+  }, [token]);
+  return Boolean(token);
 }
 
-export function SignIn({ token }: { token: string }) {
+export function SignIn() {
   const methods = usePoll<{ token: boolean; supabase: boolean }>("/login", 10_000);
   const [draft, setDraft] = useState({ token: "", email: "", password: "" });
   const [preferToken, setPreferToken] = useState(false);
-  const [linkError, setLinkError] = useState<string>();
+  const reason = useSignal(ended);
+  const owed = useSignal(unended).length > 0;
   const { run, busy, error } = useAction();
   const bind = binder(draft, setDraft);
 
   useEffect(() => {
     document.title = "Sign in · Sluice";
-    if (!token) return;
-    credential.set("");
-    setQuery({}); // takes the token out of the address bar
-    signIn({ token }).catch((failure: unknown) => setLinkError(messageOf(failure)));
-  }, [token]);
+  }, []);
 
   if (!methods.path) return null;
   const byEmail = methods.data?.supabase && !preferToken;
@@ -41,6 +50,11 @@ export function SignIn({ token }: { token: string }) {
       <form class="card stack" onSubmit={submitting(submit)}>
         <img src="/assets/icon.svg" alt="" />
         <h1>Sign in to Sluice</h1>
+        {owed && (
+          <Notice tone="warn">
+            Sluice has not confirmed the sign-out, so that session still holds there. This page keeps trying while it is open.
+          </Notice>
+        )}
         {byEmail ? (
           <>
             <TextField label="Email" autocomplete="username" autofocus {...bind("email")} />
@@ -56,7 +70,7 @@ export function SignIn({ token }: { token: string }) {
             {...bind("token")}
           />
         )}
-        <Refusal error={error ?? linkError ?? methods.error} />
+        <Refusal error={error ?? (reason || methods.error)} />
         <button class="primary" aria-busy={busy}>
           Sign in
         </button>

@@ -1,17 +1,21 @@
 import { Check, Plug, SearchX, Unplug, X } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { usePoll, useSession, withQuery, write } from "../lib/api";
+import { useAction, usePoll, useSession, withQuery, write } from "../lib/api";
 import { count, dash, date, plural, sentence } from "../lib/format";
 import { useRoute } from "../lib/route";
 import type { Client, Clients, Kicked } from "../lib/types";
 import { Confirm } from "../ui/dialog";
-import { BridgePicker, SearchBox, useBridge } from "../ui/inputs";
-import { Empty, IconButton, Notice, PageHead } from "../ui/parts";
+import { BridgePicker, SearchBox, TextField, useBridge } from "../ui/inputs";
+import { Empty, IconButton, Name, Notice, PageHead, Refusal } from "../ui/parts";
 import { Cell, Column, Rows, usePaging } from "../ui/rows";
+
+const consequence =
+  "A client loses its session and queued messages, and its last will may be published. Nothing stops it from connecting again.";
 
 const nameOf = (id: string) => id || "(anonymous)";
 
-function tally({ known, connected, note }: Clients): string {
+function tally({ known, connected, unconfirmed, note }: Clients): string {
+  if (unconfirmed) return `${count(known - unconfirmed)} known, ${count(unconfirmed)} unconfirmed, ${count(connected)} connected`;
   if (connected === known) return `${count(known)} connected`;
   return connected === null ? `${count(known)} ${note ? "known" : "listed"}` : `${count(known)} of ${count(connected)} known`;
 }
@@ -28,6 +32,7 @@ function BrokerClients({ bridge }: { bridge: string }) {
   const { data, error } = usePoll<Clients>(withQuery("/clients", { bridge, q, ...paging.query }));
   const [selected, setSelected] = useState<string[]>([]);
   const [confirming, setConfirming] = useState(false);
+  const [naming, setNaming] = useState(false);
   const [outcomes, setOutcomes] = useState<Kicked[]>();
 
   const selectable = (client: Client) => admin && !client.own;
@@ -35,14 +40,21 @@ function BrokerClients({ bridge }: { bridge: string }) {
     if (selectable(client))
       setSelected(selected.includes(client.id) ? selected.filter((id) => id !== client.id) : [...selected, client.id]);
   };
-  const kick = async () => {
-    setOutcomes(await write<Kicked[]>("POST", "/clients/kick", { bridge, ids: selected }));
+  const kick = async (ids: string[], force = false) => {
+    setOutcomes(await write<Kicked[]>("POST", "/clients/kick", { bridge, ids, force }));
     setSelected([]);
   };
+  const byID = admin && data && !data.kick_problem && (
+    <button type="button" onClick={() => setNaming(true)}>
+      Disconnect by id
+    </button>
+  );
+  const partial = data?.connected !== data?.known || Boolean(data?.unconfirmed);
   return (
     <div class="screen">
       <PageHead title="MQTT clients">
         <BridgePicker />
+        {byID}
         {admin && (
           <button
             type="button"
@@ -66,7 +78,7 @@ function BrokerClients({ bridge }: { bridge: string }) {
       {error && <Notice tone="bad">{error}</Notice>}
       {data?.note && <Notice tone="info">{data.note}</Notice>}
       {data?.kick_problem && selected.length > 0 && <Notice tone="warn">{data.kick_problem}</Notice>}
-      {outcomes && <Outcomes outcomes={outcomes} onClose={() => setOutcomes(undefined)} />}
+      {outcomes && <Outcomes outcomes={outcomes} onForce={(ids) => kick(ids, true)} onClose={() => setOutcomes(undefined)} />}
       <div class="card fills">
         {data?.total ? (
           <Rows
@@ -105,7 +117,10 @@ function BrokerClients({ bridge }: { bridge: string }) {
                   )}
                 </Cell>
                 <Cell class="line" title={client.id}>
-                  <span class="mono">{nameOf(client.id)}</span>
+                  <span class="mono">
+                    <Name text={nameOf(client.id)} />
+                  </span>
+                  {client.unconfirmed && <span class="tag">Unconfirmed</span>}
                   {client.own && <span class="tag">Sluice</span>}
                 </Cell>
                 <Cell class="wider soft">{client.username ?? dash}</Cell>
@@ -122,8 +137,8 @@ function BrokerClients({ bridge }: { bridge: string }) {
             {sentence(data.problem)}
           </Empty>
         ) : data?.known ? (
-          <Empty icon={SearchX} title="No client matches">
-            None has that in its id, username or address.
+          <Empty icon={SearchX} title={partial ? "No known client matches" : "No client matches"} action={partial && byID}>
+            None has that in its id, username or address.{partial && " The list is not whole, so the client may still be connected."}
           </Empty>
         ) : (
           data && (
@@ -137,18 +152,31 @@ function BrokerClients({ bridge }: { bridge: string }) {
         <Confirm
           title={`Disconnect ${plural(selected.length, "client")}?`}
           verb="Disconnect"
-          action={kick}
+          action={() => kick(selected)}
           onClose={() => setConfirming(false)}
         >
           <code class="block">{selected.map(nameOf).join("\n")}</code>
-          <p>Each loses its session and queued messages, and its last will may be published. Nothing stops it from connecting again.</p>
+          <p>{consequence}</p>
         </Confirm>
       )}
+      {naming && <ByID initial={q.trim()} kick={kick} onClose={() => setNaming(false)} />}
     </div>
   );
 }
 
-function Outcomes({ outcomes, onClose }: { outcomes: Kicked[]; onClose: () => void }) {
+function ByID({ initial, kick, onClose }: { initial: string; kick: (ids: string[]) => Promise<void>; onClose: () => void }) {
+  const [id, setID] = useState(initial);
+  return (
+    <Confirm title="Disconnect a client by its id" verb="Disconnect" action={() => kick([id])} onClose={onClose}>
+      <TextField label="Client id" name="id" mono autofocus value={id} onChange={setID} />
+      <p>{consequence}</p>
+    </Confirm>
+  );
+}
+
+function Outcomes({ outcomes, onForce, onClose }: { outcomes: Kicked[]; onForce: (ids: string[]) => Promise<void>; onClose: () => void }) {
+  const { run, busy, error } = useAction();
+  const doubtful = outcomes.filter((outcome) => outcome.forcible).map((outcome) => outcome.id);
   const failed = outcomes.filter((outcome) => outcome.error);
   return (
     <Notice tone={failed.length ? "bad" : "good"} action={<IconButton icon={X} label="Dismiss" onClick={onClose} />}>
@@ -161,6 +189,14 @@ function Outcomes({ outcomes, onClose }: { outcomes: Kicked[]; onClose: () => vo
           <code>{nameOf(outcome.id)}</code> {outcome.error}
         </p>
       ))}
+      {doubtful.length > 0 && (
+        <div class="actions small">
+          <button type="button" aria-busy={busy} onClick={() => run(() => onForce(doubtful))}>
+            Disconnect anyway
+          </button>
+          <Refusal error={error} />
+        </div>
+      )}
     </Notice>
   );
 }

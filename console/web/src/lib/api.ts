@@ -1,9 +1,13 @@
 import { createContext } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
+import { setServerTime } from "./format";
 import { Signal, stored } from "./signal";
 import type { Failure, Session } from "./types";
 
 export const credential = stored("sluice.session", "");
+
+/** Why the server ended the last session, for the sign-in page to say. */
+export const ended = new Signal("");
 
 /** Counts this page's writes, so that every poll can follow one at once. */
 const writes = new Signal(0);
@@ -31,15 +35,17 @@ export class Refused extends Error {
   field?: string;
   forcible?: boolean;
 
-  constructor({ error, field, forcible }: Failure) {
+  constructor(
+    { error, field, forcible }: Failure,
+    readonly status: number,
+  ) {
     super(error);
     this.field = field;
     this.forcible = forcible;
   }
 }
 
-async function exchange(method: string, path: string, body?: unknown, signal?: AbortSignal) {
-  const sent = credential.value;
+async function exchange(method: string, path: string, body?: unknown, signal?: AbortSignal, sent = credential.value) {
   const response = await fetch(`/api/v1${path}`, {
     method,
     headers: { Authorization: `Bearer ${sent}`, "Content-Type": "application/json" },
@@ -49,14 +55,19 @@ async function exchange(method: string, path: string, body?: unknown, signal?: A
     throw new Error("Sluice does not answer: check that it is running, and your connection");
   });
   const data: unknown = await response.json().catch(() => undefined);
-  if (response.status === 401 && sent && sent === credential.value) credential.set("");
   const failure = data as Failure | undefined;
-  if (!response.ok) throw failure?.error ? new Refused(failure) : new Error(`the server answered ${response.status}`);
+  setServerTime(response.headers.get("Date"));
+  if (response.status === 401 && sent && sent === credential.value) {
+    ended.set(failure?.error ?? "");
+    credential.set("");
+  }
+  if (!response.ok) throw failure?.error ? new Refused(failure, response.status) : new Error(`the server answered ${response.status}`);
   return { data, total: Number(response.headers.get("X-Total-Count")) };
 }
 
-export async function ask<T>(method: string, path: string, body?: unknown): Promise<T> {
-  return (await exchange(method, path, body)).data as T;
+/** Makes a request with the page's session, or with another credential. */
+export async function ask<T>(method: string, path: string, body?: unknown, sent?: string): Promise<T> {
+  return (await exchange(method, path, body, undefined, sent)).data as T;
 }
 
 /** Has every poll look again, also after a failure, since that may be a conflict or may have been carried out. */
@@ -69,14 +80,17 @@ export const messageOf = (error: unknown) => (error instanceof Error ? error.mes
 export interface Polled<T> {
   data?: T;
   error?: string;
+  /** The server has said that there is no such thing. */
+  missing?: boolean;
   total?: number;
   /** What the answer is to. It lags behind the path asked for, so that a list does not blink while it is searched. */
   path?: string;
 }
 
-/** Keeps asking while the tab shows. An error takes the data away, since stale green would mislead. */
-export function usePoll<T>(path: string | undefined, every = 1000): Polled<T> {
+/** Keeps asking while the tab shows. An error takes the data away, since stale green would mislead. A question is posted. */
+export function usePoll<T>(path: string | undefined, every = 1000, question?: object): Polled<T> {
   const [polled, setPolled] = useState<Polled<T>>({});
+  const body = JSON.stringify(question) as string | undefined;
   useEffect(() => {
     if (path === undefined) return undefined;
     let timer = 0;
@@ -93,9 +107,9 @@ export function usePoll<T>(path: string | undefined, every = 1000): Polled<T> {
         setPolled({ ...answer, path });
         if (!document.hidden) timer = setTimeout(poll, every);
       };
-      exchange("GET", path, undefined, signal).then(
+      exchange(body ? "POST" : "GET", path, body && new Blob([body]), signal).then(
         ({ data, total }) => settle({ data: data as T, total }),
-        (error: unknown) => settle({ error: messageOf(error) }),
+        (error: unknown) => settle({ error: messageOf(error), missing: error instanceof Refused && error.status === 404 }),
       );
     };
     poll();
@@ -106,20 +120,24 @@ export function usePoll<T>(path: string | undefined, every = 1000): Polled<T> {
       unfollow();
       document.removeEventListener("visibilitychange", poll);
     };
-  }, [path, every]);
+  }, [path, every, body]);
   return path === undefined ? {} : polled;
 }
 
 /** Runs what a button does, one at a time, and keeps its error. */
 export function useAction() {
   const [state, setState] = useState<{ busy: boolean; error?: string; refused?: Refused }>({ busy: false });
+  const running = useRef(false); // the state changes only with the next drawing
   const run = (action: () => Promise<unknown>) => {
-    if (state.busy) return;
+    if (running.current) return;
+    running.current = true;
     setState({ busy: true });
-    action().then(
-      () => setState({ busy: false }),
-      (error: unknown) => setState({ busy: false, error: messageOf(error), refused: error instanceof Refused ? error : undefined }),
-    );
+    action()
+      .finally(() => (running.current = false))
+      .then(
+        () => setState({ busy: false }),
+        (error: unknown) => setState({ busy: false, error: messageOf(error), refused: error instanceof Refused ? error : undefined }),
+      );
   };
   return { ...state, run, clear: () => setState(({ busy }) => ({ busy })) };
 }

@@ -22,13 +22,24 @@ export function bytes(n: Measure): string {
 
 export const byteRate = (n: Measure) => (n == null ? dash : `${bytes(n)}/s`);
 
+/** How far the server's clock is ahead of the browser's. */
+let skew = 0;
+
+/** Takes an answer's Date header. That has whole seconds, so a smaller difference counts as none. */
+export function setServerTime(header: string | null) {
+  const ahead = Date.parse(header ?? "") + 500 - Date.now();
+  if (!Number.isNaN(ahead)) skew = Math.abs(ahead) < 2000 ? 0 : ahead;
+}
+
+const age = (time: string) => Date.now() + skew - Date.parse(time);
+
 export function since(time: string): string {
-  const seconds = Math.max(0, (Date.now() - Date.parse(time)) / 1000);
+  const seconds = Math.max(0, age(time) / 1000);
   const [size, unit] = seconds < 60 ? [1, "s"] : seconds < 3600 ? [60, "min"] : seconds < 86400 ? [3600, "h"] : [86400, "d"];
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 
-export const ago = (time: string) => (Date.now() - Date.parse(time) < 2000 ? "just now" : `${since(time)} ago`);
+export const ago = (time: string) => (age(time) < 2000 ? "just now" : `${since(time)} ago`);
 export const clock = (time: string | number, fractionalSecondDigits?: 3) =>
   new Date(time).toLocaleTimeString([], {
     hourCycle: "h23",
@@ -57,6 +68,8 @@ const reasons: Record<string, string> = {
   filtered: "Filtered",
   name_collision: "Name collision",
   too_many_topics: "Too many topics",
+  partly_forwarded: "An output fails",
+  queued: "Queued",
   overtaken: "Overtaken on another node",
 };
 

@@ -19,10 +19,15 @@ export function go(to: string) {
   follow();
 }
 
+/** Moves without a step in the browser's history, so that Back does not lead to where this was. */
+export function replace(to: string) {
+  history.replaceState(null, "", to);
+  follow();
+}
+
 /** Changes some of the query, without a step in the browser's history. */
 export function setQuery(changes: Parameters) {
-  history.replaceState(null, "", withQuery(location.pathname, { ...Object.fromEntries(address.value.searchParams), ...changes }));
-  follow();
+  replace(withQuery(location.pathname, { ...Object.fromEntries(address.value.searchParams), ...changes }));
 }
 
 export function useRoute() {

@@ -2,7 +2,7 @@ import { useLast, usePoll, useSession } from "../lib/api";
 import type { Access } from "../lib/types";
 import { ForceButton } from "../ui/dialog";
 import { binder, Choice, type Options, submitting, TextField } from "../ui/inputs";
-import { Notice, Refusal, StatusChip, toneOf } from "../ui/parts";
+import { Notice, Refusal, StatusChip, StatusNotice } from "../ui/parts";
 import { draftOfList, type ListDraft, listOf } from "./draft";
 import { Meanwhile, useEditor } from "./saving";
 
@@ -29,7 +29,7 @@ export function ListField(props: {
           label="User names"
           mono
           rows={4}
-          hint="One a line. An empty list admits nobody."
+          hint="One a line, or with commas between. An empty list admits nobody."
           {...bind("names")}
           name={`${props.name}-names`}
         />
@@ -75,7 +75,7 @@ function AccessForm({ lists }: { lists: Access }) {
             Without Supabase the lists are part of the configuration. Edit <code>[acl]</code> there, and restart.
           </Notice>
         )}
-        {lists.status_detail && <Notice tone={toneOf(lists)}>{lists.status_detail}</Notice>}
+        <StatusNotice of={lists} />
         <Meanwhile {...meanwhile} />
         <div class="columns">
           <ListField label="Publishers on MQTT" {...bind("publishers")} />

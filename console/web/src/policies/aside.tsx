@@ -1,9 +1,6 @@
-import { useState } from "preact/hooks";
 import { usePoll, withQuery } from "../lib/api";
-import { count, plural, outcome, reason, sentence } from "../lib/format";
-import type { Counters, Explanation, Topic } from "../lib/types";
-import { TextField } from "../ui/inputs";
-import { Chip } from "../ui/parts";
+import { count, plural, reason, sentence } from "../lib/format";
+import type { Counters, Topic } from "../lib/types";
 
 const shownTopics = 6;
 
@@ -32,6 +29,7 @@ export function Counts({ counters }: { counters: Counters }) {
           </div>
         ))}
       </dl>
+      {counters.stale && <a href="/topics?only=stale">{plural(counters.stale, "stale topic")}</a>}
     </section>
   );
 }
@@ -60,59 +58,5 @@ export function LiveTopics({ pattern, bridge }: { pattern?: string; bridge: stri
               : total === 0 && "Topics that no policy covers are known only after a scan, under Topics."}
       </p>
     </section>
-  );
-}
-
-export function TryTopic({ bridge }: { bridge: string }) {
-  const [topic, setTopic] = useState("");
-  const { data, error } = usePoll<Explanation>(topic ? withQuery("/explain", { topic, bridge }) : undefined, 5000);
-  return (
-    <section class="try">
-      <TextField
-        label="Try a topic"
-        name="try"
-        mono
-        placeholder="robots/r1/state"
-        value={topic}
-        onChange={setTopic}
-        error={error && sentence(error)}
-        hint="Against the saved policies."
-      />
-      {data && [data, ...(data.entries ?? [])].map((explanation, i) => <Explained key={i} explanation={explanation} />)}
-    </section>
-  );
-}
-
-function Explained({ explanation }: { explanation: Explanation }) {
-  return (
-    <div class="explained">
-      <Chip tone={explanation.forwarded ? "good" : "warn"}>{explanation.forwarded ? "Forwarded" : outcome(explanation.reason)}</Chip>
-      <p>{sentence(explanation.why)}</p>
-      {explanation.matches
-        ?.filter((match) => !match.wins)
-        .map((match) => (
-          <p key={match.policy_id} class="soft">
-            <code>{match.pattern}</code> {match.why}
-          </p>
-        ))}
-      {[explanation.acl, explanation.rewrite].map(
-        (line) =>
-          line && (
-            <p key={line} class="soft">
-              {sentence(line)}
-            </p>
-          ),
-      )}
-      {explanation.key && (
-        <p>
-          Zenoh key <code>{explanation.key}</code>
-        </p>
-      )}
-      {explanation.ros2?.map((output, i) => (
-        <p key={i}>
-          ROS 2 <code>{output.topic ?? output.type}</code> {output.error}
-        </p>
-      ))}
-    </div>
   );
 }

@@ -1,20 +1,23 @@
 import type { Row } from "../lib/types";
 
-/** A list while it is edited: where it comes from, and its names, one a line. */
+/** A list while it is edited: where it comes from, and its names, one a line or with commas between. */
 export interface ListDraft {
   mode: string;
   names: string;
+  /** The saved names, which stay whole even if they hold a comma. */
+  saved: string[];
 }
 
 export function draftOfList(list: string[] | null, unset: string): ListDraft {
-  if (list === null) return { mode: unset, names: "" };
-  return list.includes("*") ? { mode: "anyone", names: "" } : { mode: "only", names: list.join("\n") };
+  if (list === null) return { mode: unset, names: "", saved: [] };
+  return list.includes("*") ? { mode: "anyone", names: "", saved: [] } : { mode: "only", names: list.join("\n"), saved: list };
 }
 
-export function listOf({ mode, names }: ListDraft): string[] | null {
+export function listOf({ mode, names, saved }: ListDraft): string[] | null {
   if (mode !== "only") return mode === "anyone" ? ["*"] : null;
   return names
     .split("\n")
+    .flatMap((line) => (saved.includes(line.trim()) ? [line] : line.split(",")))
     .map((name) => name.trim())
     .filter(Boolean);
 }
@@ -49,6 +52,8 @@ export function draftOf(policy: Row) {
     ordered: String(policy.ordered),
     max_hz: String(policy.max_hz ?? ""),
     max_age_ms: String(policy.max_age_ms ?? ""),
+    stale_after_ms: String(policy.stale_after_ms ?? ""),
+    when: policy.when,
     publishers: draftOfList(policy.publishers, "inherit"),
     subscribers: draftOfList(policy.subscribers, "inherit"),
     ros2: policy.ros2 ? JSON.stringify(policy.ros2, null, 2) : "",
@@ -66,6 +71,7 @@ export function outputsOf(text: string): unknown {
 /** The row to save. Numbers go as they were typed, so that it is the server that judges them. */
 export function rowOf(draft: Draft) {
   const [publishers, subscribers] = [listOf(draft.publishers), listOf(draft.subscribers)];
+  const forwards = draft.action !== "deny"; // the form hides what a deny may not have
   return {
     ...draft,
     publishers,
@@ -73,6 +79,8 @@ export function rowOf(draft: Draft) {
     acl: publishers || subscribers ? "override" : "inherit",
     max_hz: draft.max_hz.trim() || null,
     max_age_ms: draft.max_age_ms.trim() || null,
+    stale_after_ms: (forwards && draft.stale_after_ms.trim()) || null,
+    when: (forwards && draft.when) || null,
     ros2: outputsOf(draft.ros2),
     raw: draft.raw || !draft.ros2.trim(),
   };

@@ -1,16 +1,20 @@
 import { Braces } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { useAction, useLast, usePoll, useSession } from "../lib/api";
+import { useLast, usePoll, useSession } from "../lib/api";
 import { checkFilter } from "../lib/pattern";
 import { useRoute } from "../lib/route";
 import type { Policy, Row } from "../lib/types";
 import { Dialog, FormFooter } from "../ui/dialog";
-import { Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
-import { IconButton, Notice, StatusChip, toneOf } from "../ui/parts";
+import { Choice, Hint, type Options, submitting, Switch, TextField } from "../ui/inputs";
+import { IconButton, Notice, StatusChip, StatusNotice } from "../ui/parts";
 import { ListField } from "./access";
-import { Counts, LiveTopics, TryTopic } from "./aside";
-import { defaults, type Draft, draftOf, outputsOf, rowOf } from "./draft";
+import { Counts, LiveTopics } from "./aside";
+import { Conditions } from "./conditions";
+import { defaults, type Draft, draftOf, rowOf } from "./draft";
+import { useExample } from "./example";
+import { Outputs } from "./outputs";
 import { type Editor, Meanwhile, useEditor } from "./saving";
+import { TryMessage } from "./try";
 
 export const policyPath = (id: string) => `/policies/${encodeURIComponent(id)}`;
 
@@ -41,7 +45,12 @@ const options = {
   ],
 } satisfies Record<string, Options>;
 
-export function PolicyDialog({ id, onClose }: { id?: string; onClose: () => void }) {
+interface Props {
+  onClose: () => void;
+  onAdded: (id?: string) => void;
+}
+
+export function PolicyDialog({ id, onClose, onAdded }: Props & { id?: string }) {
   const polled = usePoll<Policy>(id && policyPath(id));
   const policy = useLast(polled.data);
   if (id && !policy) {
@@ -53,20 +62,28 @@ export function PolicyDialog({ id, onClose }: { id?: string; onClose: () => void
       </Dialog>
     ) : null;
   }
-  return <PolicyForm policy={policy} onClose={onClose} />;
+  return (
+    <PolicyForm
+      policy={policy}
+      lost={polled.missing ? "This policy has been deleted." : polled.error}
+      onClose={onClose}
+      onAdded={onAdded}
+    />
+  );
 }
 
-function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void }) {
+/** With lost, the policy is only as it last was, and lost says why. */
+function PolicyForm({ policy, lost, onClose, onAdded }: Props & { policy?: Policy; lost?: string }) {
   const { admin } = useSession();
   const { query } = useRoute();
   const editor = useEditor<Row, Draft>({
-    saved: policy ?? { ...defaults, pattern: query("pattern") },
+    saved: policy ?? { ...defaults, pattern: query("pattern"), bridge: query("bridge") },
     draftOf,
     recordOf: rowOf,
     path: policy ? policyPath(policy.id) : "/policies",
     isNew: !policy,
     done: "Policy saved",
-    onSaved: onClose,
+    onSaved: policy ? onClose : onAdded,
   });
   const { form, draft, bind, text } = editor;
   const [tried, setTried] = useState(false);
@@ -84,13 +101,14 @@ function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void 
     <Dialog
       wide
       title={!policy ? "New policy" : editable ? "Edit policy" : "Policy"}
-      badge={policy && <StatusChip of={policy} />}
+      dirty={editor.dirty}
+      badge={policy && !lost && <StatusChip of={policy} />}
       onClose={onClose}
     >
       <div class="dialog-body split">
         <form id="policy" ref={form} onSubmit={submitting(save)}>
           <fieldset class="stack" disabled={!editable}>
-            {policy?.status_detail && <Notice tone={toneOf(policy)}>{policy.status_detail}</Notice>}
+            {lost ? <Notice tone="bad">{lost}</Notice> : <StatusNotice of={policy} />}
             {policy?.read_only && <Notice tone="info">This policy is part of the configuration. Edit it there, and restart.</Notice>}
             <Meanwhile {...editor.meanwhile} />
             {text === undefined ? (
@@ -128,9 +146,9 @@ function PolicyForm({ policy, onClose }: { policy?: Policy; onClose: () => void 
           </fieldset>
         </form>
         <aside class="stack">
-          <TryTopic bridge={draft.bridge} />
+          <TryMessage bridge={draft.bridge} />
           <LiveTopics pattern={fault ? undefined : pattern} bridge={draft.bridge} />
-          {policy?.counters && <Counts counters={policy.counters} />}
+          {policy?.counters && !lost && <Counts counters={policy.counters} />}
         </aside>
       </div>
       <FormFooter form="policy" verb="Save policy" editable={editable} {...editor.footer} onClose={onClose}>
@@ -145,6 +163,8 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
   const { bridges } = useSession();
   const { draft, bind } = editor;
   const [initial] = useState(draft);
+  const [unfolded, setUnfolded] = useState({ when: Boolean(initial.when), ros2: Boolean(initial.ros2) });
+  const example = useExample(draft.pattern.trim(), draft.bridge, unfolded.when || unfolded.ros2);
   const named = [...new Set([...bridges, initial.bridge, draft.bridge])].filter(Boolean);
   return (
     <>
@@ -163,7 +183,11 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
           <div>
             <details
               class="fold"
-              open={initial.priority !== "normal" || initial.ordered !== "true" || Boolean(initial.max_hz + initial.max_age_ms)}
+              open={
+                initial.priority !== "normal" ||
+                initial.ordered !== "true" ||
+                Boolean(initial.max_hz + initial.max_age_ms + initial.stale_after_ms)
+              }
             >
               <summary>Priority, order and limits</summary>
               <div class="columns">
@@ -176,6 +200,12 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
                   {...bind("max_hz")}
                 />
                 <TextField label="Age limit, in ms" placeholder="None" hint="An older message is dropped." {...bind("max_age_ms")} />
+                <TextField
+                  label="Silence limit, in ms"
+                  placeholder="None"
+                  hint="A topic that was heard, and then is silent for this long, is stale."
+                  {...bind("stale_after_ms")}
+                />
               </div>
             </details>
             <details class="fold" open={initial.publishers.mode !== "inherit" || initial.subscribers.mode !== "inherit"}>
@@ -185,48 +215,20 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
                 <ListField label="Subscribers" inherits {...bind("subscribers")} />
               </div>
             </details>
-            <details class="fold" open={Boolean(initial.ros2)}>
+            <details class="fold" open={unfolded.when} onToggle={(event) => setUnfolded({ ...unfolded, when: event.currentTarget.open })}>
+              <summary>Conditions</summary>
+              <div class="field">
+                <Conditions label="Condition" json={example.json} {...bind("when")} />
+                <Hint error={bind("when").error}>A message is forwarded only if its payload meets them all.</Hint>
+              </div>
+            </details>
+            <details class="fold" open={unfolded.ros2} onToggle={(event) => setUnfolded({ ...unfolded, ros2: event.currentTarget.open })}>
               <summary>ROS 2</summary>
-              <Outputs editor={editor} />
+              <Outputs editor={editor} example={example} />
             </details>
           </div>
         </>
       )}
     </>
-  );
-}
-
-function Outputs({ editor: { draft, setDraft, bind } }: { editor: Editor<Draft> }) {
-  const types = usePoll<string[]>("/ros2/types", 600_000).data;
-  const { run, error } = useAction();
-  const add = (type: string) =>
-    run(() =>
-      Promise.resolve(draft.ros2)
-        .then(outputsOf)
-        .then((outputs) => {
-          setDraft({ ...draft, ros2: JSON.stringify([outputs ?? [], { type, format: "json" }].flat(), null, 2) });
-        }),
-    );
-  return (
-    <div class="stack">
-      <select aria-label="Add an output" value="" onChange={(event) => add(event.currentTarget.value)}>
-        <option value="" disabled>
-          Add an output…
-        </option>
-        {types?.map((type) => (
-          <option key={type}>{type}</option>
-        ))}
-      </select>
-      <TextField
-        label="Outputs"
-        mono
-        rows={7}
-        placeholder='[{"type": "std_msgs/msg/Float64", "format": "text"}]'
-        hint="Each takes type, topic, format, fields and when."
-        {...bind("ros2")}
-        error={error ?? bind("ros2").error}
-      />
-      {draft.ros2.trim() && <Switch label="Publish the plain Zenoh key too" {...bind("raw")} />}
-    </div>
   );
 }

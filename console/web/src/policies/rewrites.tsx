@@ -6,7 +6,7 @@ import { setQuery, useRoute } from "../lib/route";
 import type { Rewrite } from "../lib/types";
 import { Confirm, Dialog, FormFooter } from "../ui/dialog";
 import { Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
-import { Empty, IconButton, Notice, StatusChip, toneOf } from "../ui/parts";
+import { Empty, IconButton, Notice, StatusChip, StatusNotice, toneOf } from "../ui/parts";
 import { Cell, Column, Rows, usePaging } from "../ui/rows";
 import { Meanwhile, store, useEditor } from "./saving";
 
@@ -79,7 +79,7 @@ export function RewritesTab() {
                     </span>
                     {rule.re && <span class="tag mono">{rule.re}</span>}
                   </div>
-                  {rule.status_detail && <div class={`detail ink ${toneOf(rule)}`}>{sentence(rule.status_detail)}</div>}
+                  {rule.enabled && rule.status_detail && <div class={`detail ink ${toneOf(rule)}`}>{sentence(rule.status_detail)}</div>}
                 </Cell>
                 <Cell class="wider soft">{rule.action}</Cell>
                 <Cell>
@@ -93,7 +93,15 @@ export function RewritesTab() {
           />
         )}
       </div>
-      {opened && <RewriteForm key={open} rule={opened} editable={editable} onClose={() => setQuery({ rule: "" })} />}
+      {opened && (
+        <RewriteForm
+          key={open}
+          rule={opened}
+          deleted={open !== "new" && !known?.some((rule) => rule.id === open)}
+          editable={editable}
+          onClose={() => setQuery({ rule: "" })}
+        />
+      )}
       {doomed && (
         <Confirm
           title="Delete this rule?"
@@ -111,8 +119,8 @@ export function RewritesTab() {
   );
 }
 
-function RewriteForm({ rule, editable, onClose }: { rule: Rewrite; editable: boolean; onClose: () => void }) {
-  const { form, bind, save, footer, meanwhile } = useEditor({
+function RewriteForm({ rule, deleted, editable, onClose }: { rule: Rewrite; deleted: boolean; editable: boolean; onClose: () => void }) {
+  const { form, bind, save, footer, meanwhile, dirty } = useEditor({
     saved: rule,
     draftOf: ({ action, source_topic, dest_topic, enabled, re = "", position }) => ({
       action,
@@ -129,10 +137,15 @@ function RewriteForm({ rule, editable, onClose }: { rule: Rewrite; editable: boo
     onSaved: onClose,
   });
   return (
-    <Dialog title={rule.id ? "Rewrite rule" : "New rewrite rule"} badge={rule.id && <StatusChip of={rule} />} onClose={onClose}>
+    <Dialog
+      title={rule.id ? "Rewrite rule" : "New rewrite rule"}
+      dirty={dirty}
+      badge={rule.id && !deleted && <StatusChip of={rule} />}
+      onClose={onClose}
+    >
       <form id="rewrite" ref={form} class="dialog-body" onSubmit={submitting(save)}>
         <fieldset class="stack" disabled={!editable}>
-          {rule.status_detail && <Notice tone={toneOf(rule)}>{rule.status_detail}</Notice>}
+          {deleted ? <Notice tone="bad">This rule has been deleted.</Notice> : <StatusNotice of={rule} />}
           <Meanwhile {...meanwhile} />
           <TextField
             label="Source topic"

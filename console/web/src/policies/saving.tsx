@@ -25,9 +25,10 @@ export async function store(done: string, method: string, path: string, body: un
     throw new Error("No answer came, so it may have been saved. Sending it again does not make it twice", { cause: error });
   });
   toast(summaryOf(outcome.effects.length ? done : "There was nothing to change", outcome), outcome.warnings.length ? "warn" : "good");
+  return outcome;
 }
 
-const serverFields = ["id", "org_id", "rev", "status", "status_detail", "unreadable", "read_only", "counters", "rate"];
+const serverFields = ["id", "org_id", "rev", "status", "status_detail", "unreadable", "read_only", "counters", "rate", "list_position"];
 
 /** What users set on a row, a rule or the lists. */
 export const fieldsOf = (record: object) => Object.fromEntries(Object.entries(record).filter(([name]) => !serverFields.includes(name)));
@@ -54,7 +55,7 @@ interface EditorOptions<R, D> {
   /** Shows the server's changes at once while nothing is edited. */
   follows?: boolean;
   done: string;
-  onSaved?: () => void;
+  onSaved?: (id?: string) => void;
 }
 
 /** Keeps a form's draft. It saves only the fields that were edited, so whatever the form cannot show stays as it is. */
@@ -93,9 +94,12 @@ export function useEditor<R extends Stored, D extends object>(options: EditorOpt
   const save = (force = false) =>
     run(async () => {
       const body = text !== undefined ? new Blob([text]) : isNew ? recordOf(draft) : patch();
-      await store(options.done, isNew ? "POST" : text === undefined ? "PATCH" : "PUT", path, body, { rev: base.rev, force });
+      const { effects } = await store(options.done, isNew ? "POST" : text === undefined ? "PATCH" : "PUT", path, body, {
+        rev: base.rev,
+        force,
+      });
       setEdits({});
-      options.onSaved?.();
+      options.onSaved?.(effects[0]?.id);
     });
   const errorOf = (name: string) =>
     refused?.field === name ? sentence(refused.message.replace(/^\w+(?= (must|cannot|may|is|has|uses) )/, "This")) : undefined;
@@ -105,6 +109,7 @@ export function useEditor<R extends Stored, D extends object>(options: EditorOpt
     draft,
     setDraft,
     bind: <K extends keyof D & string>(name: K) => ({ ...binder(draft, setDraft)(name), error: errorOf(name) }),
+    dirty: Object.keys(edits).length > 0 || text !== opened.as_written,
     text,
     setText: (next: string) => {
       setText(next);

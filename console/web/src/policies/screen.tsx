@@ -2,7 +2,7 @@ import { Plus, Route, SearchX, Trash2 } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { messageOf, usePoll, useSession, withQuery } from "../lib/api";
 import { ago, compact, dash, perSecond, reason, sentence, sum } from "../lib/format";
-import { go, setQuery, useRoute } from "../lib/route";
+import { go, replace, setQuery, useRoute } from "../lib/route";
 import type { Policy, PolicySummary } from "../lib/types";
 import { Confirm } from "../ui/dialog";
 import { FilterChip, SearchBox, Switch } from "../ui/inputs";
@@ -13,12 +13,14 @@ import { PolicyDialog, policyPath } from "./form";
 import { HistoryTab } from "./history";
 import { RewritesTab } from "./rewrites";
 import { store } from "./saving";
+import { TryTab } from "./try";
 
 const tabs = [
   ["/policies", "Policies"],
   ["/rewrites", "Rewrite rules"],
   ["/access", "Workspace lists"],
   ["/history", "History"],
+  ["/try", "Try a message"],
 ] as const;
 const groups = [
   ["active", "Active"],
@@ -32,6 +34,7 @@ export function PoliciesScreen({ summary }: { summary?: PolicySummary }) {
   const { admin, supabase } = useSession();
   const open = decodeURIComponent(path.split("/")[2] ?? "");
   const filters = { q: query("q"), status: query("status") };
+  const [added, setAdded] = useState<string>();
   return (
     <div class="screen">
       <PageHead title="Topic policies">
@@ -60,25 +63,39 @@ export function PoliciesScreen({ summary }: { summary?: PolicySummary }) {
         <AccessTab />
       ) : path === "/history" ? (
         <HistoryTab />
+      ) : path === "/try" ? (
+        <TryTab />
       ) : (
-        <PolicyList summary={summary} />
+        <PolicyList summary={summary} added={added} />
       )}
-      {open && <PolicyDialog key={open} id={open === "new" ? undefined : open} onClose={() => go(withQuery("/policies", filters))} />}
+      {open && (
+        <PolicyDialog
+          key={open}
+          id={open === "new" ? undefined : open}
+          onClose={() => replace(withQuery("/policies", filters))}
+          onAdded={(id) => {
+            setAdded(id);
+            replace("/policies");
+          }}
+        />
+      )}
     </div>
   );
 }
 
-function PolicyList({ summary }: { summary?: PolicySummary }) {
+/** The list scrolls to the row that was just added, and marks it. */
+function PolicyList({ summary, added }: { summary?: PolicySummary; added?: string }) {
   const { query } = useRoute();
   const { admin } = useSession();
   const filters = { q: query("q"), status: query("status") };
   const paging = usePaging(withQuery("/policies", filters));
   const list = usePoll<Policy[]>(withQuery("/policies", { ...filters, ...paging.query }));
+  const addedAt = usePoll<Policy>(added && !filters.q && !filters.status ? policyPath(added) : undefined, 600_000).data;
   const [doomed, setDoomed] = useState<Policy>();
   return (
     <>
       <div class="toolbar">
-        <SearchBox label="Search policies" />
+        <SearchBox label="Search patterns, or a topic" />
         <div class="filters">
           <FilterChip label="All rules" count={summary?.total} on={!filters.status} onClick={() => setQuery({ status: "" })} />
           {groups.map(([status, label]) => (
@@ -106,7 +123,8 @@ function PolicyList({ summary }: { summary?: PolicySummary }) {
             items={list.data}
             offset={Number(new URLSearchParams(list.path?.split("?")[1]).get("offset"))}
             keyOf={(policy) => policy.id}
-            attributes={(policy) => ({ class: policy.enabled ? "" : "parked" })}
+            reveal={addedAt?.id === added ? addedAt?.list_position : undefined}
+            attributes={(policy) => ({ class: policy.enabled ? "" : "parked", "aria-selected": policy.id === added || undefined })}
             onPick={(policy) => go(withQuery(policyPath(policy.id), filters))}
             columns={
               <>
@@ -196,15 +214,27 @@ function Crossings({ crossings }: Pick<PolicySummary, "crossings">) {
 
 function traits(policy: Policy): string[] {
   return [
-    policy.action === "deny" && "Deny",
     policy.read_only && "From the configuration",
     policy.bridge && `On ${policy.bridge}`,
     policy.priority === "high" && "High priority",
     policy.max_hz && `${policy.max_hz} Hz cap`,
     !policy.ordered && "Unordered",
     policy.acl === "override" && "Own lists",
+    policy.when && "Conditions",
+    policy.stale_after_ms && "Watches for silence",
     policy.ros2 && "ROS 2",
   ].filter((trait): trait is string => typeof trait === "string");
+}
+
+/** Gives way in its middle, since patterns often differ only in their last levels. */
+function Shortened({ text }: { text: string }) {
+  const end = /(\/[^/]{0,16}){1,2}$|.{0,12}$/u.exec(text)?.index ?? 0;
+  return (
+    <>
+      <span class="start">{text.slice(0, end)}</span>
+      <span>{text.slice(end)}</span>
+    </>
+  );
 }
 
 function PolicyCells({ policy, editable, onDelete }: { policy: Policy; editable: boolean; onDelete: () => void }) {
@@ -224,7 +254,8 @@ function PolicyCells({ policy, editable, onDelete }: { policy: Policy; editable:
       <Cell>
         <div class="line">
           <span class="mono pattern" title={policy.pattern}>
-            {policy.pattern || "(no pattern)"}
+            {!forwards && <span class="tag bad">Deny</span>}
+            <Shortened text={policy.pattern || "(no pattern)"} />
           </span>
           {traits(policy).map((trait) => (
             <span key={trait} class="tag">

@@ -2,7 +2,7 @@ import { CircleAlert, CirclePause, Hourglass, Plug, RadioTower, Route, SearchX, 
 import type { ComponentChildren } from "preact";
 import { usePoll, withQuery } from "../lib/api";
 import { plural, sentence } from "../lib/format";
-import { setQuery } from "../lib/route";
+import { setQuery, useRoute } from "../lib/route";
 import type { Clients, PolicySummary, Status, TopicSummary } from "../lib/types";
 import { Empty } from "../ui/parts";
 
@@ -17,6 +17,7 @@ interface Props {
 /** Says which cause keeps the tree empty. */
 export function NoTopics({ summary, bridge, status, policies, scanButton }: Props) {
   const clients = usePoll<Clients>(summary.topics ? undefined : withQuery("/clients", { bridge, limit: 1 }), 3000).data;
+  const { query } = useRoute();
   const broker = status?.health.find((health) => health.kind === "broker" && health.name === bridge && !health.ok);
   const toPolicies = (label: string, to: string) => (
     <>
@@ -27,6 +28,13 @@ export function NoTopics({ summary, bridge, status, policies, scanButton }: Prop
     </>
   );
 
+  if (summary.topics && query("only") === "stale" && !query("q")) {
+    return (
+      <Empty icon={SearchX} title="No topic is stale">
+        Only a policy with a silence limit watches for that, and only on topics that it has heard.
+      </Empty>
+    );
+  }
   if (summary.topics) {
     return (
       <Empty

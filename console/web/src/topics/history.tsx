@@ -1,20 +1,35 @@
-import { useState } from "preact/hooks";
-import { clock, dash } from "../lib/format";
+import { useRef, useState } from "preact/hooks";
+import { clock, count, dash } from "../lib/format";
 import { numbersIn, oneLine } from "../lib/payload";
 import type { Sample } from "../lib/types";
 import { Chart } from "../ui/chart";
 
 /** Fields that rise with every message, and make a dull first chart. */
 const counterLike = /(time|stamp|seq|id$|^ts?$)/i;
-const number = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
+
+/** A format with enough digits to tell apart values that lie close together, such as latitudes. */
+function formatFor(values: number[]) {
+  const range = Math.max(...values) - Math.min(...values);
+  const largest = Math.max(...values.map(Math.abs));
+  const digits = range ? Math.floor(Math.log10(largest)) - Math.floor(Math.log10(range)) + 5 : 15;
+  const format = new Intl.NumberFormat("en", {
+    maximumSignificantDigits: Math.min(15, Math.max(digits, Math.ceil(Math.log10(largest + 1)), 5)),
+  });
+  return (value?: number) => (value === undefined ? dash : format.format(value));
+}
 
 export function NumberChart({ history }: { history: Sample[] }) {
-  const [chosen, setChosen] = useState("");
-  const samples = history.map((sample) => ({ time: Date.parse(sample.at), numbers: numbersIn(sample) }));
-  const fields = [...(samples.at(-1)?.numbers.keys() ?? [])];
-  const field = fields.includes(chosen) ? chosen : (fields.find((name) => !counterLike.test(name)) ?? fields[0]);
+  const [chosen, setChosen] = useState<string>();
+  const samples = history.filter((sample) => !sample.stored).map((sample) => ({ time: Date.parse(sample.at), numbers: numbersIn(sample) }));
+  // The field stays, whatever later messages lack.
+  const first = useRef<string>(undefined);
+  const found = [...new Set(samples.flatMap((sample) => [...sample.numbers.keys()]))];
+  first.current ??= found.find((name) => !counterLike.test(name)) ?? found[0];
+  const field = chosen ?? first.current;
   if (field === undefined || samples.length < 2) return null;
-  const points = samples.filter((sample) => sample.numbers.has(field));
+  const fields = found.includes(field) ? found : [field, ...found];
+  const values = samples.map((sample) => sample.numbers.get(field));
+  const known = values.filter((value) => value !== undefined);
   return (
     <div class="stack tight">
       <div class="line">
@@ -29,13 +44,20 @@ export function NumberChart({ history }: { history: Sample[] }) {
           </select>
         )}
       </div>
-      <Chart
-        fitted
-        label={`${field} over time`}
-        times={points.map((point) => point.time)}
-        format={(value) => (value === undefined ? dash : number.format(value))}
-        series={[{ name: field, tone: "info", values: points.map((point) => point.numbers.get(field) ?? 0) }]}
-      />
+      {known.length > 0 && (
+        <Chart
+          fitted
+          label={`${field} over time`}
+          times={samples.map((sample) => sample.time)}
+          format={formatFor(known)}
+          series={[{ name: field, tone: "info", values }]}
+        />
+      )}
+      {known.length < values.length && (
+        <p class="hint">
+          {count(values.length - known.length)} of these {count(values.length)} messages had no number there.
+        </p>
+      )}
     </div>
   );
 }
@@ -60,7 +82,7 @@ export function History({ history, shown, onPick }: { history: Sample[]; shown: 
                 aria-current={sample.at === shown.at && sample.value === shown.value}
                 onClick={() => onPick(samples.slice(Math.max(0, i - 1), i + 1))}
               >
-                <time>{clock(sample.at, 3)}</time>
+                <time>{sample.stored ? "stored" : clock(sample.at, 3)}</time>
                 <span class="mono">{oneLine(sample)}</span>
               </button>
             </li>

@@ -1,17 +1,16 @@
-import { Eraser, Route, Send, X } from "lucide-preact";
-import type { ComponentChildren } from "preact";
+import { Eraser, FlaskConical, Route, Send, X } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { usePoll, useSession, withQuery, write } from "../lib/api";
-import { ago, bytes, count, dash, perSecond, outcome, reason, sentence } from "../lib/format";
-import { toHex } from "../lib/payload";
+import { ago, bytes, count, date, perSecond, since } from "../lib/format";
 import { setQuery } from "../lib/route";
-import type { Explanation, Sample, TopicDetail } from "../lib/types";
-import { policyPath } from "../policies/form";
+import type { Sample, TopicDetail } from "../lib/types";
 import { Confirm } from "../ui/dialog";
-import { Chip, CopyButton, IconButton, Notice, toast } from "../ui/parts";
+import { CopyButton, Fact, IconButton, Name, Notice, toast } from "../ui/parts";
 import { History, NumberChart } from "./history";
-import type { Message } from "./publish";
-import { isDropped } from "./tree";
+import { type Message, messageFrom } from "./message";
+import { LastFailure, Routing, useExplanation } from "./outcome";
+import { PropertyList } from "./properties";
+import { DismissButton } from "./stale";
 import { Value } from "./value";
 
 interface Props {
@@ -23,15 +22,16 @@ interface Props {
 
 export function TopicPanel({ bridge, name, meshAway, onLoad }: Props) {
   const { data: topic, error } = usePoll<TopicDetail>(withQuery("/topics/detail", { bridge, topic: name }), 700);
-  const explained = usePoll<Explanation>(withQuery("/explain", { bridge, topic: name }), 5000).data;
-  const explanation = explained?.forwarded ? explained : (explained?.entries?.find((entry) => entry.forwarded) ?? explained);
+  const explanation = useExplanation(bridge, name);
   // A message picked from the history stays, with the one before it, while newer ones arrive.
   const [pinned, setPinned] = useState<Sample[]>();
   const [before, shown] = pinned?.length === 1 ? [undefined, pinned[0]] : (pinned ?? [topic?.history.at(-2), topic?.last]);
   return (
     <section class="panel" aria-label="Topic">
       <header>
-        <h2 class="mono">{name}</h2>
+        <h2 class="mono">
+          <Name text={name} />
+        </h2>
         <CopyButton text={name} what="topic" />
         <IconButton icon={X} label="Close the topic" onClick={() => setQuery({ topic: "" })} />
       </header>
@@ -40,21 +40,35 @@ export function TopicPanel({ bridge, name, meshAway, onLoad }: Props) {
           <Notice tone="neutral">{error}</Notice>
         </div>
       )}
-      {topic && shown && (
+      {topic && (
+        <div class="stack">
+          {topic.stale_since && (
+            <Notice tone="bad" action={<DismissButton bridge={bridge} filter={name} label="Dismiss" />}>
+              Stale: silent for {since(topic.stale_since)}, since {date(topic.stale_since)}.
+            </Notice>
+          )}
+          <Routing topic={topic} meshAway={meshAway} explanation={explanation} />
+          <Actions topic={topic} shown={shown ?? undefined} forwarded={explanation?.forwarded} onLoad={onLoad} />
+        </div>
+      )}
+      {topic?.failure && (
+        <LastFailure
+          failure={topic.failure}
+          current={topic.failure.message.at === topic.outcome?.at && topic.failure.fate === topic.fate}
+        />
+      )}
+      {topic?.last && shown && (
         <>
-          <div class="stack">
-            <Routing topic={topic} meshAway={meshAway} explanation={explanation} />
-            <Actions topic={topic} shown={shown} forwarded={explanation?.forwarded} onLoad={onLoad} />
-          </div>
-          <Value sample={shown} before={before} sampled={topic.sampled} onResume={pinned && (() => setPinned(undefined))} />
+          <Value sample={shown} before={before ?? undefined} sampled={topic.sampled} onResume={pinned && (() => setPinned(undefined))} />
           <dl class="facts">
             <Fact label="QoS">{shown.qos}</Fact>
-            <Fact label="Retain">{shown.retain ? "Yes" : topic.retained ? "No, one is stored" : "No"}</Fact>
+            <Fact label="Retain">{retention(topic, shown)}</Fact>
             <Fact label="Size">{bytes(shown.size)}</Fact>
             <Fact label="Messages">{count(topic.count)}</Fact>
             <Fact label="Rate">{perSecond(topic.rate)}</Fact>
-            <Fact label="Last seen">{ago(topic.last.at)}</Fact>
+            <Fact label="Last seen">{topic.last.stored ? "Stored, age unknown" : ago(topic.last.at)}</Fact>
           </dl>
+          <PropertyList sample={shown} />
           <NumberChart history={topic.history} />
           <History history={topic.history} shown={shown} onPick={setPinned} />
         </>
@@ -63,89 +77,52 @@ export function TopicPanel({ bridge, name, meshAway, onLoad }: Props) {
   );
 }
 
-function Fact(props: { label: string; children: ComponentChildren }) {
-  return (
-    <div>
-      <dt>{props.label}</dt>
-      <dd>{props.children}</dd>
-    </div>
-  );
+function retention(topic: TopicDetail, shown: Sample): string {
+  if (shown.retain) return topic.retained || shown.size === 0 ? "Yes" : "Yes, since cleared";
+  return topic.retained ? "No, one is stored" : "No";
 }
 
-function Routing({ topic, meshAway, explanation }: { topic: TopicDetail; meshAway: boolean; explanation?: Explanation }) {
-  const winner = explanation?.matches?.find((match) => match.wins);
-  const dropped = isDropped(topic);
-  return (
-    <dl class="routing">
-      <Fact label="Status">
-        {dropped ? (
-          <Chip tone="warn">
-            {outcome(topic.fate)}: {reason(topic.fate).toLowerCase()}
-          </Chip>
-        ) : topic.fate === "unseen" ? (
-          <Chip tone="neutral">Seen only by a scan</Chip>
-        ) : meshAway ? (
-          <Chip tone="warn">Accepted, but the mesh is away</Chip>
-        ) : (
-          <Chip tone="good">{topic.fate === "rate" ? "Forwarded under a rate cap" : "Forwarded"}</Chip>
-        )}
-      </Fact>
-      <Fact label="Policy">
-        {winner ? (
-          <a class="mono" href={policyPath(winner.policy_id)}>
-            {winner.pattern}
-          </a>
-        ) : explanation ? (
-          "None"
-        ) : (
-          dash
-        )}
-      </Fact>
-      {explanation?.key && (
-        <Fact label="Zenoh key">
-          <span class="mono key">{explanation.key}</span>
-        </Fact>
-      )}
-      {explanation?.ros2?.map((output, i) => (
-        <Fact key={i} label="ROS 2">
-          <span class="mono">{output.topic}</span> <span class="faint">{output.type}</span>
-        </Fact>
-      ))}
-      {dropped && winner && explanation && !explanation.forwarded && <Fact label="Why">{sentence(explanation.why)}</Fact>}
-    </dl>
-  );
-}
+/** The narrowest pattern for a topic. A pattern is saved without the spaces around it, so a wildcard has to keep those. */
+const patternFor = (topic: string) => topic.replace(/^\s[^/]*/, "+").replace(/\s$/, "$&/#");
 
-function Actions({ topic, shown, forwarded, onLoad }: { topic: TopicDetail; shown: Sample; forwarded?: boolean } & Pick<Props, "onLoad">) {
+function Actions({ topic, shown, forwarded, onLoad }: { topic: TopicDetail; shown?: Sample; forwarded?: boolean } & Pick<Props, "onLoad">) {
   const [clearing, setClearing] = useState(false);
-  if (!useSession().admin) return null;
-  const binary = shown.encoding === "base64";
-  const load = () =>
-    onLoad({
-      topic: topic.topic,
-      payload: binary ? toHex(shown.value) : shown.value,
-      format: binary ? "hex" : "text",
-      qos: String(shown.qos),
-      retain: shown.retain,
-    });
+  const { admin, bridges } = useSession();
+  const { bridge } = topic;
   const clear = () =>
-    write("POST", "/publish", { bridge: topic.bridge, topic: topic.topic, qos: 1, retain: true }).then(() =>
-      toast("Retained value cleared"),
-    );
+    write("POST", "/publish", { bridge, topic: topic.topic, qos: 1, retain: true }).then(() => toast("Retained value cleared"));
+  const partial = !shown || shown.cut || shown.properties_cut;
+  const tryLink = (
+    <a class="button" href={withQuery("/try", { bridge, topic: topic.topic })}>
+      <FlaskConical /> Try
+    </a>
+  );
+  if (!admin) return <div class="actions small">{tryLink}</div>;
   return (
     <div class="actions small">
-      <a class={forwarded === false ? "button primary" : "button"} href={withQuery("/policies/new", { pattern: topic.topic })}>
+      <a
+        class={forwarded === false ? "button primary" : "button"}
+        href={withQuery("/policies/new", { pattern: patternFor(topic.topic), bridge: bridges.length > 1 ? bridge : "" })}
+      >
         <Route /> Forward this
       </a>
-      <button type="button" disabled={shown.cut} title={shown.cut ? "Only the start of this value is known" : undefined} onClick={load}>
+      <button
+        type="button"
+        disabled={partial}
+        title={partial ? "This message is not known in full" : undefined}
+        onClick={() => shown && onLoad(messageFrom(topic.topic, shown))}
+      >
         <Send /> Load into publish
       </button>
       <button type="button" onClick={() => setClearing(true)}>
         <Eraser /> Clear retained
       </button>
+      {tryLink}
       {clearing && (
         <Confirm title="Clear the retained value?" verb="Clear retained" action={clear} onClose={() => setClearing(false)}>
-          <code class="block">{topic.topic}</code>
+          <code class="block">
+            <Name text={topic.topic} />
+          </code>
           <p>
             This publishes an empty retained message. The broker forgets its stored value, and every subscriber receives that empty message.
           </p>

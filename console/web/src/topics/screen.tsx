@@ -8,16 +8,19 @@ import { BridgePicker, FilterChip, SearchBox, useBridge } from "../ui/inputs";
 import { Notice, PageHead, Stat } from "../ui/parts";
 import { usePaging } from "../ui/rows";
 import { NoTopics } from "./empty";
+import { blankMessage } from "./message";
 import { TopicPanel } from "./panel";
-import { blankMessage, PublishPanel } from "./publish";
+import { PublishPanel } from "./publish";
 import { ScanDialog, ScanNotice } from "./scan";
+import { DismissButton } from "./stale";
 import { TopicTree, useBranches } from "./tree";
 
 const filters = [
+  ["stale", "Stale", "It was heard, and has been silent for its policy's stale_after_ms"],
   ["retained", "Retained", "The broker is known to store a value"],
   ["qos2", "QoS 2", "The last message came at QoS 2"],
   ["high_rate", "High rate", "10 messages a second or more"],
-  ["not_forwarded", "Not forwarded", "No policy covers it, or its last message was dropped"],
+  ["not_forwarded", "Not forwarded", "No policy covers it, or its last message was dropped, failed on an output or is queued"],
 ] as const;
 
 export function TopicsScreen({ status, policies }: { status?: Status; policies?: PolicySummary }) {
@@ -73,6 +76,7 @@ export function TopicsScreen({ status, policies }: { status?: Status; policies?:
                   key={name}
                   label={label}
                   title={title}
+                  count={(name === "stale" && summary?.stale) || undefined}
                   on={only.includes(name)}
                   onClick={() =>
                     setQuery({ only: (only.includes(name) ? only.filter((other) => other !== name) : [...only, name]).join(",") })
@@ -81,9 +85,13 @@ export function TopicsScreen({ status, policies }: { status?: Status; policies?:
               ))}
             </div>
             {tree && tree.matched < tree.summary.topics && <span class="soft tally">{count(tree.matched)} found</span>}
+            {only.join() === "stale" && !q && Boolean(summary?.stale) && <DismissButton bridge={bridge} filter="#" label="Dismiss all" />}
+            {summary && summary.unsearched > 0 && (
+              <span class="faint tally">Of {plural(summary.unsearched, "longer value")}, only the start was searched.</span>
+            )}
           </div>
           {tree?.total ? (
-            <TopicTree tree={tree} paging={paging} search={q} selected={topic} setOpen={branches.setOpen} />
+            <TopicTree tree={tree} paging={paging} search={q.trim()} selected={topic} setOpen={branches.setOpen} />
           ) : (
             tree && <NoTopics summary={tree.summary} bridge={bridge} status={status} policies={policies} scanButton={scanButton} />
           )}

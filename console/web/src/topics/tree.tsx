@@ -1,9 +1,10 @@
 import { ChevronRight } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { perSecond, plural, reason } from "../lib/format";
+import { perSecond, plural, reason, since } from "../lib/format";
 import { oneLine } from "../lib/payload";
 import { setQuery } from "../lib/route";
 import type { Topic, Tree, TreeRow } from "../lib/types";
+import { Name } from "../ui/parts";
 import { Rows, type usePaging } from "../ui/rows";
 
 /** The choices travel in the address of each request, so only the latest are kept. */
@@ -23,8 +24,6 @@ export function useBranches(list: string, linked: string) {
       setState({ list, chosen: [...chosen.filter((branch) => branch.path !== path), { path, open }].slice(-maxBranches) }),
   };
 }
-
-export const isDropped = (topic: Topic) => !["forwarded", "rate", "unseen"].includes(topic.fate);
 
 interface TreeProps {
   tree: Tree;
@@ -83,9 +82,8 @@ export function TopicTree({ tree, paging, search, selected, setOpen }: TreeProps
             {row.name ? <Marked text={row.name} search={search} /> : <span class="faint">(empty)</span>}
           </span>
           {row.below > 0 && <span class="below">{plural(row.below, "topic")}</span>}
-          <span class="mono value">{row.topic && <Marked text={oneLine(row.topic.last)} search={search} />}</span>
-          {row.topic?.retained && <span class="tag wider">Retained</span>}
-          {row.topic && isDropped(row.topic) && <span class="tag warn">{reason(row.topic.fate)}</span>}
+          <span class="mono value">{row.topic?.last && <Marked text={oneLine(row.topic.last)} search={search} />}</span>
+          {row.topic && <Tags topic={row.topic} />}
           <span class="number rate">{row.rate > 0 && perSecond(row.rate)}</span>
         </>
       )}
@@ -93,9 +91,26 @@ export function TopicTree({ tree, paging, search, selected, setOpen }: TreeProps
   );
 }
 
+function Tags({ topic }: { topic: Topic }) {
+  return (
+    <>
+      {topic.sampled && topic.rate === 0 && (
+        <span class="tag wider" title="It came in a flood, so this may not be its last value">
+          Sample
+        </span>
+      )}
+      {topic.retained && <span class="tag wider">Retained</span>}
+      {!["forwarded", "unseen", "unknown"].includes(topic.fate) && (
+        <span class={["denied", "filtered"].includes(topic.fate) ? "tag" : "tag warn"}>{reason(topic.fate)}</span>
+      )}
+      {topic.stale_since && <span class="tag bad">Stale {since(topic.stale_since)}</span>}
+    </>
+  );
+}
+
 function Marked({ text, search }: { text: string; search: string }) {
   const at = search ? text.toLowerCase().indexOf(search.toLowerCase()) : -1;
-  if (at < 0) return <>{text}</>;
+  if (at < 0) return <Name text={text} />;
   return (
     <>
       {text.slice(0, at)}

@@ -5,7 +5,8 @@ import { clock } from "../lib/format";
 export interface Series {
   name: string;
   tone: "info" | "good" | "bad" | "warn";
-  values: number[];
+  /** Undefined leaves a gap. */
+  values: (number | undefined)[];
 }
 
 interface ChartProps {
@@ -24,9 +25,17 @@ function ceiling(value: number): number {
   return ([2, 3, 4, 6, 8].find((times) => times * power > value) ?? 10) * power;
 }
 
+/** Splits points where one is missing. */
+const runsOf = (points: string[]) =>
+  points
+    .join(",")
+    .split(/,{2,}/)
+    .map((run) => run.split(",").filter(Boolean))
+    .filter((run) => run.length > 0);
+
 export function Chart({ label, times, series, format, fitted }: ChartProps) {
   const [pointed, setPointed] = useState<number>();
-  const all = series.flatMap((each) => each.values);
+  const all = series.flatMap((each) => each.values).filter((value) => value !== undefined);
   const low = fitted ? Math.min(...all) : 0;
   const high = fitted ? Math.max(...all) : ceiling(Math.max(0, ...all));
   const start = times[0] ?? 0;
@@ -58,11 +67,11 @@ export function Chart({ label, times, series, format, fitted }: ChartProps) {
           <path class="grid" d="M0 0H100M0 50H100M0 100H100" />
           {times.length > 1 &&
             series.map((each) => {
-              const line = each.values.map((value, i) => `${i ? "L" : "M"}${x(i).toFixed(2)} ${y(value).toFixed(2)}`).join("");
+              const runs = runsOf(each.values.map((value, i) => (value === undefined ? "" : `${x(i).toFixed(2)} ${y(value).toFixed(2)}`)));
               return (
                 <g key={each.name} class={each.tone}>
-                  <path class="area" d={`${line}V100H0Z`} />
-                  <path class="line" d={line} />
+                  <path class="area" d={runs.map((run) => `M${run.join("L")}V100H${run[0]?.split(" ")[0] ?? ""}Z`).join("")} />
+                  <path class="line" d={runs.map((run) => `M${run.join("L")}h0`).join("")} />
                 </g>
               );
             })}

@@ -1,12 +1,14 @@
 import { X } from "lucide-preact";
 import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useAction } from "../lib/api";
-import { IconButton, Refusal } from "./parts";
+import { IconButton, Notice, Refusal } from "./parts";
 
 export function Dialog(props: {
   title: string;
   wide?: boolean;
+  /** It holds edits, so Escape and the cross ask first. */
+  dirty?: boolean;
   onClose: () => void;
   badge?: ComponentChildren;
   children: ComponentChildren;
@@ -21,13 +23,42 @@ export function Dialog(props: {
       if (opener instanceof HTMLElement) opener.focus();
     };
   }, []);
+  const [asking, setAsking] = useState(false);
+  const leave = () => (props.dirty ? setAsking(!asking) : props.onClose());
+  // A browser lets a page refuse only the first of two cancels, but every key.
+  useLayoutEffect(() => {
+    const onKeyDown = (event: KeyboardEvent) => {
+      if (event.key !== "Escape") return;
+      event.preventDefault();
+      leave();
+    };
+    addEventListener("keydown", onKeyDown);
+    return () => removeEventListener("keydown", onKeyDown);
+  });
   return (
     <dialog ref={element} class={props.wide ? "wide" : undefined} aria-label={props.title} onCancel={props.onClose}>
       <header>
         <h2>{props.title}</h2>
         {props.badge}
-        <IconButton icon={X} label="Close" onClick={props.onClose} />
+        <IconButton icon={X} label="Close" onClick={leave} />
       </header>
+      {asking && props.dirty && (
+        <Notice
+          tone="warn"
+          action={
+            <span class="actions small">
+              <button type="button" onClick={() => setAsking(false)}>
+                Keep editing
+              </button>
+              <button type="button" class="danger" onClick={props.onClose}>
+                Discard
+              </button>
+            </span>
+          }
+        >
+          Your edits are not saved.
+        </Notice>
+      )}
       {props.children}
     </dialog>
   );

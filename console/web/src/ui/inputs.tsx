@@ -1,6 +1,6 @@
 import { Search } from "lucide-preact";
 import type { ComponentChildren, TargetedEvent } from "preact";
-import { useId, useLayoutEffect, useRef } from "preact/hooks";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useSession } from "../lib/api";
 import { count } from "../lib/format";
 import { setQuery, useRoute } from "../lib/route";
@@ -27,7 +27,7 @@ export function submitting(action: () => void) {
 }
 
 /** The line under a field. An error takes the place of its usual text. */
-function Hint(props: { id?: string; error?: string; children?: ComponentChildren }) {
+export function Hint(props: { id?: string; error?: string; children?: ComponentChildren }) {
   return (
     <p id={props.id} class={props.error ? "hint invalid" : "hint"} role={props.error ? "alert" : undefined}>
       {props.error ?? props.children}
@@ -46,6 +46,7 @@ interface TextProps extends Bound<string> {
   autofocus?: boolean;
   secret?: boolean;
   autocomplete?: string;
+  onPaste?: (text: string) => void;
 }
 
 export function TextField(props: TextProps) {
@@ -62,6 +63,7 @@ export function TextField(props: TextProps) {
     spellcheck: false,
     "aria-invalid": Boolean(props.error),
     "aria-describedby": `${id}-hint`,
+    onPaste: (event: ClipboardEvent) => props.onPaste?.(event.clipboardData?.getData("text") ?? ""),
     onInput: (event: TargetedEvent<HTMLInputElement | HTMLTextAreaElement>) => props.onChange(event.currentTarget.value),
   };
   return (
@@ -78,6 +80,41 @@ export function TextField(props: TextProps) {
         {props.hint}
       </Hint>
     </div>
+  );
+}
+
+/** A bare input for a value that is tidied as it is stored. It shows what is typed for as long as it has the focus. */
+export function BareInput(props: Bound<string> & { label: string; placeholder?: string; list?: string }) {
+  const [typed, setTyped] = useState<string>();
+  return (
+    <input
+      type="text"
+      class="mono"
+      aria-label={props.label}
+      placeholder={props.placeholder}
+      list={props.list}
+      autocomplete="off"
+      autocapitalize="off"
+      spellcheck={false}
+      value={typed ?? props.value}
+      onBlur={() => setTyped(undefined)}
+      onInput={(event) => {
+        setTyped(event.currentTarget.value);
+        props.onChange(event.currentTarget.value);
+      }}
+    />
+  );
+}
+
+export function Select(props: Bound<string> & { label: string; options: Options }) {
+  return (
+    <select aria-label={props.label} value={props.value} onChange={(event) => props.onChange(event.currentTarget.value)}>
+      {props.options.map(([value, label]) => (
+        <option key={value} value={value}>
+          {label}
+        </option>
+      ))}
+    </select>
   );
 }
 

@@ -37,16 +37,42 @@ export function toneOf(row: Stored & { enabled?: boolean }): Tone {
 
 export function StatusChip({ of }: { of: Stored & { enabled?: boolean } }) {
   const status = of.status ?? "pending";
-  if (of.enabled === false)
-    return (
-      <span class="chip parked" title={`Its last status was ${status}`}>
-        Disabled
-      </span>
-    );
+  if (of.enabled === false) return <span class="chip parked">Disabled</span>;
   return (
     <Chip tone={toneOf(of)} title={of.status_detail}>
       {{ active: "Active", pending: "Pending", error: "Error" }[status]}
     </Chip>
+  );
+}
+
+/** The notice that goes with a status. One that is disabled has none, since its last no longer holds. */
+export function StatusNotice({ of }: { of?: Stored & { enabled?: boolean } }) {
+  return of?.status_detail && of.enabled !== false ? <Notice tone={toneOf(of)}>{of.status_detail}</Notice> : null;
+}
+
+/** A user's name for something, with the spaces marked that could not be seen otherwise. */
+export function Name({ text }: { text: string }) {
+  return (
+    <>
+      {text.split(/(^\s+|\s+$|\s{2,}|\s+(?=\/)|(?<=\/)\s+)/).map((part, i) =>
+        i % 2 ? (
+          <span key={i} class="spaces">
+            {part}
+          </span>
+        ) : (
+          part
+        ),
+      )}
+    </>
+  );
+}
+
+export function Fact(props: { label: string; children: ComponentChildren }) {
+  return (
+    <div>
+      <dt>{props.label}</dt>
+      <dd>{props.children}</dd>
+    </div>
   );
 }
 
@@ -94,7 +120,7 @@ export function Stat(props: { label: string; value: string; note?: string; tone?
   );
 }
 
-export function IconButton(props: { icon: LucideIcon; label: string; onClick: () => void }) {
+export function IconButton(props: { icon: LucideIcon; label: string; onClick: (event: MouseEvent) => void }) {
   return (
     <button type="button" class="icon-button" aria-label={props.label} title={props.label} onClick={props.onClick}>
       <props.icon />

@@ -28,6 +28,8 @@ interface RowsProps<T> {
   offset: number;
   items: T[];
   columns?: ComponentChildren;
+  /** A position to bring into view, when it is first given. */
+  reveal?: number;
   keyOf: (item: T) => string;
   attributes: (item: T) => { class?: string; "aria-selected"?: boolean; "aria-expanded"?: boolean; "aria-level"?: number };
   draw: (item: T) => ComponentChildren;
@@ -52,6 +54,14 @@ export function Rows<T>(props: RowsProps<T>) {
     setCursor(0);
     rewind();
   }, [rewind]);
+
+  const reveal = props.reveal !== undefined && props.reveal < total ? props.reveal : undefined;
+  useLayoutEffect(() => {
+    const view = element.current;
+    if (reveal === undefined || !view) return;
+    setCursor(reveal);
+    view.scrollTop = reveal * height - view.clientHeight / 2;
+  }, [reveal, height]);
 
   const moveCursor = (to: number, view: HTMLElement) => {
     const next = Math.max(0, Math.min(to, total - 1));
