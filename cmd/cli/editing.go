@@ -19,7 +19,6 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
-	"github.com/sluice-bridge/sluice/internal/state"
 	"github.com/sluice-bridge/sluice/node"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/edit"
@@ -52,9 +51,9 @@ func (e editing) run(work func(editSession) error) error {
 	if err != nil {
 		return err
 	}
-	api, noNode := state.ReadLocalAPI(cfg.StateDir)
+	running, noNode := localAPI(cfg)
 	if noNode == nil {
-		cfg.Policies.Forward = api.Forward
+		cfg.Policies.Forward = running.Forward
 	}
 	editor, closeEditor, err := node.OpenEditor(cfg, store)
 	if err != nil {
@@ -63,7 +62,7 @@ func (e editing) run(work func(editSession) error) error {
 	defer closeEditor()
 	editor.Author, editor.DryRun, editor.Force = author(), *e.dryRun, *e.force
 	if noNode == nil {
-		editor.LiveTopics = liveTopicsAt(api)
+		editor.LiveTopics = liveTopicsAt(running)
 	}
 	err = work(editSession{editor, cfg, store})
 	var refusal *policy.Refusal
@@ -86,13 +85,10 @@ func author() string {
 	return cmp.Or(os.Getenv("SUDO_USER"), name) + "@" + host
 }
 
-func liveTopicsAt(api state.LocalAPI) edit.TopicLister {
+func liveTopicsAt(running api) edit.TopicLister {
 	return func(ctx context.Context, filter string, limit int) (topics []report.Topic, err error) {
 		query := url.Values{"filter": {filter}, "limit": {strconv.Itoa(limit)}}
-		answer, err := fetch(ctx, api.URL+"/api/v1/topics?"+query.Encode(), api.Token)
-		if err == nil {
-			err = json.Unmarshal(answer, &topics)
-		}
+		err = running.get(ctx, "/topics?"+query.Encode(), &topics)
 		return topics, err
 	}
 }

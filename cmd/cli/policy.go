@@ -1,11 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -26,33 +23,6 @@ var storeFlags = []settingFlag{
 func policyCommand() *cobra.Command {
 	return group("policy", "List, change and roll back policies, in the file or in Supabase",
 		listCommand(), applyCommand(), deleteCommand(), historyCommand(), rollbackCommand())
-}
-
-func listCommand() *cobra.Command {
-	command := &cobra.Command{Use: "list", Short: "List the policies with their status", Args: cobra.NoArgs, Example: "  sluice policy list\n  sluice policy list --json > policies.json"}
-	s, asJSON := settingsOf(command, storeFlags...), jsonFlag(command)
-	command.RunE = does(func(ctx context.Context, _ []string) error {
-		cfg, store, err := s.openStore()
-		if err != nil {
-			return err
-		}
-		rows, err := rowsWithStatus(ctx, cfg, store)
-		if errors.Is(err, errNoNode) {
-			say(os.Stderr, "No node is running on %s, so no row is active.", cfg.StateDir)
-		} else if err != nil {
-			return err
-		}
-		if *asJSON {
-			return printJSON(os.Stdout, append([]policy.Row{}, rows...))
-		}
-		table := newTable()
-		say(table, "STATUS\tPATTERN\tACTION\tQOS\tRETAINED\tBRIDGE\tDETAIL")
-		for _, row := range rows {
-			say(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s", shownStatus(row), row.Pattern, row.Action, row.QoS, row.Retained, cmp.Or(row.Bridge, "all"), row.StatusDetail)
-		}
-		return table.Flush()
-	})
-	return command
 }
 
 func deleteCommand() *cobra.Command {
