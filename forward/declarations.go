@@ -13,7 +13,7 @@ import (
 // So after each burst of them comes a rest, restFactor times as long as the router needed, up to longestRest.
 const (
 	burst       = 32
-	restFactor  = 15
+	restFactor  = 12
 	longestRest = time.Second
 
 	// Nobody serves syncKey. A query there ends once the router has dealt with all that came before it.

@@ -202,9 +202,7 @@ func (i *Items) Next() bool {
 		return false
 	}
 	if s.data[0] == '{' {
-		var key []byte
-		key, at = s.key(at)
-		i.Key = view(s.reader.unquote(key))
+		i.Key, at = s.key(at)
 	}
 	end := s.value(at, nil, 0)
 	i.Raw, i.at = s.data[at:end], s.space(end)

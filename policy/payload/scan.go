@@ -98,7 +98,8 @@ func (s *scanner) note(at int, n *node, depth int) int {
 func (s *scanner) value(at int, n *node, depth int) int {
 	switch first := s.peek(at); {
 	case first == '"':
-		return s.string(at)
+		end, _ := s.string(at)
+		return end
 	case first != '{' && first != '[':
 		return s.bare(at)
 	case depth == MaxDepth:
@@ -118,13 +119,13 @@ func (s *scanner) container(at int, n *node, depth int) int {
 		}
 		var child *node
 		if isObject {
-			var key []byte
+			var key string
 			key, at = s.key(at)
 			if at == failed {
 				return failed
 			}
 			if n != nil {
-				child = n.member(view(s.reader.unquote(key)))
+				child = n.member(key)
 			}
 		} else if n != nil {
 			child = n.element(position)
@@ -143,33 +144,37 @@ func (s *scanner) container(at int, n *node, depth int) int {
 	}
 }
 
-// key reads up to a member's value. The key is returned in its quotes.
-func (s *scanner) key(at int) (quoted []byte, next int) {
+// key reads up to a member's value.
+func (s *scanner) key(at int) (key string, next int) {
 	if s.peek(at) != '"' {
-		return nil, s.fail(at)
+		return "", s.fail(at)
 	}
-	end := s.string(at)
+	end, escaped := s.string(at)
 	if end == failed {
-		return nil, failed
+		return "", failed
 	}
 	colon := s.space(end)
 	if s.peek(colon) != ':' {
-		return nil, s.fail(colon)
+		return "", s.fail(colon)
 	}
-	return s.data[at:end], s.space(colon + 1)
+	content := s.data[at+1 : end-1]
+	if escaped {
+		content = s.reader.unquote(s.data[at:end])
+	}
+	return view(content), s.space(colon + 1)
 }
 
-func (s *scanner) string(at int) int {
+func (s *scanner) string(at int) (end int, escaped bool) {
 	data := s.data
 	for at++; at < len(data); at++ {
 		switch data[at] {
 		case '"':
-			return at + 1
+			return at + 1, escaped
 		case '\\':
-			at++
+			at, escaped = at+1, true
 		}
 	}
-	return s.fail(len(data))
+	return s.fail(len(data)), false
 }
 
 // endsBare is true of the bytes that may follow a number or a word.

@@ -68,6 +68,7 @@ func newROSTopics(t rig.T, r *results, topics int, retained string) {
 }
 
 func rosTopicsBesideARow(t rig.T, r *results) {
+	const topics = 5000
 	c := usual(1)
 	c.rows = append(c.rows, fmt.Sprintf(botsRow, "pass"))
 	broker := rig.StartMosquitto(t, rig.Roomy)
@@ -77,13 +78,15 @@ func rosTopicsBesideARow(t rig.T, r *results) {
 	tokens, delivered, sluice := countPublishers(t, router), count(t, router), c.startNode(t, 1, keys, connectTo(endpoint))
 	device := rig.NewDevice(t, broker.Address)
 	source.start()
-	before := watch(t, delivered, sluice.Process).rate.median()
-	counted := delivered()
+	before := watch(t, delivered, sluice.Process)
+	counted, used := delivered(), cpuTime(sluice.Process)
 	appearing := timed(1, func() {
-		greet(device, ros2.MaxTopics, false)
-		awaitMany(t, "more ROS topics are there", tokens, ros2.MaxTopics)
+		greet(device, topics, false)
+		awaitMany(t, "more ROS topics are there", tokens, topics)
 	})
-	meanwhile := float64(delivered()-counted) / appearing[0] * 1000
-	r.add("20,000 ROS topics beside a saturated row", "appear in %s; that row keeps %.0f%% of its rate meanwhile, and %.0f%% after", appearing.in("ms"),
-		100*meanwhile/before, 100*watch(t, delivered, sluice.Process).rate.median()/before)
+	meanwhile := float64(delivered() - counted)
+	cost, after := (cpuTime(sluice.Process)-used).Seconds()*1e6/meanwhile, watch(t, delivered, sluice.Process)
+	r.add("5,000 ROS topics beside a saturated row", "appear in %s; that row keeps %.0f%% of its rate meanwhile, and %.0f%% after; %s, %s and %s µs CPU a message",
+		appearing.in("ms"), 100*meanwhile/appearing[0]*1000/before.rate.median(), 100*after.rate.median()/before.rate.median(),
+		round(before.cpu.median()), round(cost), round(after.cpu.median()))
 }
