@@ -2,8 +2,10 @@ package tally
 
 import (
 	"errors"
-	"hash/maphash"
+	"math/rand/v2"
 	"slices"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
@@ -14,13 +16,13 @@ import (
 // two of a hundred thousand topics collide about once in a billion runs.
 type Key uint64
 
-var seed = maphash.MakeSeed()
+var seed = rand.Uint64()
 
-// BridgeKey is the part that the keys of a bridge's topics share.
-func BridgeKey(bridge string) Key { return Key(maphash.String(seed, bridge)) * 3 }
+// BridgeKey is what the keys of a bridge's topics are derived from.
+func BridgeKey(bridge string) Key { return Key(xxh3.HashStringSeed(bridge, seed)) }
 
 // Topic returns the key of a topic under a BridgeKey.
-func (k Key) Topic(topic []byte) Key { return k ^ Key(maphash.Bytes(seed, topic)) }
+func (k Key) Topic(topic []byte) Key { return Key(xxh3.HashSeed(topic, uint64(k))) }
 
 // Event is what has become of one message. The book keeps none of its slices.
 type Event struct {

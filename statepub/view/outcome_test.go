@@ -3,6 +3,8 @@ package view
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -149,4 +151,19 @@ func TestATraceFollowsEveryNode(t *testing.T) {
 		})
 		check(t, "kinds of event", len(events), 3)
 	})
+}
+
+// BenchmarkFirstLook is a console's first reading of 100,000 topics.
+func BenchmarkFirstLook(b *testing.B) {
+	backend, flood := transport.NewMemory(), floodOf(100_000)
+	n := newNode(backend, 1)
+	rand.New(rand.NewPCG(1, 2)).Shuffle(len(flood.Messages), reflect.Swapper(flood.Messages))
+	n.Observe(flood)
+	n.settle(flood, tally.Verdict{})
+	b.ReportAllocs()
+	for b.Loop() {
+		n.post(b)
+		_, err := New(backend).Tree(b.Context(), Query{Limit: 200, Judge: noPolicy}, nil)
+		rig.Must(b, err)
+	}
 }

@@ -30,7 +30,8 @@ var sections = []struct {
 }{
 	{"peers", peers}, {"everyday", everyday}, {"sizes", sizes}, {"features", features}, {"broker", realBroker}, {"priority", priority}, {"spool", spool},
 	{"nodes", nodes}, {"stalls", stalls}, {"strain", strain}, {"cache", cache},
-	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"saving", saving}, {"interfaces", interfaces}, {"footprint", footprint}, {"endurance", endurance},
+	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"saving", saving}, {"interfaces", interfaces},
+	{"console", console}, {"outcomes", outcomes}, {"footprint", footprint}, {"endurance", endurance},
 }
 
 type results struct {

@@ -32,6 +32,7 @@ type trial struct {
 	nodes     int
 	embedded  bool
 	redis     bool
+	program   string // another build of Sluice
 	// bridge and sections are pieces of sluice.toml.
 	bridge, sections string
 	// received counts what Sluice takes in, for a trial that is meant to drop most.
@@ -124,6 +125,7 @@ func (c trial) startNode(t rig.T, node int, source, zenohKeys string) *rig.Sluic
 		sections += fmt.Sprintf("\n[redis]\nurl = %q", rig.StartRedis(t).URL)
 	}
 	sluice := rig.NewSluice(t, "node_id = %d\nreplay_delay = \"0s\"\n[[bridges]]\n%s%s\n[zenoh]\n%s\n%s", node, source, c.bridge, zenohKeys, sections)
+	sluice.Program = cmp.Or(c.program, sluice.Program)
 	sluice.SetPolicies(c.rows...)
 	sluice.Start()
 	return sluice
