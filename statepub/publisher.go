@@ -102,6 +102,9 @@ func (p *Publisher) Health() []report.Health {
 	return []report.Health{*p.health.Load()}
 }
 
+// Rates returns what this node has measured, or nil before its first round. They need no backend.
+func (p *Publisher) Rates() *traffic.Rates { return p.meter.Rates() }
+
 // Peers returns the other nodes as the roster last listed them.
 func (p *Publisher) Peers() (alive, absent []int) {
 	last := p.peers.Load()

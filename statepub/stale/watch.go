@@ -38,8 +38,8 @@ const (
 
 // Topics is a node's list of topics.
 type Topics interface {
-	Heard() iter.Seq2[traffic.TopicName, int64]
-	Listed() iter.Seq2[traffic.TopicName, int64]
+	Fresh() iter.Seq2[traffic.TopicName, *int64]
+	Listed() iter.Seq2[traffic.TopicName, *int64]
 	Missed() bool
 	SetStale(name traffic.TopicName, since int64)
 }
@@ -97,12 +97,16 @@ type row struct {
 	*route.Route
 	after     time.Duration
 	reception Reception
+	found     *finding
 }
 
 // watched is one topic.
 type watched struct {
 	row  *row  // nil until there are routes
 	seen int64 // when any node is last known to have heard it, or when it was dismissed
+	// arrival is where the list of topics keeps the time of its last message here, and noticed what that was a round ago.
+	arrival *int64
+	noticed int64
 	// quiet is for how long this node has listened since. Time when it could not does not count.
 	quiet      time.Duration
 	heardHere  bool // by this process
@@ -139,21 +143,10 @@ func (w *Watch) Advance(round Round) {
 	for _, r := range w.rows {
 		r.reception = round.Reception(r.Route)
 	}
-	for _, t := range w.topics {
-		switch {
-		case t.row.reception == Deaf:
-		case t.row.reception == Whole || round.Informed:
-			t.quiet += elapsed
-		case !w.options.Backend.Shared(): // nobody will ever tell what the others heard meanwhile
-			t.quiet = 0
-		}
+	for name, arrival := range w.options.Topics.Fresh() {
+		w.follow(name, arrival)
 	}
-	if len(w.rows) > 0 {
-		for name, at := range w.options.Topics.Heard() {
-			w.hear(name, at)
-		}
-	}
-	w.judge(round)
+	w.judge(round, elapsed)
 }
 
 func (w *Watch) setRoutes(routes *route.Table) {
@@ -175,9 +168,7 @@ func (w *Watch) setRoutes(routes *route.Table) {
 	}
 	w.full = false
 	for name, at := range w.options.Topics.Listed() {
-		if w.topics[name] == nil {
-			w.hear(name, at)
-		}
+		w.follow(name, at)
 	}
 	for _, p := range w.peers {
 		for _, record := range p.records {
@@ -218,12 +209,25 @@ func (w *Watch) forget(name traffic.TopicName) {
 	delete(w.topics, name)
 	delete(w.unposted, name)
 	w.feed.Invalidate()
-	w.unsaved, w.full = true, false
+	w.unsaved = true
 }
 
-func (w *Watch) hear(name traffic.TopicName, at int64) {
+func (w *Watch) follow(name traffic.TopicName, arrival *int64) {
 	if t := w.find(name); t != nil {
-		t.seen, t.quiet, t.heardHere, t.dismissed = max(t.seen, at), 0, true, false
+		t.arrival = arrival
+	}
+}
+
+// listen takes in whether a topic had a message in the round.
+func (w *Watch) listen(t *watched, round Round, elapsed time.Duration) {
+	switch {
+	case t.arrival != nil && *t.arrival != t.noticed:
+		t.noticed, t.seen, t.quiet, t.heardHere, t.dismissed = *t.arrival, max(t.seen, *t.arrival), 0, true, false
+	case t.row.reception == Deaf:
+	case t.row.reception == Whole || round.Informed:
+		t.quiet += elapsed
+	case !w.options.Backend.Shared(): // nobody will ever tell what the others heard meanwhile
+		t.quiet = 0
 	}
 }
 
@@ -236,12 +240,13 @@ type finding struct {
 	first []string // the first of its stale topics by name
 }
 
-func (w *Watch) judge(round Round) {
+func (w *Watch) judge(round Round, elapsed time.Duration) {
 	findings := map[string]*finding{}
 	for _, r := range w.rows {
 		if findings[r.ID] == nil {
 			findings[r.ID] = &finding{after: r.after}
 		}
+		r.found = findings[r.ID]
 		switch {
 		case r.reception == Part && !round.Informed:
 			findings[r.ID].Warning = blindWarning
@@ -258,7 +263,8 @@ func (w *Watch) judge(round Round) {
 			w.forget(name)
 			continue
 		}
-		found, since := findings[t.row.ID], int64(0)
+		w.listen(t, round, elapsed)
+		found, since := t.row.found, int64(0)
 		found.Watched++
 		switch {
 		case t.dismissed || !t.silent() || w.peerSays(name, Heard):

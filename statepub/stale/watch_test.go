@@ -29,17 +29,18 @@ type fleet struct {
 // A node stands in for the list of topics.
 type node struct {
 	*Watch
-	id                   int
-	folder               string
-	book                 *tally.Book
-	reception            Reception
-	heard, listed, stale map[traffic.TopicName]int64
-	missed               bool
+	id            int
+	folder        string
+	book          *tally.Book
+	reception     Reception
+	fresh, listed map[traffic.TopicName]*int64
+	stale         map[traffic.TopicName]int64
+	missed        bool
 }
 
-func (n *node) Heard() iter.Seq2[traffic.TopicName, int64]  { return maps.All(n.heard) }
-func (n *node) Listed() iter.Seq2[traffic.TopicName, int64] { return maps.All(n.listed) }
-func (n *node) Missed() bool                                { return n.missed }
+func (n *node) Fresh() iter.Seq2[traffic.TopicName, *int64]  { return maps.All(n.fresh) }
+func (n *node) Listed() iter.Seq2[traffic.TopicName, *int64] { return maps.All(n.listed) }
+func (n *node) Missed() bool                                 { return n.missed }
 func (n *node) SetStale(name traffic.TopicName, since int64) {
 	n.stale[name] = since
 	maps.DeleteFunc(n.stale, func(_ traffic.TopicName, since int64) bool { return since == 0 })
@@ -68,7 +69,7 @@ func (f *fleet) setStaleAfter(milliseconds int64) {
 
 func (f *fleet) start(id int, folder string, reception Reception) *node {
 	n := &node{id: id, folder: folder, book: tally.NewBook(), reception: reception}
-	n.heard, n.listed, n.stale = map[traffic.TopicName]int64{}, map[traffic.TopicName]int64{}, map[traffic.TopicName]int64{}
+	n.fresh, n.listed, n.stale = map[traffic.TopicName]*int64{}, map[traffic.TopicName]*int64{}, map[traffic.TopicName]int64{}
 	var err error
 	n.Watch, err = New(Options{Backend: f.backend, Node: id, Topics: n, Book: n.book, StateDir: folder})
 	rig.Must(f, err)
@@ -86,7 +87,11 @@ func (f *fleet) run(rounds int, hearer *node, topics ...string) {
 		f.now = f.now.Add(time.Second)
 		for _, topic := range topics {
 			name := traffic.TopicName{Bridge: "main", Topic: topic}
-			hearer.heard[name], hearer.listed[name] = f.now.UnixNano(), f.now.UnixNano()
+			if hearer.listed[name] == nil {
+				hearer.listed[name] = new(int64)
+				hearer.fresh[name] = hearer.listed[name]
+			}
+			*hearer.listed[name] = f.now.UnixNano()
 		}
 		for _, n := range f.nodes {
 			var others []int
@@ -102,7 +107,7 @@ func (f *fleet) run(rounds int, hearer *node, topics ...string) {
 			if !f.cutOff {
 				rig.Must(f, n.Post(f.Context()))
 			}
-			clear(n.heard)
+			clear(n.fresh)
 		}
 	}
 }

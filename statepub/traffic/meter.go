@@ -2,6 +2,8 @@ package traffic
 
 import (
 	"context"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/report"
@@ -19,12 +21,20 @@ type Point struct {
 	Dropped   float64   `json:"dropped"`
 	Bytes     float64   `json:"bytes"`
 	Spooled   int64     `json:"spooled"`
+	// Span is how long before At the round began.
+	Span time.Duration `json:"-"`
 }
 
 // AccountRecord is a row's counters, with its messages a second.
 type AccountRecord struct {
 	Account report.Account
 	Rate    float64
+}
+
+// Rates is what one node has measured.
+type Rates struct {
+	Points []Point
+	ByRow  map[string]float64 // messages a second, of the rows that have any
 }
 
 // Meter turns a node's counters into rates.
@@ -34,6 +44,13 @@ type Meter struct {
 	changed  map[string]AccountRecord
 	points   []Point
 	unposted int // of the points
+	// skew is how far the backend's clock is ahead. Points go by that one, so that those of all nodes line up.
+	skew    time.Duration
+	resumed bool // the points of this node's last process have been taken up
+	latest  atomic.Pointer[Rates]
+
+	backend transport.Backend
+	feed    transport.Feed
 
 	accountFeed *transport.Writer[AccountRecord]
 	rateFeed    *transport.Writer[Point]
@@ -41,10 +58,12 @@ type Meter struct {
 
 // NewMeter returns a meter that posts to the feeds of a node.
 func NewMeter(backend transport.Backend, node int) *Meter {
+	feed := transport.Feed{Node: node, Name: transport.RatesFeed}
 	return &Meter{
+		backend: backend, feed: feed,
 		accounts: map[string]AccountRecord{}, changed: map[string]AccountRecord{},
 		accountFeed: transport.NewWriter[AccountRecord](backend, transport.Feed{Node: node, Name: transport.AccountsFeed}),
-		rateFeed:    transport.NewWriter[Point](backend, transport.Feed{Node: node, Name: transport.RatesFeed}),
+		rateFeed:    transport.NewWriter[Point](backend, feed),
 	}
 }
 
@@ -59,12 +78,15 @@ func dropped(account report.Account) (sum uint64) {
 func (m *Meter) Advance(now time.Time, accounts []report.Account, spooled int64) {
 	seconds := max(now.Sub(m.at), transport.PostEvery/2).Seconds()
 	perSecond := func(now, before uint64) float64 { return float64(now-min(now, before)) / seconds }
-	point := Point{At: now, Spooled: spooled}
+	point, byRow := Point{At: now.Add(m.skew), Span: now.Sub(m.at), Spooled: spooled}, map[string]float64{}
 	for _, account := range accounts {
 		before, known := m.accounts[account.PolicyID]
 		was := before.Account
 		rate, dropRate := perSecond(account.Received, was.Received), perSecond(dropped(account), dropped(was))
 		point.Received, point.Dropped = point.Received+rate, point.Dropped+dropRate
+		if rate > 0 {
+			byRow[account.PolicyID] = rate
+		}
 		point.Forwarded += perSecond(account.Forwarded, was.Forwarded)
 		point.Bytes += perSecond(account.Bytes, was.Bytes)
 		if !known || rate+dropRate+before.Rate > 0 || account.Forwarded != was.Forwarded || account.Surplus != was.Surplus ||
@@ -87,12 +109,39 @@ func (m *Meter) Advance(now time.Time, accounts []report.Account, spooled int64)
 		m.unposted = min(m.unposted+1, len(m.points))
 	}
 	m.at = now
+	m.latest.Store(&Rates{m.points, byRow})
+}
+
+// Rates returns those of the last round, or nil before the first. It may be called from any goroutine.
+func (m *Meter) Rates() *Rates { return m.latest.Load() }
+
+// synchronize reads the backend's clock and, once, what this node posted before its restart.
+func (m *Meter) synchronize(ctx context.Context) error {
+	asked := time.Now()
+	now, err := m.backend.Now(ctx)
+	if err != nil {
+		return err
+	}
+	if took := time.Since(asked); took < transport.PostEvery {
+		m.skew = now.Sub(asked.Add(took / 2)).Round(transport.PostEvery)
+	}
+	if m.resumed {
+		return nil
+	}
+	earlier, _, err := transport.Follow[Point](ctx, m.backend, m.feed, &transport.Cursor{})
+	if err == nil {
+		m.points, m.resumed = slices.Concat(earlier, m.points), true
+	}
+	return err
 }
 
 // Post brings the feeds of accounts and rates up to date.
 func (m *Meter) Post(ctx context.Context) error {
 	defer clear(m.changed)
 	if err := m.accountFeed.Post(ctx, transport.ValuesOf(m.changed), transport.ValuesOf(m.accounts)); err != nil {
+		return err
+	}
+	if err := m.synchronize(ctx); err != nil {
 		return err
 	}
 	latest := m.points[len(m.points)-m.unposted:]

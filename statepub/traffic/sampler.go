@@ -67,8 +67,11 @@ type topicEntry struct {
 	TopicRecord
 	room                   []byte // of Last
 	roundCount, roundBytes uint64
-	measuredAt             int64 // the arrival that ended the last measure of the rate
-	patientUntil           int64 // when a message without an outcome counts as queued
+	measuredAt             int64             // the arrival that ended the last measure of the rate
+	patientUntil           int64             // when a message without an outcome counts as queued
+	earlierAt              int64             // Last.At as of the round before
+	direction              message.Direction // of Last
+	capped                 bool
 	unposted, measured     bool
 	awaited                bool
 }
@@ -96,7 +99,7 @@ type Sampler struct {
 	fresh, queue  []*topicEntry // not posted yet, and changed since posted
 	measured      []*topicEntry // those with a rate
 	awaited       []*topicEntry // those whose last message has no outcome yet
-	heard         []*topicEntry // those on which a bridge had a message in the last round
+	heard         []*topicEntry // those on which a bridge had its first message in the last round
 	names, values int
 	failedBytes   int
 	leftOut       uint64
@@ -196,16 +199,18 @@ func (s *Sampler) merge(b *buffer) {
 		if count.retained != retentionUnknown && count.last >= e.RetainedAt {
 			e.Retained, e.RetainedAt = count.retained == retentionSet, count.last
 		}
+		if !e.Scanned && e.Last.At == 0 {
+			s.heard = append(s.heard, e)
+		}
 		if sample := b.arena.unpack(c.sample); count.last >= e.Last.At && sample.Outdates(&e.Last) {
 			s.setLast(e, sample)
-			e.Last.At, e.Sampled = count.last, count.outdated
+			e.Last.At, e.Sampled, e.direction = count.last, count.outdated, count.direction
 		}
 		s.touch(e)
 		if count.messages > 0 && !e.measured {
 			e.measured, s.measured = true, append(s.measured, e)
 		}
 		if !e.Scanned {
-			s.heard = append(s.heard, e)
 			s.await(e)
 		}
 	}

@@ -2,29 +2,30 @@ package traffic
 
 import "iter"
 
-// Heard yields the topics on which a bridge had a message in the last round, with the time of the last.
-func (s *Sampler) Heard() iter.Seq2[TopicName, int64] {
-	return func(yield func(TopicName, int64) bool) {
+// Fresh yields the topics on which a bridge had its first message in the last round, each with where the time
+// of its last message is kept. Reading that costs less than a look-up, which matters for every topic in every round.
+func (s *Sampler) Fresh() iter.Seq2[TopicName, *int64] {
+	return func(yield func(TopicName, *int64) bool) {
 		for _, e := range s.heard {
-			if !yield(e.name(), e.Last.At) {
+			if !yield(e.name(), &e.Last.At) {
 				return
 			}
 		}
 	}
 }
 
-// Listed is Heard for all rounds.
-func (s *Sampler) Listed() iter.Seq2[TopicName, int64] {
-	return func(yield func(TopicName, int64) bool) {
+// Listed is Fresh for all rounds.
+func (s *Sampler) Listed() iter.Seq2[TopicName, *int64] {
+	return func(yield func(TopicName, *int64) bool) {
 		for _, e := range s.entries {
-			if !e.Scanned && e.Last.At != 0 && !yield(e.name(), e.Last.At) {
+			if !e.Scanned && e.Last.At != 0 && !yield(e.name(), &e.Last.At) {
 				return
 			}
 		}
 	}
 }
 
-// Missed reports whether the last round had messages that Heard does not tell of.
+// Missed reports whether the last round had messages that no topic's time tells of.
 func (s *Sampler) Missed() bool { return s.missed }
 
 // SetStale marks a topic as stale since it was last heard or, with zero, as not stale. A stale topic is listed even if the list is full.

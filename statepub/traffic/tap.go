@@ -70,13 +70,14 @@ type buffer struct {
 
 // A count is one topic's messages in a buffer.
 type count struct {
-	key      topicKey
-	bytes    uint64
-	last     int64  // Unix nanoseconds
-	messages uint32 // without stored values
-	retained retention
-	log      uint8 // its place in watched, from 1
-	outdated bool  // a message came after the captured one
+	key       topicKey
+	bytes     uint64
+	last      int64  // Unix nanoseconds
+	messages  uint32 // without stored values
+	retained  retention
+	direction message.Direction
+	log       uint8 // its place in watched, from 1
+	outdated  bool  // a message came after the captured one
 }
 
 // retention is what a round's last retained message said of the broker's stored value.
@@ -143,7 +144,7 @@ func (t *tap) observe(from source, batch *message.Batch, stored func(*message.Me
 			at = b.add(key, from, m.Topic, watched)
 		}
 		c, isStored := &b.counts[at], stored != nil && stored(m)
-		c.last = first + int64(i)
+		c.last, c.direction = first+int64(i), batch.Origin.Direction
 		if !isStored {
 			c.messages, c.bytes = c.messages+1, c.bytes+uint64(m.Size)
 		}

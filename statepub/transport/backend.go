@@ -20,6 +20,8 @@ const (
 	MaxLease = time.Minute
 	// feedLife is how long a node's feeds and its announcement outlast their last write, and so how soon a dead node counts as absent.
 	feedLife = 10 * time.Second
+	// RatesLife is feedLife for the rates, since the past of a node that has gone is still part of the chart.
+	RatesLife = 5 * time.Minute
 	// rosterLife is how long absent nodes are remembered once no node is left.
 	rosterLife = 24 * time.Hour
 	// QueueLife is how long a queue outlasts its last item.
@@ -42,7 +44,7 @@ type Backend interface {
 	Announce(ctx context.Context, node int) error
 	// Roster returns the nodes of the org.
 	Roster(context.Context) (Roster, error)
-	// Leave deletes a node's feeds and makes it absent.
+	// Leave deletes a node's feeds, but for its rates, and makes it absent.
 	Leave(ctx context.Context, node int) error
 	// Forget takes a node off the roster.
 	Forget(ctx context.Context, node int) error
@@ -59,6 +61,8 @@ type Backend interface {
 	// Leases returns the names that somebody is interested in.
 	Leases(context.Context) ([]string, error)
 
+	// Now is the time on the one clock that all nodes can read.
+	Now(context.Context) (time.Time, error)
 	// Shared reports whether other processes see the backend.
 	Shared() bool
 	Ping(context.Context) error
@@ -84,6 +88,13 @@ type Feed struct {
 	Name string
 }
 
+func (f Feed) life() time.Duration {
+	if f.Name == RatesFeed {
+		return RatesLife
+	}
+	return feedLife
+}
+
 // The feeds of a node.
 const (
 	HeartbeatFeed = "heartbeat"
@@ -96,7 +107,8 @@ const (
 	SilenceFeed   = "silence"
 )
 
-var feedNames = []string{HeartbeatFeed, RowsFeed, AccountsFeed, RatesFeed, TopicsFeed, HistoryFeed, ClientsFeed, SilenceFeed}
+// leavingFeeds go with their node.
+var leavingFeeds = []string{HeartbeatFeed, RowsFeed, AccountsFeed, TopicsFeed, HistoryFeed, ClientsFeed, SilenceFeed}
 
 // Cursor is how far a feed has been read. The zero value is before any feed.
 type Cursor struct {

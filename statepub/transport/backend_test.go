@@ -218,7 +218,7 @@ func TestVersionsShareOnlyTheRoster(t *testing.T) {
 
 func TestAFeedIsCompactedAndAReplicaFollows(t *testing.T) {
 	onBothBackends(t, func(t *testing.T, backend Backend) {
-		feed := Feed{1, RatesFeed}
+		feed := Feed{1, AccountsFeed}
 		writer := NewWriter[int](backend, feed)
 		var replica Replica[int]
 		post := func(changed []int, all ...int) []int {

@@ -44,7 +44,7 @@ func NewMemory() Backend {
 func (m *memory) Replace(_ context.Context, feed Feed, chunks [][]byte) error {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	m.feeds[feed] = list{rand.Text(), slices.Clone(chunks), time.Now().Add(feedLife)}
+	m.feeds[feed] = list{rand.Text(), slices.Clone(chunks), time.Now().Add(feed.life())}
 	return nil
 }
 
@@ -55,7 +55,7 @@ func (m *memory) Append(_ context.Context, feed Feed, held int, chunks [][]byte)
 	if log.generation == "" || len(log.items) != held {
 		return ErrLost
 	}
-	m.feeds[feed] = list{log.generation, append(log.items, chunks...), time.Now().Add(feedLife)}
+	m.feeds[feed] = list{log.generation, append(log.items, chunks...), time.Now().Add(feed.life())}
 	return nil
 }
 
@@ -92,7 +92,7 @@ func (m *memory) Roster(context.Context) (roster Roster, err error) {
 func (m *memory) Leave(_ context.Context, node int) error {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	maps.DeleteFunc(m.feeds, func(feed Feed, _ list) bool { return feed.Node == node })
+	maps.DeleteFunc(m.feeds, func(feed Feed, _ list) bool { return feed.Node == node && slices.Contains(leavingFeeds, feed.Name) })
 	if _, listed := m.roster[node]; listed {
 		m.roster[node] = time.Time{}
 	}
@@ -175,6 +175,8 @@ func (m *memory) endLeases() {
 	now := time.Now()
 	maps.DeleteFunc(m.leases, func(_ string, end time.Time) bool { return !end.After(now) })
 }
+
+func (*memory) Now(context.Context) (time.Time, error) { return time.Now(), nil }
 
 func (*memory) Shared() bool               { return false }
 func (*memory) Ping(context.Context) error { return nil }

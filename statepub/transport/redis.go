@@ -99,7 +99,7 @@ func (r *redisBackend) Replace(ctx context.Context, feed Feed, chunks [][]byte) 
 		for _, chunk := range chunks {
 			pipe.RPush(ctx, key, chunk)
 		}
-		pipe.Expire(ctx, key, feedLife)
+		pipe.Expire(ctx, key, feed.life())
 	})
 }
 
@@ -111,7 +111,7 @@ func (r *redisBackend) Append(ctx context.Context, feed Feed, held int, chunks [
 		for _, chunk := range chunks {
 			pipe.RPushX(ctx, key, chunk)
 		}
-		pipe.Expire(ctx, key, feedLife)
+		pipe.Expire(ctx, key, feed.life())
 	})
 	if err == nil && length.Val() != int64(held)+1 {
 		return ErrLost
@@ -183,7 +183,7 @@ func (r *redisBackend) Roster(ctx context.Context) (roster Roster, err error) {
 func (r *redisBackend) Leave(ctx context.Context, node int) error {
 	return r.atomically(ctx, func(pipe redis.Pipeliner) {
 		pipe.Del(ctx, r.announcementKey(node))
-		for _, name := range feedNames {
+		for _, name := range leavingFeeds {
 			pipe.Del(ctx, r.feedKey(Feed{node, name}))
 		}
 	})
@@ -223,11 +223,16 @@ func (r *redisBackend) Withdraw(ctx context.Context, queue string, item []byte) 
 	return removed > 0, r.explain(err)
 }
 
+func (r *redisBackend) Now(ctx context.Context) (time.Time, error) {
+	now, err := r.client.Time(ctx).Result()
+	return now, r.explain(err)
+}
+
 // Leases are a sorted set, scored by when each ends on Redis's clock, since those of a console and a node may differ.
 func (r *redisBackend) Lease(ctx context.Context, name string, life time.Duration) error {
-	now, err := r.client.Time(ctx).Result()
+	now, err := r.Now(ctx)
 	if err != nil {
-		return r.explain(err)
+		return err
 	}
 	return r.atomically(ctx, func(pipe redis.Pipeliner) {
 		pipe.ZAdd(ctx, r.leasesKey(), redis.Z{Score: float64(now.Add(life).UnixMilli()), Member: name})

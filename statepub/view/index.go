@@ -73,6 +73,9 @@ func (x *topicIndex) apply(node int, records []traffic.TopicRecord, afresh bool)
 			}
 		}
 	}
+	if len(x.byName) == 0 {
+		x.byName = make(map[traffic.TopicName]*indexed, len(records))
+	}
 	var added []*indexed
 	for _, record := range records {
 		name := traffic.TopicName{Bridge: record.Bridge, Topic: record.Topic}

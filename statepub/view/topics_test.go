@@ -331,9 +331,6 @@ func TestReportsAndRates(t *testing.T) {
 		check(t, "statuses", []policy.State{nodes[0].Statuses[0].State, nodes[1].Statuses[0].State}, []policy.State{policy.Pending, policy.Active})
 		check(t, "received", nodes[1].Accounts[0].Received, 1e6)
 		check(t, "rate", math.Round(rates["p"]), 200)
-		points, err := view.Rates(t.Context())
-		rig.Must(t, err)
-		check(t, "forwarded", math.Round(points[len(points)-1].Forwarded), 200)
 	})
 }
 

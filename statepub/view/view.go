@@ -33,6 +33,7 @@ type View struct {
 
 	backend transport.Backend
 	topics  topicIndex
+	rates   rateCopies
 
 	mutex   sync.Mutex
 	beats   []statepub.Heartbeat
@@ -42,12 +43,11 @@ type View struct {
 	copies  map[int]*nodeCopy
 }
 
-// nodeCopy is a View's copy of the feeds of one node, but for its topics.
+// nodeCopy is a View's copy of the feeds of one node, but for its topics and rates.
 type nodeCopy struct {
 	sync.Mutex
 	rows     transport.Replica[statepub.RowsRecord]
 	accounts transport.Replica[traffic.AccountRecord]
-	rates    transport.Replica[traffic.Point]
 	clients  transport.Replica[command.ClientList]
 	history  transport.Replica[traffic.HistoryRecord]
 }
@@ -153,30 +153,6 @@ func (v *View) Reports(ctx context.Context) (nodes []statepub.Report, rates map[
 		return nil, nil, err
 	}
 	return nodes, rates, nil
-}
-
-// Rates returns the last minutes' rates over all live nodes, oldest first.
-func (v *View) Rates(ctx context.Context) ([]traffic.Point, error) {
-	var series [][]traffic.Point
-	err := v.eachNode(ctx, func(ctx context.Context, node statepub.Report, copied *nodeCopy) error {
-		points, err := copied.rates.Read(ctx, v.backend, transport.Feed{Node: node.NodeID, Name: transport.RatesFeed})
-		series = append(series, points[max(0, len(points)-traffic.RatePoints):])
-		return err
-	})
-	if len(series) == 0 {
-		return []traffic.Point{}, err
-	}
-	// Nodes post out of step and their clocks differ, so their rounds are lined up from the latest backwards.
-	slices.SortStableFunc(series, func(a, b []traffic.Point) int { return len(b) - len(a) })
-	sum := append([]traffic.Point{}, series[0]...)
-	for _, points := range series[1:] {
-		for i, point := range points {
-			to := &sum[len(sum)-len(points)+i]
-			to.Received, to.Forwarded, to.Dropped = to.Received+point.Received, to.Forwarded+point.Forwarded, to.Dropped+point.Dropped
-			to.Bytes, to.Spooled = to.Bytes+point.Bytes, to.Spooled+point.Spooled
-		}
-	}
-	return sum, err
 }
 
 // Clients returns a broker's clients from the node that knows most, and has the

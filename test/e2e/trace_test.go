@@ -3,13 +3,16 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub/view"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -144,4 +147,22 @@ func TestPolicyListShowsEntriesAndSaysASharedWarningOnce(t *testing.T) {
 	equal(t, "how often the warning is said", strings.Count(list, "MQTT 3.1.1 carries"), 1)
 	rig.Write(t, filepath.Join(s.Folder, "sluice-state"), "api.json", fmt.Sprintf(`{"url": "http://%s", "token": "old"}`, s.Address))
 	exitsWith(t, s.Sluice, 0, argv("policy list"), "token is not valid", "unknown  a/#")
+}
+
+func TestAFloodLeavesEveryTopicWithItsOutcome(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{Broker: []string{rig.Roomy}}, `{"pattern": "#", "qos": "1"}`, `{"pattern": "mode", "when": {".": "1"}}`)
+	device := s.Device()
+	for n := range 80_000 {
+		device.Post(bridge.Publication{Topic: fmt.Sprint("t/", n/100), Payload: []byte("1")})
+	}
+	device.Send("mode", "2")
+	rig.Until(t, "all are forwarded but one", func() bool {
+		fates := map[string]int{}
+		for _, topic := range rig.Get[[]view.Topic](s.Sluice, "/topics") {
+			fates[topic.Fate]++
+		}
+		time.Sleep(100 * time.Millisecond)
+		return maps.Equal(fates, map[string]int{"forwarded": 800, "filtered": 1})
+	})
 }
