@@ -210,3 +210,18 @@ func TestQuietTopicsAreJudgedByTheRows(t *testing.T) {
 	s.local.Store(&statepub.Report{Statuses: []policy.Status{said(rows[0], policy.Error, "refused")}})
 	check(t, "under a row in error", fate("a/failed"), message.PolicyError)
 }
+
+func TestWithoutRedisANodeShowsItsOwnRates(t *testing.T) {
+	t.Parallel()
+	server := rig.StartRedis(t)
+	backend, err := transport.NewRedis(func() (string, error) { return server.URL, nil }, "local")
+	rig.Must(t, err)
+	defer backend.Close()
+	s := newSite(t, func(o *Options) { o.LiveState = backend })
+	server.Kill()
+	row := decoded[policy.Row](s, "POST /policies", `{"pattern": "a"}`)
+	s.local.Store(&statepub.Report{NodeID: 1, Rates: &traffic.Rates{Points: []traffic.Point{{At: time.Now(), Span: time.Second, Received: 7}}, ByRow: map[string]float64{row.ID: 7}}})
+	for line, text := range map[string]string{"GET /rates": `"received":7`, "GET /overview": `"received":7`, "GET /policies": `"rate":7`} {
+		s.answers(token, line, "", http.StatusOK, text)
+	}
+}

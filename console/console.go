@@ -117,8 +117,9 @@ func (c *console) routes() []apiRoute {
 	return []apiRoute{
 		{"GET /session", reading, c.session},
 		{"DELETE /session", reading, c.signOut},
-		{"GET /status", reading, c.status},
-		{"GET /rates", reading, c.rates},
+		{"GET /status", reading, c.getStatus},
+		{"GET /overview", reading, c.overview},
+		{"GET /rates", reading, c.getRates},
 
 		{"GET /policies", reading, c.listPolicies},
 		{"GET /policies/summary", reading, c.summarizePolicies},

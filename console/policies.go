@@ -3,6 +3,7 @@ package console
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -58,12 +59,15 @@ type policySummary struct {
 	Total        int               `json:"total"`
 	Counts       map[string]int    `json:"counts"`
 	Warnings     int               `json:"warnings"` // active rows with a detail
+	Stale        int               `json:"stale"`    // topics
 	Crossings    []policy.Crossing `json:"crossings"`
 	StoreProblem string            `json:"store_problem,omitempty"`
 }
 
-func (c *console) summarizePolicies(call call) (any, error) {
-	s := c.livePolicies(call.Context())
+func (c *console) summarizePolicies(call call) (any, error) { return c.summary(call.Context()), nil }
+
+func (c *console) summary(ctx context.Context) policySummary {
+	s := c.livePolicies(ctx)
 	summary := policySummary{Counts: map[string]int{}, Crossings: []policy.Crossing{}, StoreProblem: s.problem}
 	for _, group := range groups {
 		summary.Counts[group] = 0
@@ -75,14 +79,20 @@ func (c *console) summarizePolicies(call call) (any, error) {
 			summary.Warnings++
 		}
 	}
+	stale := map[string]int{} // by row; nodes watch the same topics
 	for _, node := range s.nodes {
+		for _, account := range node.Accounts {
+			if more := account.Stale - stale[account.PolicyID]; more > 0 {
+				stale[account.PolicyID], summary.Stale = account.Stale, summary.Stale+more
+			}
+		}
 		for _, crossing := range node.Crossings {
 			if !slices.Contains(summary.Crossings, crossing) {
 				summary.Crossings = append(summary.Crossings, crossing)
 			}
 		}
 	}
-	return summary, nil
+	return summary
 }
 
 func (c *console) findPolicy(call call) (shownRow, error) {

@@ -10,10 +10,10 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
+	"github.com/sluice-bridge/sluice/statepub/view"
 )
-
-const maxDrops = 100
 
 type statusAnswer struct {
 	Ready   bool            `json:"ready"`
@@ -54,8 +54,10 @@ func (c *console) withLocal(nodes []statepub.Report) ([]statepub.Report, *statep
 	return nodes, &local
 }
 
-func (c *console) status(call call) (any, error) {
-	nodes, roster, redisProblem := c.view.Nodes(call.Context())
+func (c *console) getStatus(call call) (any, error) { return c.status(call.Context()), nil }
+
+func (c *console) status(ctx context.Context) statusAnswer {
+	nodes, roster, redisProblem := c.view.Nodes(ctx)
 	nodes, local := c.withLocal(nodes)
 	status := statusAnswer{
 		Ready: len(nodes) > 0, Version: c.Version, OrgID: c.OrgID,
@@ -71,14 +73,13 @@ func (c *console) status(call call) (any, error) {
 		status.Nodes = append(status.Nodes, nodeStatus{node.NodeID, node.Version, node.Started, node.At, node.Ready, append([]report.Health{}, node.Health...), node.Spool, node.Cached})
 	}
 	status.Absent, status.Covered, status.Unreported = otherNodes(nodes, roster)
-	slices.SortStableFunc(status.Drops, func(a, b report.Drop) int { return b.At.Compare(a.At) })
-	status.Drops = status.Drops[:min(len(status.Drops), maxDrops)]
+	status.Drops = report.RecentDrops(status.Drops)
 	if local != nil {
 		status.Ready, status.Health = local.Ready, append(status.Health, local.Health...)
 	} else {
 		status.Health = c.healthOfAll(nodes, redisProblem)
 	}
-	return status, nil
+	return status
 }
 
 // otherNodes sorts the nodes that are not simply running by what the mesh shows of them. Redis knows only who reports.
@@ -147,14 +148,31 @@ func (c *console) healthOfAll(nodes []statepub.Report, redisProblem error) []rep
 	return all
 }
 
-func (c *console) rates(call call) (any, error) { return c.view.Rates(call.Context()) }
+func (c *console) getRates(call call) (any, error) { return c.rates(call.Context()) }
+
+// rates returns those of all nodes. While Redis is away, they are this process's alone.
+func (c *console) rates(ctx context.Context) ([]traffic.Point, error) {
+	points, err := c.view.Rates(ctx)
+	if len(points) > 0 || c.Local == nil {
+		return points, err
+	}
+	if own := c.Local().Rates; own != nil {
+		return view.SumRates(own.Points), nil
+	}
+	return points, err
+}
 
 // reports returns the whole reports of the live nodes. While Redis is away, that is this process's alone.
 func (c *console) reports(ctx context.Context) (nodes []statepub.Report, local *statepub.Report, rates map[string]float64) {
 	nodes, rates, _ = c.view.Reports(ctx) // the status says why
-	if len(nodes) == 0 {
+	alone := len(nodes) == 0
+	nodes, local = c.withLocal(nodes)
+	switch {
+	case !alone:
+	case local != nil && local.Rates != nil:
+		rates = local.Rates.ByRow
+	default:
 		rates = nil
 	}
-	nodes, local = c.withLocal(nodes)
 	return nodes, local, rates
 }

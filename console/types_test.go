@@ -27,9 +27,10 @@ const (
 // apiTypes lists the answers that the pages read.
 var apiTypes = typescript.Module{
 	Interfaces: map[string]any{
-		"Session": sessionAnswer{},
-		"Status":  statusAnswer{},
-		"Point":   traffic.Point{},
+		"Session":  sessionAnswer{},
+		"Status":   statusAnswer{},
+		"Overview": Overview{},
+		"Point":    traffic.Point{},
 
 		"Stored":        policy.Stored{},
 		"Row":           policy.Row{},
@@ -58,9 +59,10 @@ var apiTypes = typescript.Module{
 		"Kicked":  command.Kicked{},
 	},
 	Aliases: map[string]typescript.Alias{
-		"State": typescript.Union(policy.Active, policy.Pending, policy.Error),
-		"Users": {Of: policy.List{}, Definition: "string[] | null"},
-		"Count": {Of: admin.Unknown, Definition: "number | null"},
+		"State":       typescript.Union(policy.Active, policy.Pending, policy.Error),
+		"VerdictTone": typescript.Union(Good, Neutral, Warn, Bad),
+		"Users":       {Of: policy.List{}, Definition: "string[] | null"},
+		"Count":       {Of: admin.Unknown, Definition: "number | null"},
 	},
 	Fields: map[string]string{
 		"Policy.id":            "string",

@@ -216,6 +216,7 @@ func (p *Publisher) postClients(ctx context.Context) error {
 
 func (p *Publisher) postHeartbeat(ctx context.Context, node Report) error {
 	node.NodeID, node.Statuses, node.Configured, node.Crossings, node.Accounts = p.options.NodeID, nil, nil, nil, nil
+	node.Rates = nil
 	beat := Heartbeat{Node: node, Full: p.sampler.Full(), LeftOut: p.sampler.LeftOut()}
 	for _, executor := range p.executors {
 		if scan, found := executor.Scan(); found {

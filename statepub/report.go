@@ -6,6 +6,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub/command"
+	"github.com/sluice-bridge/sluice/statepub/traffic"
 )
 
 // Report is the state of one process at one moment.
@@ -19,7 +20,7 @@ type Report struct {
 	Spool   report.Spool    `json:"spool"`
 	Cached  int             `json:"cached"` // retained values
 	Peers   []report.Peer   `json:"peers"`  // the other nodes, as this one sees them in the mesh
-	Drops   []report.Drop   `json:"drops"`  // the last 100, newest first
+	Drops   []report.Drop   `json:"drops"`  // the recent ones, newest first
 
 	// Revision changes whenever Statuses, Configured or Crossings do.
 	Revision   uint64            `json:"revision"`
@@ -28,6 +29,8 @@ type Report struct {
 	Crossings  []policy.Crossing `json:"crossings"`
 	// Accounts holds only those that have received a message.
 	Accounts []report.Account `json:"accounts"`
+	// Rates lets the process's own console do without the backend.
+	Rates *traffic.Rates `json:"-"`
 }
 
 // Heartbeat is what a node posts in every round. Its report lacks the lists that have feeds of their own.

@@ -21,10 +21,7 @@ import (
 	"github.com/sluice-bridge/sluice/node"
 )
 
-var (
-	errNoNode   = errors.New("no node is running on this state folder")
-	errNoAnswer = errors.New("no Sluice answers")
-)
+var errNoNode = errors.New("no node is running on this state folder")
 
 // A refusal is an error that a running Sluice answered with.
 type refusal struct {
@@ -108,7 +105,7 @@ func download(ctx context.Context, to io.Writer, url, token string) error {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, ResponseHeaderTimeout: 10 * time.Second}}
 	response, err := client.Do(request)
 	if err != nil {
-		return fmt.Errorf("%w at %s: %w", errNoAnswer, request.URL.Host, errors.Unwrap(err))
+		return fmt.Errorf("no Sluice answers at %s (%w): start it, or check the address", request.URL.Host, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {

@@ -48,7 +48,7 @@ Exit codes: 0 done, 1 failed or timed out, 2 bad usage or configuration.`,
   sluice pub robots/r1/hello hi`,
 		Version: node.Version, SilenceUsage: true, SilenceErrors: true,
 	}
-	root.AddCommand(runCommand(), consoleCommand(), checkCommand(), traceCommand(), explainCommand(), policyCommand(), pubCommand(), subCommand(), waitCommand(),
+	root.AddCommand(runCommand(), consoleCommand(), checkCommand(), statusCommand(), traceCommand(), explainCommand(), policyCommand(), pubCommand(), subCommand(), waitCommand(),
 		aclCommand(), retireCommand(), backupCommand(), healthcheckCommand(), versionCommand())
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)

@@ -104,7 +104,7 @@ func timeInterfaces(t rig.T, rows int, measure func(name string, action func()))
 
 	one, all := rig.Write(t, s.Folder, "one.json", `[{"pattern": "one/more"}]`), rig.Write(t, s.Folder, "all.json", rowsFile(rows-1))
 	for _, command := range []string{
-		"version", "healthcheck", "pub a/b x", "sub stored --count 1", "explain fleet/site1/x/state", "check --offline", "check", "acl export",
+		"version", "healthcheck", "status", "pub a/b x", "sub stored --count 1", "explain fleet/site1/x/state", "check --offline", "check", "acl export",
 		"policy list", "policy apply ALL --dry-run", "policy apply ONE --wait", "policy delete one/more --dry-run",
 	} {
 		measure("`sluice "+command+"`", func() {
@@ -114,7 +114,7 @@ func timeInterfaces(t rig.T, rows int, measure func(name string, action func()))
 		})
 	}
 	for _, call := range []struct{ path, body string }{
-		{path: "/metrics"}, {path: "/status"}, {path: "/rates"}, {path: "/policies"}, {path: "/policies?limit=100&q=site3"}, {path: "/explain?topic=fleet/site1/x/state"},
+		{path: "/metrics"}, {path: "/status"}, {path: "/overview"}, {path: "/rates"}, {path: "/policies"}, {path: "/policies?limit=100&q=site3"}, {path: "/explain?topic=fleet/site1/x/state"},
 		{path: "/topics"}, {path: "/topics/tree?limit=200"}, {path: "/topics/tree?limit=200&q=a1"}, {path: "/clients?limit=100"},
 		{"/policies", `[{"pattern": "one/more"}]`}, {"/publish", `{"topic": "a/b", "payload": "x"}`},
 	} {

@@ -23,6 +23,8 @@ func TestSignInAndOverview(t *testing.T) {
 	}
 	d.device.Send("hall/secret", "1")
 	d.Await(".drops li", "hall/secretDenied")
+	d.Evaluate("(now => (Date.now = () => now() - 3600_000))(Date.now)") // a browser whose clock is slow
+	d.Await(".drops time", "s ago")
 	rig.Until(t, "a rate shows", func() bool {
 		d.device.Send("hall/lamp", "on")
 		return d.Shows(".chart .line", "") && !d.Shows(".legend", "Forwarded 0/s")

@@ -5,9 +5,9 @@ import { credential, SessionContext, useLast, usePoll, useSession } from "./lib/
 import { useRoute } from "./lib/route";
 import { signOut } from "./lib/session";
 import { stored, useSignal } from "./lib/signal";
-import type { PolicySummary, Session, Status } from "./lib/types";
+import type { Overview, Session } from "./lib/types";
 import { OverviewScreen } from "./overview/screen";
-import { judge } from "./overview/verdict";
+import { verdictOf } from "./overview/verdict";
 import { PoliciesScreen } from "./policies/screen";
 import { linkedToken, SignIn, useLink } from "./signin";
 import { TopicsScreen } from "./topics/screen";
@@ -59,9 +59,9 @@ function Shell() {
   const { path } = useRoute();
   const session = useSession();
   const theme = useSignal(chosenTheme);
-  const status = usePoll<Status>("/status");
-  const policies = usePoll<PolicySummary>("/policies/summary");
-  const verdict = judge(status, policies.data);
+  const overview = usePoll<Overview>("/overview");
+  const { status, policies } = overview.data ?? {};
+  const verdict = verdictOf(overview);
   return (
     <div class="shell">
       <a class="brand" href="/">
@@ -71,9 +71,9 @@ function Shell() {
         {places.map((place) => (
           <a key={place.path} href={place.path} aria-current={place.at.test(path) ? "page" : undefined}>
             <place.icon /> {place.label}
-            {place.path === "/policies" && Boolean(policies.data?.counts.error) && (
+            {place.path === "/policies" && Boolean(policies?.counts.error) && (
               <b class="badge" title="Policies in error">
-                {policies.data?.counts.error}
+                {policies?.counts.error}
               </b>
             )}
           </a>
@@ -94,13 +94,13 @@ function Shell() {
       </div>
       <main>
         {path === "/" ? (
-          <OverviewScreen status={status.data} verdict={verdict} />
+          <OverviewScreen status={status} verdict={verdict} />
         ) : path === "/topics" ? (
-          <TopicsScreen status={status.data} policies={policies.data} />
+          <TopicsScreen status={status} policies={policies} />
         ) : path === "/clients" ? (
           <ClientsScreen />
         ) : (
-          <PoliciesScreen summary={policies.data} />
+          <PoliciesScreen summary={policies} />
         )}
       </main>
     </div>

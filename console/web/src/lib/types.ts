@@ -122,6 +122,11 @@ export interface Failure {
   forcible?: boolean;
 }
 
+export interface Finding {
+  text: string;
+  link?: string;
+}
+
 export interface Health {
   kind: string;
   name: string;
@@ -171,6 +176,13 @@ export interface OutputResult {
   fate: string;
   detail?: string;
   field?: string;
+}
+
+export interface Overview {
+  verdict: Verdict;
+  status: Status;
+  policies: PolicySummary;
+  rate: Point | null;
 }
 
 export interface PastEffect {
@@ -229,6 +241,7 @@ export interface PolicySummary {
   total: number;
   counts: Record<State | "disabled", number>;
   warnings: number;
+  stale: number;
   crossings: Crossing[];
   store_problem?: string;
 }
@@ -474,3 +487,12 @@ export interface UserPair {
 }
 
 export type Users = string[] | null;
+
+export interface Verdict {
+  tone: VerdictTone;
+  word: string;
+  headline: string;
+  findings: Finding[];
+}
+
+export type VerdictTone = "good" | "neutral" | "warn" | "bad";

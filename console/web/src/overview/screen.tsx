@@ -1,10 +1,10 @@
 import { Database, HardDrive, Layers, type LucideIcon, RadioTower, Server, Waypoints } from "lucide-preact";
 import { usePoll, withQuery } from "../lib/api";
 import { ago, byteRate, bytes, compact, count, perSecond, plural, reason, sentence, since } from "../lib/format";
-import type { Drop, NodeStatus, Point, Status } from "../lib/types";
+import type { Drop, NodeStatus, Point, Status, Verdict } from "../lib/types";
 import { Chart, type Series } from "../ui/chart";
-import { Chip, PageHead, Stat, type Tone, toneIcons } from "../ui/parts";
-import { hasRedis, titleOf, type Verdict } from "./verdict";
+import { Chip, Name, PageHead, Stat, type Tone, toneIcons } from "../ui/parts";
+import { hasRedis, titleOf } from "./verdict";
 
 const icons: Record<string, LucideIcon> = { broker: RadioTower, mesh: Waypoints, store: Database, disk: HardDrive, redis: Layers };
 
@@ -28,7 +28,7 @@ export function OverviewScreen({ status, verdict }: { status?: Status; verdict: 
           <h2>{verdict.headline}</h2>
           {verdict.findings.map(({ text, link }) => (
             <p key={text}>
-              {text} {link && <a href={link}>Open policies</a>}
+              {text} {link && <a href={link}>{link.startsWith("/topics") ? "Open topics" : "Open policies"}</a>}
             </p>
           ))}
         </div>
@@ -44,6 +44,9 @@ export function OverviewScreen({ status, verdict }: { status?: Status; verdict: 
           tone={spool?.messages ? "warn" : undefined}
         />
       </dl>
+      {now && status?.health.some((health) => health.kind === "redis" && !health.ok) && (
+        <p class="hint">While Redis is away, these are the figures of this node alone.</p>
+      )}
       <div class="charts">
         <section class="card">
           <h2>Messages</h2>
@@ -139,28 +142,37 @@ function NodeCard({ node }: { node: NodeStatus }) {
 }
 
 function Drops({ drops }: { drops: Drop[] }) {
-  // The same drop over and over would push the rare ones out of sight.
-  const latest = drops.filter((drop, i) => drops.findIndex((other) => other.topic === drop.topic && other.reason === drop.reason) === i);
+  const [intended, others] = [drops.filter((drop) => drop.intended), drops.filter((drop) => !drop.intended)];
   return (
     <section class="card drops">
       <header>
         <h2>Recent drops</h2>
       </header>
-      {latest.length === 0 && <p class="quiet">No message has been dropped.</p>}
-      <ul>
-        {latest.map((drop) => (
-          <li key={drop.reason + drop.topic}>
-            <div>
-              <a class="mono" href={withQuery("/topics", { topic: drop.topic })}>
-                {drop.topic}
-              </a>
-              {drop.detail && <p>{drop.detail}</p>}
-            </div>
-            <span class="tag">{reason(drop.reason)}</span>
-            <time class="faint">{ago(drop.at)}</time>
-          </li>
-        ))}
-      </ul>
+      {others.length === 0 && (
+        <p class="quiet">{intended.length ? "Only those that a policy asks for." : "No message has been dropped."}</p>
+      )}
+      <DropList drops={others} />
+      {intended.length > 0 && <h3>As a policy asks</h3>}
+      <DropList drops={intended} />
     </section>
+  );
+}
+
+function DropList({ drops }: { drops: Drop[] }) {
+  return (
+    <ul>
+      {drops.map((drop) => (
+        <li key={[drop.reason, drop.bridge, drop.topic].join(" ")}>
+          <div>
+            <a class="mono" href={withQuery("/topics", { bridge: drop.bridge, topic: drop.topic })}>
+              <Name text={drop.topic} />
+            </a>
+            {drop.detail && <p>{drop.detail}</p>}
+          </div>
+          <span class={drop.intended ? "tag" : "tag warn"}>{reason(drop.reason)}</span>
+          <time class="faint">{ago(drop.at)}</time>
+        </li>
+      ))}
+    </ul>
   );
 }

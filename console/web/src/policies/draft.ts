@@ -80,7 +80,7 @@ export function rowOf(draft: Draft) {
     max_hz: draft.max_hz.trim() || null,
     max_age_ms: draft.max_age_ms.trim() || null,
     stale_after_ms: (forwards && draft.stale_after_ms.trim()) || null,
-    when: (forwards && draft.when) || null,
+    when: forwards ? (draft.when ?? null) : null,
     ros2: outputsOf(draft.ros2),
     raw: draft.raw || !draft.ros2.trim(),
   };

@@ -78,6 +78,7 @@ function Rule(props: { field: RosField; label: string; list: string; json: unkno
   const shown = !given ? "" : source !== "value" && typeof rule[source] === "string" ? rule[source] : showConstant(rule[source]);
   const reads = source !== "value" && source !== "template";
   const found = given && reads ? valueAt(props.json, shown) : undefined;
+  const element: unknown = Array.isArray(found) ? found[0] : undefined;
   const others = Object.keys(rule).filter((key) => ![source, "scale", "optional", "fields", "when"].includes(key));
   return (
     <div class="rule">
@@ -106,12 +107,15 @@ function Rule(props: { field: RosField; label: string; list: string; json: unkno
       {given && reads && (
         <div class="line options">
           {source !== "each" && !/^(w?string|bool)/.test(field.type) && (
-            <BareInput
-              label={`${label}, scale`}
-              placeholder="scale"
-              value={rule.scale === undefined ? "" : showConstant(rule.scale)}
-              onChange={(text) => set("scale", text === "" ? undefined : parseConstant(text))}
-            />
+            <label class="line">
+              Scale
+              <BareInput
+                label={`${label}, scale`}
+                placeholder="1"
+                value={rule.scale === undefined ? "" : showConstant(rule.scale)}
+                onChange={(text) => set("scale", text === "" ? undefined : parseConstant(text))}
+              />
+            </label>
           )}
           <label class="line">
             <input type="checkbox" checked={rule.optional === true} onChange={() => set("optional", rule.optional ? undefined : true)} />{" "}
@@ -130,16 +134,11 @@ function Rule(props: { field: RosField; label: string; list: string; json: unkno
           <Mapping
             fields={field.fields ?? []}
             prefix={`${label}.`}
-            json={Array.isArray(found) ? found[0] : undefined}
+            json={element}
             value={rule.fields}
             onChange={(next) => set("fields", next)}
           />
-          <Conditions
-            label="Element condition"
-            json={Array.isArray(found) ? found[0] : undefined}
-            value={rule.when}
-            onChange={(when) => set("when", when)}
-          />
+          <Conditions label="Element condition" json={element} value={rule.when} onChange={(when) => set("when", when)} />
         </div>
       )}
     </div>

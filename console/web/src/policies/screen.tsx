@@ -228,7 +228,7 @@ function traits(policy: Policy): string[] {
 
 /** Gives way in its middle, since patterns often differ only in their last levels. */
 function Shortened({ text }: { text: string }) {
-  const end = /(\/[^/]{0,16}){1,2}$|.{0,12}$/u.exec(text)?.index ?? 0;
+  const end = /.{0,12}$/u.exec(text)?.index ?? 0;
   return (
     <>
       <span class="start">{text.slice(0, end)}</span>

@@ -76,7 +76,7 @@ export function TopicsScreen({ status, policies }: { status?: Status; policies?:
                   key={name}
                   label={label}
                   title={title}
-                  count={(name === "stale" && summary?.stale) || undefined}
+                  count={name === "stale" && summary?.stale ? summary.stale : undefined}
                   on={only.includes(name)}
                   onClick={() =>
                     setQuery({ only: (only.includes(name) ? only.filter((other) => other !== name) : [...only, name]).join(",") })

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/console"
+	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub/view"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -165,4 +167,23 @@ func TestAFloodLeavesEveryTopicWithItsOutcome(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 		return maps.Equal(fates, map[string]int{"forwarded": 800, "filtered": 1})
 	})
+}
+
+func TestStatusGivesTheOverview(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{}, "a/#", `{"pattern": "a/secret", "action": "deny"}`)
+	s.Device().Send("a/secret", "1")
+	s.Settled("a/secret", 1)
+	exitsWith(t, s.Sluice, 0, argv("status"), "Everything is connected", "2 active, 0 pending", "ok  broker", "denied  a/secret")
+	elsewhere := rig.NewSluice(t, "")
+	overview := printedJSON[console.Overview](t, exitsWith(t, elsewhere, 0, argv("status --json --url http://"+s.Address)))
+	equal(t, "the verdict", overview.Verdict.Tone, console.Good)
+	exitsWith(t, elsewhere, 2, argv("status --url "+s.Address), "such as http://")
+	elsewhere.Env = []string{"SLUICE_HTTP_TOKEN=old"}
+	exitsWith(t, elsewhere, 1, argv("status --url http://"+s.Address), "token is not valid")
+	s.BrokerLink.Break()
+	s.AwaitHealth(report.Broker, "broker")
+	exitsWith(t, s.Sluice, 1, argv("status"), "Forwarding is interrupted", "down  broker")
+	s.Stop()
+	exitsWith(t, s.Sluice, 1, argv("status"), "no Sluice answers", "start it")
 }
