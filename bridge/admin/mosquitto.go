@@ -16,10 +16,11 @@ import (
 )
 
 const (
-	// After a restart of the broker, the log tells only of the devices that come back after Sluice does. So for a while it tries often.
-	eagerRetry = 100 * time.Millisecond
-	eagerFor   = 5 * time.Minute
-	saveEvery  = 5 * time.Second
+	// After a restart of the broker, the log tells only of the devices that come back after Sluice does.
+	// So it tries again after eagerRetry, or after one part in retriesPerOutage of the outage so far.
+	eagerRetry       = 100 * time.Millisecond
+	retriesPerOutage = 20
+	saveEvery        = 5 * time.Second
 )
 
 // mosquitto follows the broker's log topics.
@@ -42,13 +43,10 @@ func (m *mosquitto) Run(ctx context.Context) {
 		followed, err := m.follow(ctx, &last)
 		m.set(nil, err)
 		pause := m.settings.ReconnectInterval.Std()
-		switch {
-		case followed > pause:
-			lost, pause = time.Now(), eagerRetry
-		case followed == 0 && time.Since(lost) < eagerFor:
-			pause = min(pause, eagerRetry)
+		if followed > pause {
+			lost = time.Now()
 		}
-		nudge.Sleep(ctx, pause)
+		nudge.Sleep(ctx, min(pause, max(eagerRetry, time.Since(lost)/retriesPerOutage)))
 	}
 }
 

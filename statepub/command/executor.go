@@ -118,7 +118,7 @@ func (e *Executor) kick(ctx context.Context, id string, force bool) Kicked {
 }
 
 // sluiceID is the form of the client id of any org's session, and of any connection under the default prefix.
-var sluiceID = regexp.MustCompile(`:ingress:\d+:\d+:\d+$|^sluice-[^:]+:.+:.+:`)
+var sluiceID = regexp.MustCompile(`:ingress:\w+:\d+:\d+$|^sluice-[^:]+:.+:.+:`)
 
 func (e *Executor) isSluice(id string) bool { return e.Own(id) || sluiceID.MatchString(id) }
 

@@ -91,7 +91,7 @@ func TestClientsAreListedAndKicked(t *testing.T) {
 				})
 			})
 		}
-		const foreign = "another-org:main:ingress:1:1000:0"
+		const foreign = "another-org:main:ingress:any:1000:0"
 		listed()
 		victim, own := device(t, settings, "tug", nil), device(t, settings, "sluice-own", nil)
 		listed("tug", "sluice-own")

@@ -72,7 +72,7 @@ func TestTryingAMessage(t *testing.T) {
 	d := startWith(t, rig.StackOptions{Sections: sections},
 		`{"pattern": "heat", "bridge": "yard", "acl": "override", "publishers": ["ann"], "raw": false, "ros2": [{"type": "std_msgs/msg/Float64", "format": "text"}]}`)
 	d.signIn("/policies")
-	d.Click(".tabs a", "Try a message")
+	d.Click(".tabs a", "Try")
 	d.Fill("[name=try]", "heat")
 	d.Await(".explained", "no enabled row matches")
 	d.Click("label", "yard")

@@ -20,7 +20,7 @@ const tabs = [
   ["/rewrites", "Rewrite rules"],
   ["/access", "Workspace lists"],
   ["/history", "History"],
-  ["/try", "Try a message"],
+  ["/try", "Try"],
 ] as const;
 const groups = [
   ["active", "Active"],

@@ -3,7 +3,7 @@ import { ago, count, dash, outcome as wordFor, reason, sentence } from "../lib/f
 import { layOut } from "../lib/payload";
 import type { Explanation, Result, TopicDetail, TopicFailure } from "../lib/types";
 import { policyPath } from "../policies/form";
-import { Chip, Fact, Notice, type Tone } from "../ui/parts";
+import { Chip, Fact, Name, Notice, type Tone } from "../ui/parts";
 
 /** What the rows in force make of a topic. With an entry that forwards it where they do not, it is that entry's word. */
 export function useExplanation(bridge: string, topic: string): Explanation | undefined {
@@ -64,7 +64,10 @@ export function Routing({ topic, meshAway, explanation }: { topic: TopicDetail; 
       </Fact>
       {explanation?.key && (
         <Fact label="Zenoh key">
-          <span class="mono key">{explanation.key}</span> {outputs && <Landing result={outcome?.key} />}
+          <span class="mono key">
+            <Name text={explanation.key} />
+          </span>{" "}
+          {outputs && <Landing result={outcome?.key} />}
         </Fact>
       )}
       {outputs?.map((output, i) => (
