@@ -6,7 +6,7 @@ WEB     := console/web
 BUNDLE  := console/bundle/index.html
 NPM     := PATH="$(CURDIR)/.deps/bin:$$PATH" npm --prefix $(WEB)
 
-.PHONY: build types release install package test-image demo test race lint soak bench fuzz deps clean
+.PHONY: build types release install package test-image demo test test-broker test-brokers race lint soak bench fuzz deps clean
 
 build: $(BUNDLE) ## bin/sluice
 	@scripts/deps.sh zenoh
@@ -53,6 +53,14 @@ deps: ## all that the tests need
 test: deps $(BUNDLE) ## every test, on real servers
 	go test -count=1 -timeout 15m ./...
 
+test-broker: ## which guarantees hold on the test broker at BROKER; BACKLOG, RETAINED and ONLY may be set
+	@scripts/deps.sh zenoh
+	@go run ./test/conformance -broker '$(BROKER)' -only '$(ONLY)' $(if $(BACKLOG),-backlog $(BACKLOG)) $(if $(RETAINED),-retained $(RETAINED))
+
+test-brokers: ## the same suite on RabbitMQ and nats-server
+	@scripts/deps.sh zenoh rabbitmq nats
+	go test -count=1 -tags brokers ./test/conformance -run '^Test(RabbitMQ|NATS)$$'
+
 race: ## the message path under the race detector, with the binaries that its tests start
 	@scripts/deps.sh zenoh mosquitto mosquitto-websocket redis postgres node supabase-lite
 	go test -count=1 -timeout 15m -race ./delivery/... ./bridge/... ./policy/route ./node ./test/e2e ./test/soak
@@ -62,7 +70,7 @@ lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.deps/lint-cache
 lint: $(WEB)/node_modules/.package-lock.json
 	@scripts/deps.sh zenoh golangci-lint
 	go vet ./...
-	.deps/bin/golangci-lint run --build-tags image
+	.deps/bin/golangci-lint run --build-tags image,brokers
 	cd test/shipping/manifests && ../../../.deps/bin/golangci-lint run
 	$(NPM) run --silent lint
 	$(NPM) run --silent check

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -67,7 +68,7 @@ type Answer struct {
 	Subscription
 	Granted byte
 	Refusal *Refusal
-	// Lapsed says that the refusal is only a hang-up, on a filter that was granted before. The session
+	// Lapsed says that the refusal is of a filter that this session was granted before. It
 	// may well hold it still, so its messages must not be dropped for that.
 	Lapsed bool
 	// Epoch differs after each gap in the subscription.
@@ -76,6 +77,9 @@ type Answer struct {
 	hangUps int // how many times in a row it was refused by a hang-up
 	at      time.Time
 }
+
+// Connecting is the problem of a broker that has yet to answer, or to fail to.
+const Connecting = "connecting"
 
 // State is what a bridge holds on its broker, and its health.
 type State struct {
@@ -122,6 +126,10 @@ type Bridge struct {
 
 	known bool // the record was made under this claim's name
 
+	// These are read for each batch of a single connection.
+	rowHasCount atomic.Bool // a row forwards the broker's count of drops
+	loading     atomic.Pointer[replay]
+
 	mutex   sync.Mutex
 	claimed bool  // the pools may connect
 	refusal error // why they may not, for good
@@ -134,8 +142,11 @@ type Bridge struct {
 	withdrawn   map[Member]bool    // see Withdraw
 	pastShares  []pastShare
 	features    Features
-	mosquitto   bool // see identify
-	monitor     monitor
+	mosquitto   bool  // see identify
+	told        Brand // by a CONNACK, or by a count of drops
+	unshared    bool  // see proveShares
+	drops       drops
+	losses      map[LossKind]Loss
 	epoch       uint64
 	unsaved     bool
 	wake        chan struct{} // closed and replaced when members may have work
@@ -146,6 +157,7 @@ type Bridge struct {
 func New(options Options) (*Bridge, error) {
 	b := &Bridge{
 		Options: options, members: map[string]*member{}, fences: map[string]*fence{}, withdrawn: map[Member]bool{},
+		drops: drops{counts: map[string]uint64{}}, losses: map[LossKind]Loss{},
 		wake: make(chan struct{}), reconnected: make(chan struct{}),
 	}
 	b.Log = b.Log.With(zap.String("bridge", b.Settings.Name))
@@ -155,14 +167,26 @@ func New(options Options) (*Bridge, error) {
 	if err := b.loadRecord(); err != nil {
 		return nil, err
 	}
-	b.member(monitorMember).wanted[DroppedTopic] = Subscription{Filter: Filter{Text: DroppedTopic, Replay: true}}
+	b.member(b.anchor())
+	b.wantCount()
 	return b, nil
+}
+
+// anchor is the member that is always connected.
+func (b *Bridge) anchor() Member {
+	if b.Settings.SingleConnection {
+		return SingleMember
+	}
+	return monitorMember
 }
 
 // ClientID is the id of a member. It must never change between releases: sessions are kept under it.
 func ClientID(settings config.Bridge, node int, m Member) string {
 	owner := strconv.Itoa(node)
-	if m.Common {
+	if m == SingleMember && settings.ClientID != "" {
+		return settings.ClientID
+	}
+	if m.Common || m == SingleMember {
 		owner = "any"
 	}
 	return fmt.Sprintf("%singress:%s:%d:%d", idPrefix(settings), owner, m.Pool, m.Number)
@@ -175,8 +199,8 @@ func (b *Bridge) member(at Member) *member {
 func (b *Bridge) memberWithID(clientID string, at Member) *member {
 	if b.members[clientID] == nil {
 		b.members[clientID] = &member{
-			bridge: b, Member: at, clientID: clientID, problem: "connecting",
-			wanted: map[string]Subscription{}, held: map[string]bool{}, answers: map[string]Answer{},
+			bridge: b, Member: at, clientID: clientID, problem: Connecting,
+			wanted: map[string]Subscription{}, held: map[string]bool{}, granted: map[string]bool{}, answers: map[string]Answer{},
 		}
 	}
 	return b.members[clientID]
@@ -199,10 +223,9 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 	defer b.mutex.Unlock()
 	b.planned = true
 	for _, m := range b.members {
-		if m.Pool != MonitorPool {
-			m.wanted = make(map[string]Subscription, len(m.wanted))
-		}
+		m.wanted = make(map[string]Subscription, len(m.wanted))
 	}
+	b.drops.filter = ""
 	members, fences := map[Member]*member{}, make(map[string]*fence, len(b.fences))
 	for _, s := range subscriptions {
 		if s.Fence != "" && fences[s.Fence] == nil {
@@ -216,6 +239,7 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 		}
 		members[s.Member].wanted[s.Text] = s
 	}
+	b.wantCount()
 	for name, old := range b.fences {
 		b.unsaved = b.unsaved || old.stage >= fencePassed && fences[name] == nil
 	}
@@ -287,7 +311,7 @@ func (b *Bridge) problem() string {
 		// A member that is only being opened is no sign of trouble, and the monitor counts only if there is no other.
 		if m.Pool != MonitorPool && m.problem != "" && m.tried {
 			if m.Common && m.cancel == nil { // it tries again only once the broker is back, so the monitor knows better
-				return cmp.Or(b.member(monitorMember).problem, m.problem)
+				return cmp.Or(b.problemOfAnchor(), m.problem)
 			}
 			return m.problem
 		}
@@ -295,7 +319,14 @@ func (b *Bridge) problem() string {
 	if slices.ContainsFunc(members, func(m *member) bool { return m.problem == "" }) {
 		return ""
 	}
-	return b.member(monitorMember).problem
+	return b.problemOfAnchor()
+}
+
+func (b *Bridge) problemOfAnchor() string {
+	if m := b.members[b.lockID()]; m != nil {
+		return m.problem
+	}
+	return ""
 }
 
 // Run keeps the connections until ctx ends. It then stops intake, waits until grace ends for the last
@@ -305,11 +336,12 @@ func (b *Bridge) Run(ctx, grace context.Context, refused func(error)) {
 	defer stop()
 	var workers sync.WaitGroup
 	workers.Go(func() { b.passFences(ctx) })
+	workers.Go(func() { b.proveShares(ctx) })
 	for ctx.Err() == nil {
 		b.mutex.Lock()
 		wake, refusal := b.wake, b.refusal
 		for _, m := range b.members {
-			if !m.running && (b.claimed || m.Pool == MonitorPool) {
+			if !m.running && (b.claimed || m.isAnchor()) {
 				m.running = true
 				run := m.run
 				if m.Common {
@@ -329,7 +361,7 @@ func (b *Bridge) Run(ctx, grace context.Context, refused func(error)) {
 		}
 	}
 	b.mutex.Lock()
-	release := b.claimed && !b.keepLock && b.member(monitorMember).problem == ""
+	release := b.claimed && !b.keepLock && !b.Settings.SingleConnection && b.problemOfAnchor() == ""
 	b.mutex.Unlock()
 	workers.Wait()
 	if release {

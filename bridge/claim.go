@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
@@ -56,18 +57,26 @@ func (b *Bridge) notOurs(evidence string) error {
 		b.NodeID, b.Settings.Name, ErrNotOurs, evidence)
 }
 
-func (b *Bridge) lockID() string { return ClientID(b.Settings, b.NodeID, monitorMember) }
+func (b *Bridge) lockID() string { return ClientID(b.Settings, b.NodeID, b.anchor()) }
 
 // claimName is what a claim is valid for. With another broker or other client ids, the record says nothing of the sessions.
 func (b *Bridge) claimName() string { return b.lockID() + " at " + b.Settings.Server.Address }
 
 // resumed describes a connection that keeps a session as it finds it.
 func (b *Bridge) resumed(clientID string) Session {
-	return Session{ClientID: clientID, Expiry: cmp.Or(b.Settings.V5.SessionExpiry.Std(), defaultExpiry), MaxPayload: b.MaxPayload}
+	return Session{ClientID: clientID, Expiry: keptFor(b.Settings), MaxPayload: b.MaxPayload}
+}
+
+func keptFor(settings config.Bridge) time.Duration {
+	return cmp.Or(settings.V5.SessionExpiry.Std(), defaultExpiry)
 }
 
 // claim returns nil once the pools may connect, ErrNotOurs if they never may, and any other error if it is to be tried again.
 func (b *Bridge) claim(ctx context.Context) error {
+	// A broker that lists its client ids may turn the trial down, and take the pools.
+	if err := TryTwo(ctx, b.Settings); err != nil && !errors.As(err, new(turnedDown)) {
+		return err
+	}
 	var found findings
 	if b.Settings.Version != "v3" { // MQTT 3.1 does not say whether a session is present
 		var err error
@@ -120,7 +129,8 @@ func (b *Bridge) occupy(ctx context.Context, clientID string, wait time.Duration
 		return false, err
 	}
 	defer conn.leave()
-	b.update(func() { b.noteFeatures(conn.Features) })
+	b.update(func() { b.noteTerms(conn.Terms) })
+	b.noteSession(ctx, conn)
 	if always || conn.SessionPresent && b.Claim != ClaimAlways {
 		backOff(ctx, wait+2*time.Since(began), conn.Done())
 	}
@@ -139,7 +149,7 @@ func (b *Bridge) identify(ctx context.Context) {
 		conn.Close()
 		b.update(func() {
 			b.mosquitto = conn.Mosquitto
-			b.noteFeatures(conn.Features)
+			b.noteTerms(conn.Terms)
 		})
 	}
 }
@@ -148,7 +158,7 @@ func (b *Bridge) identify(ctx context.Context) {
 func (b *Bridge) releaseLock(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTime)
 	defer cancel()
-	_ = b.discard(ctx, Session{ClientID: b.lockID()})
+	_ = discard(ctx, b.Settings, Session{ClientID: b.lockID()})
 }
 
 // retakesLock reports whether a monitor that was disconnected returns at once. It does not while

@@ -70,6 +70,7 @@ type Features struct {
 // Terms is what a broker said when it took the connection.
 type Terms struct {
 	Features
+	Brand          Brand
 	SessionPresent bool
 	Keepalive      time.Duration
 	SessionExpiry  time.Duration
@@ -93,6 +94,7 @@ type login struct{ username, password string }
 type Conn struct {
 	Terms
 	clientID string
+	single   bool // see single.go
 	opened   time.Time
 	window   int // our Receive Maximum
 	wire     *wire.Conn
@@ -101,6 +103,34 @@ type Conn struct {
 
 // Connect opens a connection. Its errors name the cause and the next step.
 func Connect(ctx context.Context, settings config.Bridge, session Session, receive func(*message.Batch)) (*Conn, error) {
+	if settings.SingleConnection && session.ClientID != ClientID(settings, 0, SingleMember) {
+		return nil, ErrSingleConnection
+	}
+	conn, err := connect(ctx, settings, session, receive)
+	if errors.Is(err, errIDRejected) && rejectsKeepalive(ctx, settings) {
+		return nil, turnedDown{fmt.Errorf("the broker does not allow a keepalive of %v: set keepalive to no more than its max_keepalive, and above 0s", settings.Keepalive.Std())}
+	}
+	return conn, err
+}
+
+// rejectsKeepalive tells apart the two causes for which Mosquitto rejects the client id over MQTT 3.1.1.
+func rejectsKeepalive(ctx context.Context, settings config.Bridge) bool {
+	if settings.MQTT5() || settings.SingleConnection {
+		return false
+	}
+	visitor := Session{ClientID: VisitorID(settings, "monitor"), Clean: true}
+	accepts := func(keepalive config.Duration) bool {
+		settings.Keepalive = keepalive
+		conn, err := connect(ctx, settings, visitor, nil)
+		if err == nil {
+			conn.Close()
+		}
+		return err == nil
+	}
+	return !accepts(settings.Keepalive) && accepts(config.Duration(time.Second))
+}
+
+func connect(ctx context.Context, settings config.Bridge, session Session, receive func(*message.Batch)) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, settings.ConnectTimeout.Std())
 	defer cancel()
 	username, usernameErr := settings.Username.Read()
@@ -115,21 +145,23 @@ func Connect(ctx context.Context, settings config.Bridge, session Session, recei
 	if receive == nil {
 		receive = func(*message.Batch) {}
 	}
-	c := &Conn{clientID: session.ClientID, opened: time.Now(), window: settings.V5.ReceiveMaximum}
+	c := &Conn{clientID: session.ClientID, single: settings.SingleConnection, opened: time.Now(), window: settings.V5.ReceiveMaximum}
 	options := wire.Options{
 		MQTT5: settings.MQTT5(), MaxPayload: cmp.Or(session.MaxPayload, 256<<20), MaxAlias: settings.V5.TopicAliasMaximum,
 		Origin: message.Origin{Bridge: settings.Name, Pool: session.Pool}, Receive: receive, Journal: session.Journal,
 		Budget: session.Budget, Gather: socket.Gather, BatchDelay: session.BatchDelay,
 	}
-	connect := connect3
+	handshake := connect3
 	if settings.MQTT5() {
-		connect, options.ReceiveMaximum = connect5, settings.V5.ReceiveMaximum
+		handshake, options.ReceiveMaximum = connect5, settings.V5.ReceiveMaximum
 	}
 	c.wire = wire.Open(stream, options)
 	keep := context.AfterFunc(ctx, c.wire.Abort)
-	c.client, c.Terms, err = connect(ctx, c.wire, settings, session, login{username, password})
+	c.client, c.Terms, err = handshake(ctx, c.wire, settings, session, login{username, password})
 	if keep() && err == nil {
-		c.wire.KeepAlive(c.Keepalive)
+		// A broker that asks for fewer pings must not make its own silence take longer to notice.
+		asked := settings.Keepalive.Std()
+		c.wire.KeepAlive(min(cmp.Or(c.Keepalive, asked), cmp.Or(asked, c.Keepalive)))
 		c.wire.HintWindow(cmp.Or(c.ReceiveMaximum, usualWindow))
 		return c, nil
 	}
@@ -162,7 +194,12 @@ func VisitorID(settings config.Bridge, purpose string) string {
 
 // Owns reports whether a client id is one of a bridge's, on any node.
 func Owns(settings config.Bridge, clientID string) bool {
-	return strings.HasPrefix(clientID, idPrefix(settings))
+	return strings.HasPrefix(clientID, idPrefix(settings)) || clientID != "" && clientID == settings.ClientID
+}
+
+// SessionPrefix starts the client id of each session that a bridge subscribes on.
+func SessionPrefix(settings config.Bridge) string {
+	return cmp.Or(settings.ClientID, idPrefix(settings)+"ingress:")
 }
 
 func idPrefix(settings config.Bridge) string {
@@ -171,6 +208,7 @@ func idPrefix(settings config.Bridge) string {
 
 // Subscribe returns the QoS that the broker granted, or a *Refusal.
 func (c *Conn) Subscribe(ctx context.Context, filter Filter) (granted byte, err error) {
+	filter.QoS = min(filter.QoS, c.MaxQoS) // a broker has to lower it itself, but some never answer instead
 	code, err := c.client.subscribe(ctx, filter)
 	if err == nil && code > 2 {
 		return 0, refusalFor(filter.Text, code)
@@ -205,12 +243,16 @@ func (c *Conn) blame(err error) error {
 }
 
 // fenceFilter is never subscribed to. Unsubscribing from it is a round trip that needs no permission.
-const fenceFilter = "$sluice/fence"
+// It does not start with $, since some brokers hang up on any such filter.
+const fenceFilter = "sluice-fence/never-subscribed-3f9c1b7e"
+
+// roundTrip returns once the broker has answered a request, and all that it sent before is passed on.
+func (c *Conn) roundTrip(ctx context.Context) error { return c.Unsubscribe(ctx, fenceFilter) }
 
 // probe reports whether the broker had nothing queued for us behind its window,
 // and whether the window was empty too. Either way, all that it had sent is passed on.
 func (c *Conn) probe(ctx context.Context) (drained, empty bool) {
-	inFlight, size, err := c.wire.Probe(func() error { return c.Unsubscribe(ctx, fenceFilter) })
+	inFlight, size, err := c.wire.Probe(func() error { return c.roundTrip(ctx) })
 	return err == nil && inFlight < min(size, c.window), err == nil && inFlight <= 0
 }
 
@@ -218,7 +260,7 @@ func (c *Conn) probe(ctx context.Context) (drained, empty bool) {
 func (c *Conn) Done() <-chan struct{} { return c.wire.Done() }
 
 // Err says why the connection ended, or is nil.
-func (c *Conn) Err() error { return lossCause(c.clientID, c.wire.Err()) }
+func (c *Conn) Err() error { return lossCause(c.clientID, c.single, c.wire.Err()) }
 
 // Close stops intake, acknowledges what is settled, and disconnects.
 func (c *Conn) Close() {

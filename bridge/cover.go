@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -34,7 +33,7 @@ type pastShare struct {
 // A plain entry's are copies, which every node gets.
 func (m *member) sharing() bool {
 	for text := range m.held {
-		if !strings.HasPrefix(text, "$share/") {
+		if !isShare(text) {
 			return false
 		}
 	}
@@ -118,7 +117,7 @@ func (b *Bridge) addCovers(node int, shares []Share) (covers []*member, err erro
 		m := b.memberWithID(ClientID(b.Settings, node, share.Member), share.Member)
 		m.covering, m.running = true, true
 		for _, text := range b.pastFilters(share) {
-			m.held[text] = true
+			m.held[text], m.granted[text] = true, true
 		}
 		covers = append(covers, m)
 	}

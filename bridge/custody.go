@@ -133,6 +133,7 @@ func (b *Bridge) Standing() Standing {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	standing := Standing{Features: b.features, Stages: map[Member]Stage{}, Digests: map[Member]uint64{}, Shares: b.shares()}
+	standing.Up = b.claimed && b.members[b.lockID()] == nil // a single connection that has been retired
 	for _, m := range b.members {
 		standing.Up = standing.Up || b.claimed && m.conn != nil
 		if m.Common && (m.stage != Idle || m.able()) {
@@ -329,7 +330,7 @@ func (m *member) handOver(grace context.Context, conn *Conn) {
 	ctx, cancel := context.WithTimeout(grace, takeoverWait)
 	defer cancel()
 	conn.wire.Mute()
-	_ = conn.Unsubscribe(ctx, fenceFilter) // its answer shows that the broker has read every ack
+	_ = conn.roundTrip(ctx) // its answer shows that the broker has read every ack
 	b.update(func() { m.stage = Idle })
 	select {
 	case <-conn.Done():

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"fmt"
 	"net"
 	"net/http"
 
@@ -13,10 +11,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge/wire"
 	"github.com/sluice-bridge/sluice/internal/config"
-	"github.com/sluice-bridge/sluice/internal/text"
 )
-
-const maxPEMBytes = 8 << 20
 
 // dial opens the byte stream to a broker, and returns the socket under it too.
 // It reads the certificate files each time, so that they can be replaced.
@@ -24,7 +19,7 @@ func dial(ctx context.Context, settings config.Bridge) (stream net.Conn, socket 
 	server := settings.Server
 	security, err := readCertificates(settings)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, fileError{err}
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", server.Address)
 	if err == nil {
@@ -59,9 +54,9 @@ func upgrade(ctx context.Context, conn net.Conn, url string, security *tls.Confi
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	//nolint:bodyclose // the library owns the body
-	socket, _, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
+	socket, answer, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
 	if err != nil {
-		return nil, webSocketError{err}
+		return nil, webSocketError{err, cmp.Or(answer, new(http.Response)).StatusCode}
 	}
 	return webSocket{websocket.NetConn(context.WithoutCancel(ctx), socket, websocket.MessageBinary), socket}, nil
 }
@@ -73,27 +68,3 @@ type webSocket struct {
 }
 
 func (w webSocket) Close() error { return w.socket.CloseNow() }
-
-func readCertificates(settings config.Bridge) (*tls.Config, error) {
-	security := &tls.Config{MinVersion: tls.VersionTLS12}
-	if settings.RootCert != "" {
-		pem, err := text.ReadFile(settings.RootCert, maxPEMBytes)
-		if err != nil {
-			return nil, fmt.Errorf("root_cert: %w", err)
-		}
-		security.RootCAs = x509.NewCertPool()
-		if !security.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("root_cert: %s holds no certificate: give the CA's certificate in PEM form", settings.RootCert)
-		}
-	}
-	if settings.ClientCert != "" {
-		certificate, certificateErr := text.ReadFile(settings.ClientCert, maxPEMBytes)
-		key, keyErr := text.ReadFile(settings.ClientKey, maxPEMBytes)
-		pair, err := tls.X509KeyPair(certificate, key)
-		if err := cmp.Or(certificateErr, keyErr, err); err != nil {
-			return nil, fmt.Errorf("client_cert and client_key must be a pair in PEM form: %w", err)
-		}
-		security.Certificates = []tls.Certificate{pair}
-	}
-	return security, nil
-}

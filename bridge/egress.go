@@ -19,7 +19,7 @@ func (b *Bridge) Egress(ctx context.Context, number int, fresh bool) (*Conn, err
 	}
 	session := Session{ClientID: fmt.Sprintf("%segress:%d:%d", idPrefix(b.Settings), b.NodeID, number), Clean: fresh, Expiry: egressExpiry}
 	if fresh && !b.Settings.MQTT5() { // there a clean session does not last
-		if err := b.discard(ctx, Session{ClientID: session.ClientID}); err != nil {
+		if err := discard(ctx, b.Settings, Session{ClientID: session.ClientID}); err != nil {
 			return nil, err
 		}
 		session.Clean = false

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,6 +45,7 @@ type member struct {
 
 	wanted    map[string]Subscription
 	held      map[string]bool // false once unsubscribed, while its copies may still be queued
+	granted   map[string]bool // the filters that the broker has granted in this session, to any node
 	answers   map[string]Answer
 	conn      *Conn  // nil while away
 	since     uint64 // the bridge's epoch when conn was made
@@ -59,6 +61,8 @@ type member struct {
 
 // own reports whether the member is a persistent session under this node's id.
 func (m *member) own() bool { return m.persistent() && !m.Common && !m.covering }
+
+func (m *member) isAnchor() bool { return m.Member == m.bridge.anchor() }
 
 func (m *member) hasUnwanted() bool {
 	for text := range m.held {
@@ -121,10 +125,13 @@ func (m *member) run(ctx, grace context.Context) {
 		}
 		pause := retry.NextBackOff()
 		switch {
-		case errors.Is(err, ErrTakenOver):
+		case errors.Is(err, ErrTakenOver), errors.Is(err, ErrOneConnection):
 			pause, reconnected = takeoverRetry.NextBackOff(), nil
 		case hangUps >= takeoverHangUps:
-			err = fmt.Errorf("the broker keeps closing the connection, so perhaps %w %s: %s", ErrTakenOver, m.clientID, takeoverAdvice)
+			if m.Member == SingleMember { // no lock has told the two apart
+				pause = takeoverRetry.NextBackOff()
+			}
+			err = fmt.Errorf("the broker keeps closing the connection, so perhaps %w %s: %s", ErrTakenOver, m.clientID, takeoverAdvice(b.Settings.SingleConnection))
 			fallthrough
 		case connected:
 			reconnected = nil
@@ -133,7 +140,7 @@ func (m *member) run(ctx, grace context.Context) {
 		if m.Pool == MonitorPool && time.Since(lastConnected) < steadyTime && b.retakesLock() {
 			pause = min(pause, retakePause)
 		}
-		if m.Pool == MonitorPool && !connected && time.Since(lastConnected) < eagerTime && !errors.As(err, new(turnedDown)) {
+		if m.isAnchor() && !connected && time.Since(lastConnected) < eagerTime && !errors.As(err, new(turnedDown)) && !errors.Is(err, ErrOneConnection) {
 			pause = min(pause, eagerRetry)
 		}
 		m.setProblem(err)
@@ -215,6 +222,12 @@ func (m *member) prepare(ctx context.Context) (Session, func(*message.Batch), er
 		return b.resumed(m.clientID), b.watchDrops, b.claim(ctx)
 	case m.Pool == MonitorPool:
 		return b.resumed(m.clientID), b.watchDrops, nil
+	case m.isAnchor():
+		if err := m.awaitPlan(ctx); err != nil {
+			return Session{}, nil, err
+		}
+		session, err := m.session()
+		return session, b.fanOut(m.receiver()), err
 	}
 	session, err := m.session()
 	if err != nil || !m.Common {
@@ -252,13 +265,14 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	b.noteSession(ctx, conn)
 	b.update(func() {
 		b.epoch++
 		m.conn, m.since = conn, b.epoch
 		if m.stage == Taking {
 			m.stage = Holding
 		}
-		b.noteFeatures(conn.Features)
+		b.noteTerms(conn.Terms)
 		broadcast(&b.reconnected)
 	})
 	err = m.maintain(maintaining, conn)
@@ -287,8 +301,14 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	return true, err
 }
 
+func (b *Bridge) noteTerms(terms Terms) {
+	b.told = cmp.Or(terms.Brand, b.told)
+	b.noteFeatures(terms.Features)
+	b.wantCount()
+}
+
 func (b *Bridge) noteFeatures(features Features) {
-	features.Mosquitto = features.Mosquitto || b.mosquitto
+	features.Mosquitto, features.NoSharing = features.Mosquitto || b.mosquitto, features.NoSharing || b.unshared
 	b.unsaved = b.unsaved || b.features != features
 	b.features = features
 }
@@ -301,7 +321,10 @@ func (m *member) end(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := b.discard(ctx, Session{ClientID: m.clientID, Journal: session.Journal}); err != nil {
+		if m.covering && !b.Settings.Clean() {
+			_, _ = m.mark(ctx) // without it, that node only reports a loss that was none
+		}
+		if err := discard(ctx, b.Settings, Session{ClientID: m.clientID, Journal: session.Journal}); err != nil {
 			return err
 		}
 	}

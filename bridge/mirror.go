@@ -23,6 +23,9 @@ type Carried struct {
 	Granted  byte
 	Refusal  *Refusal
 	Lapsed   bool
+	// Unshared says that the holder has found that the broker serves no shares. A node that
+	// did not know would put a share in this filter's place.
+	Unshared bool `json:",omitempty"`
 }
 
 // mirror is what a node knows of a common session that it does not hold.
@@ -48,7 +51,7 @@ func (b *Bridge) Content(at Member) []Carried {
 func (m *member) content(yield func(Carried) bool) {
 	for text, s := range m.wanted {
 		answer, answered := m.answers[text]
-		if !yield(Carried{s.Filter, true, answered && answer.Filter == s.Filter, answer.Granted, answer.Refusal, answer.Lapsed}) {
+		if !yield(Carried{s.Filter, true, answered && answer.Filter == s.Filter, answer.Granted, answer.Refusal, answer.Lapsed, m.bridge.unshared}) {
 			return
 		}
 	}
@@ -87,6 +90,9 @@ func (b *Bridge) Mirror(at Member, content []Carried) (taken bool) {
 		m.problem, m.tried, m.stray = "", false, false
 		for _, c := range content {
 			m.carried[c.Text] = c
+			if c.Unshared && !b.unshared {
+				b.stopSharing()
+			}
 		}
 		b.reflect()
 	})
@@ -182,10 +188,12 @@ func (m *member) follow(known func(text string) bool) {
 	}
 	b.unsaved = b.unsaved || !maps.Equal(held, m.held) || len(unknown) != len(m.unknown)
 	m.held, m.unknown = held, unknown
+	maps.DeleteFunc(m.granted, func(text string, _ bool) bool { return !held[text] })
 	for text, s := range m.wanted {
 		switch c := m.carried[text]; {
 		case !c.Wanted:
 			delete(m.answers, text)
+			delete(m.granted, text)
 			b.reopen(s.Fence)
 		case c.Answered:
 			s.Filter = c.Filter

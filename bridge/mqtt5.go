@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"strings"
 	"time"
 
 	"github.com/eclipse/paho.golang/paho"
@@ -17,7 +16,10 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 )
 
-type mqtt5 struct{ *paho.Client }
+type mqtt5 struct {
+	*paho.Client
+	noSharing bool
+}
 
 func connect5(ctx context.Context, conn *wire.Conn, settings config.Bridge, session Session, login login) (protocol, Terms, error) {
 	client := paho.NewClient(paho.ClientConfig{
@@ -44,10 +46,10 @@ func connect5(ctx context.Context, conn *wire.Conn, settings config.Bridge, sess
 		return nil, Terms{}, err
 	}
 	said := answer.Properties
-	// No broker names itself. Mosquitto alone allows ten topic aliases by default, and makes up ids like that.
-	mosquitto := *cmp.Or(said.TopicAliasMaximum, new(uint16)) == 10 || strings.HasPrefix(said.AssignedClientID, "auto-")
-	return mqtt5{client}, Terms{
-		Features:       Features{NoSharing: !said.SharedSubAvailable, NoIDs: !said.SubIDAvailable, Mosquitto: mosquitto},
+	brand := brandOf(said)
+	return mqtt5{client, !said.SharedSubAvailable}, Terms{
+		Features:       Features{NoSharing: !said.SharedSubAvailable, NoIDs: !said.SubIDAvailable, Mosquitto: brand == Mosquitto},
+		Brand:          brand,
 		SessionPresent: answer.SessionPresent,
 		Keepalive:      time.Duration(*cmp.Or(said.ServerKeepAlive, &request.KeepAlive)) * time.Second,
 		SessionExpiry:  time.Duration(*cmp.Or(said.SessionExpiryInterval, seconds(session.Expiry), new(uint32))) * time.Second,
@@ -77,13 +79,21 @@ func (c mqtt5) subscribe(ctx context.Context, filter Filter) (byte, error) {
 	answer, err := c.Subscribe(ctx, request)
 	switch {
 	case errors.Is(err, paho.ErrInvalidArguments):
-		return 0, &Refusal{filter.Text, "it has no wildcard or no shared subscriptions, so use a plain filter"}
+		return 0, &Refusal{filter.Text, c.lack(filter)}
 	case answer == nil:
 		return 0, err
 	case len(answer.Reasons) != 1:
 		return 0, wire.ErrMalformed
 	}
 	return answer.Reasons[0], nil
+}
+
+// lack says why paho has not sent a SUBSCRIBE: the CONNACK has ruled it out.
+func (c mqtt5) lack(filter Filter) string {
+	if isShare(filter.Text) && c.noSharing {
+		return noShares
+	}
+	return noWildcards
 }
 
 func (c mqtt5) unsubscribe(ctx context.Context, filter string) error {

@@ -49,6 +49,9 @@ const knockWait = 500 * time.Millisecond
 
 // Meet reports whether another node is on this bridge's broker. Knock has to make that node call Knock.
 func (b *Bridge) Meet(ctx context.Context, knock func(nonce uint32) error) (same bool, err error) {
+	if b.Settings.SingleConnection { // it has no session to share
+		return false, nil
+	}
 	nonce := rand.Uint32()
 	conn, err := Connect(ctx, b.Settings, b.meeting(nonce), nil)
 	if err != nil {
@@ -62,7 +65,7 @@ func (b *Bridge) Meet(ctx context.Context, knock func(nonce uint32) error) (same
 	case <-conn.Done():
 	case <-time.After(knockWait):
 		// Only an answer shows that the connection has outlived the knock.
-		if err := conn.Unsubscribe(ctx, fenceFilter); conn.Err() == nil {
+		if err := conn.roundTrip(ctx); conn.Err() == nil {
 			return false, err
 		}
 	}
@@ -74,7 +77,10 @@ func (b *Bridge) Meet(ctx context.Context, knock func(nonce uint32) error) (same
 
 // Knock is the other side of Meet.
 func (b *Bridge) Knock(ctx context.Context, nonce uint32) error {
-	return b.discard(ctx, b.meeting(nonce))
+	if b.Settings.SingleConnection {
+		return nil
+	}
+	return discard(ctx, b.Settings, b.meeting(nonce))
 }
 
 func (b *Bridge) meeting(nonce uint32) Session {

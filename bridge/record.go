@@ -3,6 +3,7 @@ package bridge
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -45,7 +46,11 @@ type Record struct {
 	Features
 	Sessions map[string]HeldSession `json:"sessions"` // by client id
 	Settled  []string               `json:"settled"`
-	Dropped  *uint64                `json:"dropped"` // the broker's counter, as last seen
+	Dropped  *uint64                `json:"dropped"` // Mosquitto's count, where the first release kept it
+	// Counts holds the broker's counts of drops as last seen, by topic or client id.
+	Counts   map[string]uint64      `json:"counts,omitempty"`
+	LostAt   map[LossKind]time.Time `json:"lost_at,omitempty"`
+	Unshared bool                   `json:"unshared,omitempty"` // a trial has shown that the broker serves no shares
 	// Claim names the broker and the client ids that the sessions were claimed for. The first release left it out.
 	Claim *string `json:"claim"`
 	// Foreign holds the sessions that were there before the first claim, and that no row has needed. They are left alone.
@@ -57,21 +62,40 @@ type Record struct {
 type HeldSession struct {
 	Member
 	Filters []string `json:"filters"`
-	Unknown []string `json:"unknown,omitempty"` // of a common session: the filters of other nodes' rows
+	// Ungranted holds those of the filters that were asked for, and refused or not yet answered.
+	Ungranted []string `json:"ungranted,omitempty"`
+	Unknown   []string `json:"unknown,omitempty"` // of a common session: the filters of other nodes' rows
 }
 
 func (b *Bridge) loadRecord() error {
 	record, err := b.Records.Load(b.Settings.Name)
-	b.features, b.monitor.dropped = record.Features, record.Dropped
+	b.features = record.Features
+	for kind, at := range record.LostAt {
+		b.losses[kind] = Loss{Last: at}
+	}
 	b.known = record.Sessions != nil && (record.Claim == nil || *record.Claim == b.claimName())
 	if b.known {
-		b.foreign = record.Foreign
+		b.foreign, b.unshared = record.Foreign, record.Unshared
+		maps.Copy(b.drops.counts, record.Counts)
+		if record.Dropped != nil {
+			b.drops.counts[DroppedTopic] = *record.Dropped
+		}
 	}
 	for clientID, session := range record.Sessions {
+		if b.Settings.SingleConnection && clientID != b.lockID() {
+			b.Log.Warn("a session from before single_connection is left at the broker, with any messages that it holds", zap.String("client_id", clientID))
+			continue
+		}
 		m := b.memberWithID(clientID, session.Member)
 		m.recorded, m.vouched, m.unknown = true, b.known && m.Common, session.Unknown
 		for _, text := range session.Filters {
 			m.held[text] = true
+			if b.known {
+				m.granted[text] = true
+			}
+		}
+		for _, text := range session.Ungranted {
+			delete(m.granted, text)
 		}
 	}
 	for _, text := range record.Settled {
@@ -103,15 +127,20 @@ func (b *Bridge) saveRecord() {
 	}
 	record := Record{
 		Features: b.features, Sessions: map[string]HeldSession{},
-		Settled: slices.Collect(maps.Keys(b.fencesAt(fencePassed))), Dropped: b.monitor.dropped,
-		Claim: new(b.claimName()), Foreign: b.foreign,
+		Settled: slices.Collect(maps.Keys(b.fencesAt(fencePassed))), Counts: maps.Clone(b.drops.counts),
+		Claim: new(b.claimName()), Foreign: b.foreign, LostAt: map[LossKind]time.Time{}, Unshared: b.unshared,
+	}
+	for kind, loss := range b.losses {
+		record.LostAt[kind] = loss.Last
 	}
 	if b.refusal != nil {
 		record.Claim = new("")
 	}
 	for clientID, m := range b.members {
 		if m.own() || m.Common && m.vouched {
-			record.Sessions[clientID] = HeldSession{m.Member, slices.Collect(maps.Keys(m.held)), m.unknown}
+			filters := slices.Collect(maps.Keys(m.held))
+			ungranted := slices.DeleteFunc(slices.Clone(filters), func(text string) bool { return m.granted[text] })
+			record.Sessions[clientID] = HeldSession{m.Member, filters, ungranted, m.unknown}
 		}
 	}
 	b.unsaved = false

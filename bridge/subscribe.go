@@ -35,8 +35,8 @@ func (m *member) maintain(ctx context.Context, conn *Conn) error {
 		wake := b.wake
 		add, remove, recheck := m.difference()
 		draining := slices.Contains(slices.Collect(maps.Values(m.held)), false)
-		unused := len(m.wanted) == 0 && len(m.held) == 0
-		dropped := m.Pool != MonitorPool && b.monitor.droppedAt.After(conn.opened)
+		unused := len(m.wanted) == 0 && len(m.held) == 0 && (!m.isAnchor() || m.persistent() && b.Claim == ClaimIdle)
+		dropped := m.Pool != MonitorPool && b.drops.overflowAt.After(conn.opened)
 		claimDue := b.planned && !b.claimed
 		b.mutex.Unlock()
 		if dropped {
@@ -93,7 +93,7 @@ func (m *member) difference() (add []Subscription, remove []string, recheck <-ch
 		answer, answered := m.answers[text]
 		asked := answered && answer.Filter == s.Filter && answer.Fence == s.Fence
 		if asked && answer.Refusal != nil {
-			asked = answer.Attempt == s.Attempt && (answer.recent() || m.Pool == MonitorPool)
+			asked = answer.Attempt == s.Attempt && (answer.recent() || m.isAnchor() && text == b.drops.filter)
 			if asked && recheck == nil {
 				recheck = time.After(hangUpLife)
 			}
@@ -152,12 +152,13 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 			}
 			answer := Answer{Subscription: s, at: time.Now()}
 			var err error
-			answer.Granted, err = conn.Subscribe(ctx, s.Filter)
+			answer.Granted, err = m.ask(ctx, conn, s.Filter)
 			if err != nil && !errors.As(err, &answer.Refusal) && !m.refuseAfterHangUp(conn, &answer) {
 				return err // with no answer it stays pending, and is asked for again
 			}
 			b.mutex.Lock()
 			defer b.mutex.Unlock()
+			answer.Lapsed = answer.Refusal != nil && m.granted[s.Text]
 			m.noteAnswer(answer)
 			return nil
 		})
@@ -169,6 +170,25 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 	b.update(func() {})
 }
 
+// ask subscribes to one filter.
+func (m *member) ask(ctx context.Context, conn *Conn, filter Filter) (granted byte, err error) {
+	b := m.bridge
+	b.mutex.Lock()
+	unshared, strange := b.unshared, conn.SessionPresent && !m.granted[filter.Text]
+	b.mutex.Unlock()
+	if unshared && isShare(filter.Text) {
+		return 0, &Refusal{filter.Text, "it serves no shared subscriptions, so leave out $share/GROUP/"}
+	}
+	// A broker that goes by the login may have this filter from a pool. Mosquitto 2.0 would
+	// then keep its retain flag on live messages, which here would pass for stored ones.
+	if m.Member == SingleMember && conn.Mosquitto && strange {
+		if err := conn.Unsubscribe(ctx, filter.Text); err != nil {
+			return 0, err
+		}
+	}
+	return conn.Subscribe(ctx, filter)
+}
+
 // refuseAfterHangUp turns a second hang-up on one lone filter into its refusal, since some
 // brokers deny that way, and one bad row must not stop the others.
 func (m *member) refuseAfterHangUp(conn *Conn, answer *Answer) bool {
@@ -177,7 +197,7 @@ func (m *member) refuseAfterHangUp(conn *Conn, answer *Answer) bool {
 	}
 	m.bridge.mutex.Lock()
 	defer m.bridge.mutex.Unlock()
-	earlier, answered := m.answers[answer.Text]
+	earlier := m.answers[answer.Text]
 	if earlier.hangUps == 0 && (!m.oneAtATime || m.suspect != answer.Text) {
 		if m.oneAtATime {
 			m.suspect = answer.Text
@@ -185,7 +205,6 @@ func (m *member) refuseAfterHangUp(conn *Conn, answer *Answer) bool {
 		return false
 	}
 	answer.Refusal, answer.hangUps = &Refusal{answer.Text, "it hangs up when asked for it, so allow it in the broker's ACL and save the row again"}, earlier.hangUps+1
-	answer.Lapsed = answered && (earlier.Refusal == nil || earlier.Lapsed)
 	return true
 }
 
@@ -203,6 +222,9 @@ func (m *member) noteAnswer(answer Answer) {
 	b.epoch++
 	answer.Epoch = b.epoch
 	m.answers[answer.Text] = answer
+	if (answer.Refusal == nil || answer.Lapsed) && !m.granted[answer.Text] {
+		m.granted[answer.Text], b.unsaved = true, b.unsaved || m.persistent()
+	}
 	if answer.Refusal != nil {
 		b.reopen(answer.Fence)
 	} else if f := b.fences[answer.Fence]; f != nil {
@@ -222,6 +244,7 @@ func (m *member) unsubscribe(ctx context.Context, conn *Conn, filters []string) 
 			b.mutex.Lock()
 			defer b.mutex.Unlock()
 			m.held[text] = false
+			delete(m.granted, text)
 			return nil
 		})
 	}
@@ -233,8 +256,8 @@ func (m *member) unsubscribe(ctx context.Context, conn *Conn, filters []string) 
 
 // forgetIfDrained forgets the filters that were unsubscribed, once the last of their copies has been passed on.
 func (m *member) forgetIfDrained(ctx context.Context, conn *Conn) {
+	nudge.Sleep(ctx, quietTime) // a broker that routes on several threads may have copies on the way
 	if drained, _ := conn.probe(ctx); !drained {
-		nudge.Sleep(ctx, quietTime)
 		return
 	}
 	m.bridge.update(func() {

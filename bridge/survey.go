@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/topic"
@@ -138,7 +139,7 @@ func (b *Bridge) peek(ctx context.Context, clientID string, filters explainer) (
 	conn.leave() // after which the receiver no longer runs
 	seen.present = conn.SessionPresent || seen.messages
 	if !seen.present {
-		return seen, b.discard(ctx, Session{ClientID: clientID})
+		return seen, discard(ctx, b.Settings, Session{ClientID: clientID})
 	}
 	return seen, err
 }
@@ -155,9 +156,9 @@ func (c *Conn) leave() {
 }
 
 // discard ends a session, which a clean connection does in both protocol versions.
-func (b *Bridge) discard(ctx context.Context, session Session) error {
+func discard(ctx context.Context, settings config.Bridge, session Session) error {
 	session.Clean = true
-	conn, err := Connect(ctx, b.Settings, session, nil)
+	conn, err := Connect(ctx, settings, session, nil)
 	if err == nil {
 		conn.Close()
 	}
@@ -193,4 +194,24 @@ func (e explainer) unexplained(batch *message.Batch) []byte {
 
 func (b *Bridge) unexplained(name []byte) error {
 	return b.notOurs(fmt.Sprintf("they hold a message on %.200q, which no row here forwards and which stays at the broker", name))
+}
+
+// TrySession connects to a session twice, and returns the terms of the second time, which say whether the broker kept it.
+// It takes no message, and ends the session unless that was there before.
+func TrySession(ctx context.Context, settings config.Bridge, clientID string) (Terms, error) {
+	session := Session{ClientID: clientID, Expiry: keptFor(settings)}
+	first, err := Connect(ctx, settings, session, withhold)
+	if err != nil {
+		return Terms{}, err
+	}
+	first.leave()
+	if first.SessionPresent || settings.Version == "v3" && settings.SingleConnection { // MQTT 3.1 does not say
+		return first.Terms, nil
+	}
+	second, err := Connect(ctx, settings, session, withhold)
+	if err != nil {
+		return Terms{}, err
+	}
+	second.leave()
+	return second.Terms, discard(ctx, settings, Session{ClientID: clientID})
 }

@@ -83,7 +83,7 @@ func Check(ctx context.Context, cfg *config.Config, offline bool) []Finding {
 		},
 	}
 	for _, settings := range cfg.Bridges {
-		probes = append(probes, func() []Finding { return checkBroker(ctx, settings, workspace) })
+		probes = append(probes, func() []Finding { return checkBroker(ctx, cfg, settings, workspace) })
 	}
 	if cfg.Redis.URL.Set() {
 		probes = append(probes, func() []Finding { return []Finding{outcome("redis", backend.Ping(ctx), "answers")} })

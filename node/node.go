@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/bridge/admin"
 	"github.com/sluice-bridge/sluice/forward/explain"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
@@ -77,7 +78,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	removeLocalAPI, _ := state.WriteLocalAPI(cfg.StateDir, web.localAPI())
 	defer removeLocalAPI()
 	web.mount(n.follower, backend, n.report, func() policy.Snapshot { return n.loop.Outcome().Snapshot }, n.explain)
-	web.routes.Handle("GET /metrics", metrics.Handler(n.report))
+	web.routes.Handle("GET /metrics", metrics.Handler(n.report, n.bridges))
 	web.routes.Handle("GET "+BackupPath, web.backupHandler())
 	web.ready = func() bool { return ctx.Err() == nil && n.loop.Outcome().Ready && n.cluster.View().Joined }
 	log.Info("starting", zap.String("version", Version), zap.Int("node_id", cfg.NodeID), zap.String("console", web.url))
@@ -89,6 +90,9 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	workers.Go(func() { n.follower.run(ctx) })
 	workers.Go(func() { n.loop.Run(serving) })
 	workers.Go(func() { n.publisher.Run(ctx) })
+	for _, b := range n.bridges {
+		workers.Go(func() { admin.WatchDrops(ctx, b.Settings, b.CountDrops) })
+	}
 	if n.reporter != nil {
 		workers.Go(func() { n.reporter.Run(ctx) })
 		workers.Go(func() { n.watchPeers(ctx) })

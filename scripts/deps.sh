@@ -3,12 +3,14 @@
 # zenoh-c in .deps/zenoh-c-VERSION. For each it tries, in order, what is already
 # installed, conda-forge, then Debian's package (as root) or the makers' release.
 #
-#   scripts/deps.sh zenoh mosquitto redis postgres node supabase-lite chromium compose promtool golangci-lint
+#   scripts/deps.sh zenoh mosquitto redis postgres node supabase-lite chromium compose promtool golangci-lint rabbitmq nats
 set -eu
 
 deps=$(cd "$(dirname "$0")/.." && pwd)/.deps
 zenoh_version=1.7.2
 lint_version=2.12.2
+rabbitmq_version=4.2.5
+nats_version=2.15.0
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/usr/libexec/docker/cli-plugins:/usr/lib/docker/cli-plugins
 mkdir -p "$deps/bin"
 missing=
@@ -159,6 +161,23 @@ mosquitto_websocket() {
 	return 1
 }
 
+# rabbitmq links the server's own script, since the wrapper in bin/ ties it to one data folder.
+rabbitmq() {
+	[ -x "$deps/bin/rabbitmq-server" ] && return
+	conda_install rabbitmq "rabbitmq-server=$rabbitmq_version" &&
+		ln -sf "$deps/conda/rabbitmq/lib/rabbitmq/sbin/rabbitmq-server" "$deps/bin/" && return
+	missing="$missing
+  rabbitmq: put micromamba on PATH and it is fetched"
+}
+
+nats() {
+	[ -x "$deps/bin/nats-server" ] && return
+	echo "Building nats-server $nats_version with go install" >&2
+	GOBIN=$deps/bin go install "github.com/nats-io/nats-server/v2@v$nats_version" >&2 && return
+	missing="$missing
+  nats: go could not build nats-server; see its message above"
+}
+
 for wanted; do
 	case $wanted in
 	zenoh) zenoh ;;
@@ -177,6 +196,8 @@ for wanted; do
 	chromium) program chromium - chromium chromium ;;
 	compose) program compose docker-compose - docker-compose ;;
 	promtool) promtool ;;
+	rabbitmq) rabbitmq ;;
+	nats) nats ;;
 	golangci-lint) program golangci-lint "golangci-lint=$lint_version" - golangci-lint ;;
 	*) echo "deps.sh: unknown dependency $wanted" >&2 && exit 2 ;;
 	esac

@@ -89,6 +89,13 @@ groups:
         annotations:
           summary: "Messages of {{ $labels.pattern }} are dropped as {{ $labels.reason }}. The console lists the recent drops."
 
+      # A loss is often found at a start, before the first scrape, so this goes by its time and not by the counter.
+      - alert: SluiceBrokerLostMessages
+        expr: time() - sluice_broker_last_loss_timestamp_seconds < 600
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker of bridge {{ $labels.bridge }} has lost messages before Sluice had them ({{ $labels.kind }}). The rows' status_detail says what to set."
+
       - alert: SluiceROS2OutputFailing
         expr: |
           increase(sluice_ros2_dropped_total{reason!="filtered"}[5m]) > 0

@@ -15,6 +15,7 @@ tests:
       - {series: 'sluice_messages_dropped_total{reason="rate"}', values: 0+9x20}
       - {series: 'sluice_messages_dropped_total{reason="shed"}', values: 4+0x20}
       - {series: 'sluice_ros2_dropped_total{reason="filtered"}', values: 0+9x20}
+      - {series: 'sluice_broker_last_loss_timestamp_seconds{kind="queue_full"}', values: 60+0x20}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 15m, exp_samples: []}
 
@@ -39,6 +40,7 @@ tests:
       - {series: 'sluice_messages_dropped_total{reason="no_policy"}', values: 0+9x20}
       - {series: 'sluice_messages_dropped_total{reason="too_large"}', values: _x13 1+0x7}
       - {series: 'sluice_ros2_dropped_total{reason="invalid_payload"}', values: 0+9x20}
+      - {series: 'sluice_broker_last_loss_timestamp_seconds{kind="session_gone"}', values: _x13 780+0x7}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 15m
@@ -56,4 +58,5 @@ tests:
           - {labels: '{alertname="SluiceSpoolFilling"}', value: 1}
           - {labels: '{alertname="SluiceTopicStale"}', value: 1}
           - {labels: '{alertname="SluiceLosingMessages"}', value: 3}
+          - {labels: '{alertname="SluiceBrokerLostMessages"}', value: 1}
           - {labels: '{alertname="SluiceROS2OutputFailing"}', value: 1}

@@ -17,8 +17,8 @@ const (
 
 // Broker is what the cache needs of a bridge.
 type Broker interface {
-	// Replay passes on the broker's stored retained messages under some filters, once.
-	Replay(ctx context.Context, filters []string, receive func(*message.Batch)) error
+	// Replay passes on the broker's stored retained messages under some filters, and reports whether there is proof that it came to their end.
+	Replay(ctx context.Context, filters []string, receive func(*message.Batch)) (ended bool, err error)
 	// Drained reports whether all that the broker had for this node before the call has been passed on.
 	Drained(context.Context) bool
 }

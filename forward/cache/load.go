@@ -19,7 +19,10 @@ const (
 	// They leave the cache, but subscribers are not told that devices cleared them.
 	mostCleared = 100
 
-	warnedCutShort = "the load of retained values may have been cut short, since no two tries agreed: raise the broker's max_queued_messages"
+	warnedCutShort = "the load of retained values may have been cut short, since no two tries agreed: raise the broker's limit on queued messages"
+	warnedNoReplay = "the broker replayed no retained value under the wildcard: it has none yet or, like RabbitMQ, it replays only to exact topics, " +
+		"and then the cache has only what has come live"
+	warnedKept = "some cached values were not in the broker's replay, and are kept because nothing shows that the replay was whole: they may have been cleared"
 )
 
 // Filter is a row's pattern on a bridge.
@@ -35,10 +38,12 @@ type Load struct {
 
 // load is the reading of one broker's stored values. A broker may cut its replay
 // short and not say so, so a load is complete only when two passes in a row agree.
+// Even then it removes nothing unless the last is known to have come to its end.
 type load struct {
 	origin message.Origin
 	known  *topic.Index // the filters that were loaded before, under which a difference is a change to publish
 	pass   int
+	ended  bool           // the last pass is known to have come to its end
 	seen   map[string]int // the last pass that brought each topic
 	fresh  int            // topics of this pass that the one before did not bring
 	// touched holds the topics that changed live meanwhile, for which a replay may be stale.
@@ -96,13 +101,19 @@ func (c *Cache) load(ctx context.Context, bridge string, broker Broker, feeds ma
 	c.mutex.Unlock()
 
 	warning := c.read(ctx, l, broker, slices.Collect(maps.Keys(feeds)))
+	// Without an end, only a value that no exact pattern brought shows that wildcards are replayed at all.
+	blind := !l.ended && !slices.ContainsFunc(slices.Collect(maps.Keys(l.seen)), func(name string) bool { return feeds[name] == 0 })
 
 	c.mutex.Lock()
 	delete(c.loading, bridge)
 	c.mutex.Unlock()
 	loads := map[Filter]Load{}
 	for pattern, feed := range feeds {
-		loads[Filter{bridge, pattern}] = Load{feed, warning, time.Now()}
+		ending := Load{feed, warning, time.Now()}
+		if blind && topic.Wildcards(pattern) > 0 && (warning == "" || warning == warnedKept) {
+			ending.Warning = warnedNoReplay
+		}
+		loads[Filter{bridge, pattern}] = ending
 	}
 	return loads
 }
@@ -121,17 +132,23 @@ func (c *Cache) finishLoads(loads map[Filter]Load) {
 }
 
 // read returns a warning unless the load was complete.
-func (c *Cache) read(ctx context.Context, l *load, broker Broker, patterns []string) string {
+func (c *Cache) read(ctx context.Context, l *load, broker Broker, patterns []string) (warning string) {
+	whole := false // the pass before has not failed
 	for pass := 1; pass <= maxPasses; pass++ {
 		l.pass, l.fresh = pass, 0
-		if err := broker.Replay(ctx, patterns, func(batch *message.Batch) { c.take(l, batch) }); err != nil {
-			return "the load of retained values was cut short: " + err.Error()
+		var err error
+		l.ended, err = broker.Replay(ctx, patterns, func(batch *message.Batch) { c.take(l, batch) })
+		switch {
+		case err != nil:
+			warning, l.ended = "the load of retained values was cut short: "+err.Error(), false
+		case whole && c.agrees(l):
+			return c.clearAbsent(l, topic.NewIndex(patterns))
+		default:
+			warning = warnedCutShort
 		}
-		if pass > 1 && c.conclude(l, topic.NewIndex(patterns)) {
-			return ""
-		}
+		whole = err == nil
 	}
-	return warnedCutShort
+	return warning
 }
 
 func (c *Cache) take(l *load, batch *message.Batch) {
@@ -159,8 +176,8 @@ func (c *Cache) take(l *load, batch *message.Batch) {
 	}
 }
 
-// conclude reports whether the last two passes agree and, if so, clears the values that the broker no longer has.
-func (c *Cache) conclude(l *load, covered *topic.Index) bool {
+// agrees reports whether the last two passes brought the same topics.
+func (c *Cache) agrees(l *load) bool {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if l.fresh > 0 || len(l.touched) == maxTouched {
@@ -171,6 +188,13 @@ func (c *Cache) conclude(l *load, covered *topic.Index) bool {
 			return false
 		}
 	}
+	return true
+}
+
+// clearAbsent clears the values that the broker no longer has, or returns a warning if the load does not prove that.
+func (c *Cache) clearAbsent(l *load, covered *topic.Index) (warning string) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
 	scope := c.routes.Load().Scope(l.origin)
 	var absent []*value
 	for name, v := range c.values {
@@ -182,9 +206,12 @@ func (c *Cache) conclude(l *load, covered *topic.Index) bool {
 			absent = append(absent, v)
 		}
 	}
+	if !l.ended && len(absent) > 0 {
+		return warnedKept
+	}
 	for _, v := range absent {
 		publish := v.stored == v.digest && len(absent) <= mostCleared && l.known.Best(v.record.Topic()) != topic.None
 		c.propose(l.origin, &message.Message{Topic: v.record.Topic(), Retain: true}, time.Now(), publish)
 	}
-	return true
+	return ""
 }

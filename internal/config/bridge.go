@@ -41,6 +41,9 @@ type Bridge struct {
 	RootCert          string   `toml:"root_cert" path:""`
 	ClientCert        string   `toml:"client_cert" path:""`
 	ClientKey         string   `toml:"client_key" path:""`
+	ALPN              []string `toml:"alpn"`
+	SingleConnection  bool     `toml:"single_connection"`
+	ClientID          string   `toml:"client_id"`
 	PoolSize          int      `toml:"concurrent_client_limit"`
 	Shared            Sharing  `toml:"shared"`
 	Group             string   `toml:"group"`
@@ -53,6 +56,10 @@ type Bridge struct {
 	V5                V5       `toml:"v5"`
 	Admin             Admin    `toml:"admin"`
 	Entries           []Entry  `toml:"entries"`
+
+	// Files for rmqtt 0.5 to 0.10 say here, or in an entry, which plugins the local rmqtt has. That has no effect.
+	RetainAvailable  bool `toml:"retain_available"`
+	StorageAvailable bool `toml:"storage_available"`
 }
 
 // Sharing says which filters are subscribed as $share/GROUP/FILTER.
@@ -122,6 +129,11 @@ type Admin struct {
 type Entry struct {
 	Remote Remote `toml:"remote"`
 	Local  Local  `toml:"local"`
+	// ExpiryInterval replaces the bridge's.
+	ExpiryInterval *Duration `toml:"expiry_interval"`
+
+	RetainAvailable  bool `toml:"retain_available"`
+	StorageAvailable bool `toml:"storage_available"`
 }
 
 // Remote is what an Entry subscribes to.
@@ -148,6 +160,10 @@ func (b *Bridge) setDefaults() {
 
 // MQTT5 reports whether the bridge speaks MQTT 5, and not 3.1.1.
 func (b Bridge) MQTT5() bool { return b.Version == "v5" }
+
+// FlagMeansReplay reports whether only stored messages come with the retain flag. MQTT 3.1.1 is so, and a single
+// connection has to be, since nothing else tells a load of retained values from the live messages around it.
+func (b Bridge) FlagMeansReplay() bool { return !b.MQTT5() || b.SingleConnection }
 
 // Clean reports whether the bridge's sessions are thrown away between connections.
 func (b Bridge) Clean() bool {

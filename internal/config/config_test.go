@@ -187,6 +187,12 @@ func TestServers(t *testing.T) {
 	for written, want := range map[string]string{
 		"broker": "mqtt://broker:1883", "tcp://[::1]:1": "mqtt://[::1]:1", "mqtts://b": "mqtts://b:8883",
 		"ws://b": "ws://b:80/mqtt", "wss://b/": "wss://b:443/", "wss://b:1/ws?t=1": "wss://b:1/ws?t=1", "ws://b?t=1": "ws://b:80/mqtt?t=1",
+		"*:1884": "mqtt://localhost:1884", ":1884": "mqtt://localhost:1884", "*.1884": "mqtt://localhost:1884", "*:mqtt (LISTEN)": "mqtt://localhost:1883",
+		"0.0.0.0:1884": "mqtt://0.0.0.0:1884", "[::]:1884": "mqtt://[::]:1884", ":::1884": "mqtt://[::]:1884", "::1:1884": "mqtt://[::1]:1884",
+		"::1": "mqtt://[::1]:1883", "fd00::5/64": "mqtt://[fd00::5]:1883", "10.0.0.5/24": "mqtt://10.0.0.5:1883", "10.0.0.5.1884": "mqtt://10.0.0.5:1884",
+		"10.0.0.5%eth0:1884": "mqtt://10.0.0.5:1884", "[fe80::1]%eth0:1884": "mqtt://[fe80::1%eth0]:1884", "[fe80::1%eth0]:1884": "mqtt://[fe80::1%eth0]:1884",
+		"[fe80::1%25eth0]:1884": "mqtt://[fe80::1%eth0]:1884", "fe80::1%eth0": "mqtt://[fe80::1%eth0]:1883", "mqtts://b:secure-mqtt": "mqtts://b:8883",
+		"0.0.0.0:32768->1883/tcp, [::]:32768->1883/tcp": "mqtt://0.0.0.0:32768", "ws://10.0.0.5/24": "ws://10.0.0.5:80/24",
 	} {
 		var server config.Server
 		if err := server.UnmarshalText([]byte(written)); err != nil || server.String()+server.Path != want {

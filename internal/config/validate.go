@@ -184,7 +184,7 @@ func (b Bridge) check() *fault {
 		certificates = cmp.Or(readable("root_cert", b.RootCert), readable("client_cert", b.ClientCert), readable("client_key", b.ClientKey),
 			require("client_cert", (b.ClientCert == "") == (b.ClientKey == ""), "give both client_cert and client_key"))
 	} else {
-		certificates = require("server", b.RootCert == "" && b.ClientCert == "", "certificates are set but this address is not encrypted: start it with mqtts:// or wss://")
+		certificates = require("server", b.RootCert == "" && b.ClientCert == "" && len(b.ALPN) == 0, "certificates or alpn are set but this address is not encrypted: start it with mqtts:// or wss://")
 	}
 	will := "v4.last_will"
 	if b.MQTT5() {
@@ -201,6 +201,11 @@ func (b Bridge) check() *fault {
 		between("v5.receive_maximum", b.V5.ReceiveMaximum, 1, 65535),
 		between("v5.topic_alias_maximum", b.V5.TopicAliasMaximum, 0, 65535),
 		require("entries", len(b.Entries) <= MaxEntries, "a bridge takes at most 1000 entries: use policies for more"),
+		require("alpn", !slices.ContainsFunc(b.ALPN, func(name string) bool { return len(name) > 255 }), "a protocol's name has at most 255 bytes"),
+		require("client_id", b.ClientID == "" || b.SingleConnection, "several connections cannot have one id: set single_connection = true, or use client_id_prefix"),
+		require("single_connection", !b.SingleConnection || len(b.Entries) == 0, "each entry needs a connection of its own: write the entries as policies"),
+		require("single_connection", !b.SingleConnection || b.Shared != ShareAlways, "one connection has nobody to share with: remove shared = true"),
+		require("single_connection", !b.SingleConnection || b.Admin.Kind != "mosquitto-log", "following the broker's log needs a second connection: remove admin.kind"),
 		b.Will().finish().under(will),
 		choice("admin.kind", b.Admin.Kind, "none", "emqx", "rmqtt", "mosquitto-log"),
 		require("admin.url", !byHTTP || isHTTP(b.Admin.URL), `give the address of the broker's HTTP API, such as "http://127.0.0.1:18083"`),

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub"
@@ -50,26 +51,32 @@ var (
 	spoolLimit  = define(gauge, "spool_limit_bytes", "The spool's limit.")
 	cached      = define(gauge, "cache_values", "Retained values in the cache.")
 	peer        = define(gauge, "peer", "Always 1: another node, and how this one sees it.", "node_id", "state")
+	losses      = define(counter, "broker_losses_total", "Losses at the broker: messages for queue_full, and events for the other kinds.", "bridge", "kind")
+	lastLoss    = define(gauge, "broker_last_loss_timestamp_seconds", "When that was last noticed, also by an earlier process.", "bridge", "kind")
+	counted     = define(gauge, "broker_drops_counted", "1 if the broker's count of drops can be read. If not, queue_full goes unseen.", "bridge")
 	build       = define(gauge, "build_info", "Always 1.", "version", "node_id")
 )
 
 // Handler serves /metrics. Each scrape reads one report, so its figures add up.
-func Handler(read func() statepub.Report) http.Handler {
+func Handler(read func() statepub.Report, bridges map[string]*bridge.Bridge) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector(read), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collector{read, bridges}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
 }
 
-type collector func() statepub.Report
+type collector struct {
+	read    func() statepub.Report
+	bridges map[string]*bridge.Bridge
+}
 
 // Describe says nothing, which leaves the series unchecked: which exist depends on the rows.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
-func (read collector) Collect(out chan<- prometheus.Metric) {
+func (c collector) Collect(out chan<- prometheus.Metric) {
 	emit := func(s series, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(s.description, s.kind, value, labels...)
 	}
-	node := read()
+	node := c.read()
 	emit(build, 1, node.Version, strconv.Itoa(node.NodeID))
 	emit(ready, oneIf(node.Ready))
 	emit(spooled, float64(node.Spool.Messages))
@@ -79,6 +86,17 @@ func (read collector) Collect(out chan<- prometheus.Metric) {
 	emit(cached, float64(node.Cached))
 	for _, health := range node.Health {
 		emit(dependency, oneIf(health.OK), health.Kind, health.Name)
+	}
+	for name, b := range c.bridges {
+		known := b.Losses()
+		emit(counted, oneIf(known.Counted), name)
+		for _, kind := range bridge.LossKinds {
+			loss := known.ByKind[kind]
+			emit(losses, float64(loss.Count), name, string(kind))
+			if !loss.Last.IsZero() {
+				emit(lastLoss, float64(loss.Last.Unix()), name, string(kind))
+			}
+		}
 	}
 	for _, other := range node.Peers {
 		if other.State != report.Gone {

@@ -39,21 +39,23 @@ type placer struct {
 	scope    *policy.Scope
 	pools    []int // by position; zero for a rule that subscribes to nothing
 	ids      []uint32
+	highest  map[int]byte // see highestInside
 	held     func() map[bridge.Place]bool
 }
 
 func newPlacer(settings config.Bridge, state bridge.State, scope *policy.Scope) *placer {
-	p := &placer{settings, state, scope, make([]int, len(scope.Rules)), make([]uint32, len(scope.Rules)), sync.OnceValue(func() map[bridge.Place]bool {
+	p := &placer{settings, state, scope, make([]int, len(scope.Rules)), make([]uint32, len(scope.Rules)), map[int]byte{}, sync.OnceValue(func() map[bridge.Place]bool {
 		held := make(map[bridge.Place]bool, len(state.Held))
 		for _, place := range state.Held {
 			held[place] = true
 		}
 		return held
 	})}
-	if state.NoIDs {
-		p.separate()
-	} else {
+	switch {
+	case !state.NoIDs:
 		p.identify()
+	case !settings.SingleConnection:
+		p.separate()
 	}
 	return p
 }
@@ -135,6 +137,9 @@ type placement struct {
 // place puts the rule at a position on a common session, where it has one holder. Only an unordered
 // rule that can be shared goes on each of the node's own.
 func (p *placer) place(position int) placement {
+	if p.settings.SingleConnection {
+		return placement{subscriptions: []bridge.Subscription{p.onSingle(position)}}
+	}
 	rule := p.scope.Rules[position]
 	shared := bridge.Subscription{
 		Member:  bridge.Member{Pool: p.pools[position], Number: 1 + int(bridge.PatternHash(rule.Pattern)>>32%uint64(p.settings.PoolSize))},
@@ -160,12 +165,53 @@ func (p *placer) place(position int) placement {
 	answer, answered := p.state.Answers[best.Place()]
 	switch {
 	// A broker's ACL may allow the shared form alone. That stays until the plain one is granted.
-	case best != shared && (answer.Refusal != nil || !answered && p.held()[shared.Place()]):
+	case best != shared && (answer.Refusal != nil && !answer.Lapsed || !answered && p.held()[shared.Place()]):
 		return placement{subscriptions: []bridge.Subscription{shared}, trial: []bridge.Subscription{trial}}
 	case p.state.Lacking[best.Place()]:
 		return placement{[]bridge.Subscription{own}, []bridge.Subscription{trial}, true}
 	}
 	return placement{subscriptions: []bridge.Subscription{best}}
+}
+
+// onSingle is a rule's subscription on a bridge's one connection. Without identifiers, nothing would tell
+// two copies apart there, so the rules that lie inside another all rely on its subscription.
+func (p *placer) onSingle(position int) bridge.Subscription {
+	qos := p.scope.Rules[position].SubscribeQoS()
+	if p.state.NoIDs {
+		position = p.outermost(position)
+		qos = p.highestInside(position)
+	}
+	rule := p.scope.Rules[position]
+	return bridge.Subscription{
+		Member: bridge.SingleMember, Filter: bridge.Filter{Text: rule.Pattern, QoS: qos, ID: p.ids[position]},
+		Attempt: rule.Rev, Assumes: p.state.Features, Fence: rule.Pattern,
+	}
+}
+
+// outermost returns the broadest subscribing rule that covers the one at a position, which may be itself.
+func (p *placer) outermost(position int) int {
+	for _, other := range p.scope.Broader(position) {
+		if p.scope.Rules[other].Subscribes() && topic.Covers(p.scope.Rules[other].Pattern, p.scope.Rules[position].Pattern) {
+			position = other
+		}
+	}
+	return position
+}
+
+// highestInside is the highest QoS among the rules that the one at a position covers.
+func (p *placer) highestInside(position int) byte {
+	qos, known := p.highest[position]
+	if known {
+		return qos
+	}
+	outer := p.scope.Rules[position].Pattern
+	for _, other := range p.scope.Index.Overlapping(outer) {
+		if rule := p.scope.Rules[other]; rule.Subscribes() && topic.Covers(outer, rule.Pattern) {
+			qos = max(qos, rule.SubscribeQoS())
+		}
+	}
+	p.highest[position] = qos
+	return qos
 }
 
 // departed returns routes for what the broker holds and the plan no longer wants. Without

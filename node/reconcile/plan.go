@@ -31,7 +31,7 @@ type Result struct {
 	Routes        *route.Table
 	Subscriptions map[string][]bridge.Subscription // by bridge
 	Statuses      []policy.Status
-	// Settled says that no row in force is pending.
+	// Settled says that no row in force is pending, but for those that wait for one broker while another is there.
 	Settled bool
 }
 
@@ -39,20 +39,23 @@ type Result struct {
 func Plan(in Inputs) Result {
 	result := Result{Subscriptions: map[string][]bridge.Subscription{}, Statuses: in.workspaceStatuses()}
 	routes, parked := map[string]route.Bridge{}, map[string][]string{}
+	anyUp, waiting, waitingForAway := false, false, false
 	for _, settings := range in.Config.Bridges {
 		b := bridgePlan{Inputs: &in, settings: settings, state: in.Bridges[settings.Name], statuses: result.Statuses, parked: parked}
 		b.state.NoIDs = b.state.NoIDs || !settings.MQTT5()
 		b.warnings = b.bridgeWarnings()
-		planned := route.Bridge{Rows: in.Scopes[settings.Name], FlagMeansReplay: !settings.MQTT5(), Expiry: settings.ExpiryInterval.Std(), MaxPayload: uint32(in.Config.MaxMessageSize)}
+		planned := route.Bridge{Rows: in.Scopes[settings.Name], FlagMeansReplay: settings.FlagMeansReplay(), Expiry: settings.ExpiryInterval.Std(), MaxPayload: uint32(in.Config.MaxMessageSize)}
 		planned.Specs, planned.Departed = b.planRows()
 		for position, pool := range entryPools(settings.Entries, b.state.Held) {
 			planned.Entries = append(planned.Entries, b.planEntry(position, pool))
 		}
 		routes[settings.Name], result.Subscriptions[settings.Name], result.Statuses = planned, b.subscriptions, b.statuses
+		away := b.state.Problem != "" && b.state.Problem != bridge.Connecting
+		anyUp, waiting, waitingForAway = anyUp || !away, waiting || b.waiting && !away, waitingForAway || b.waiting && away
 	}
 	noteParking(result.Statuses, parked)
 	result.Routes = route.NewTable(in.Table, routes)
-	result.Settled = !slices.ContainsFunc(result.Statuses, func(s policy.Status) bool { return s.State == policy.Pending })
+	result.Settled = !waiting && (anyUp || !waitingForAway)
 	return result
 }
 
@@ -65,6 +68,7 @@ type bridgePlan struct {
 
 	subscriptions []bridge.Subscription
 	statuses      []policy.Status
+	waiting       bool                // a row is pending, and can be expected to get further
 	parked        map[string][]string // the patterns whose messages park, by the id of their row
 }
 
@@ -73,6 +77,7 @@ type grant struct {
 	unanswered bool
 	elsewhere  bool // another node holds the rule
 	refusal    *bridge.Refusal
+	lapsed     *bridge.Refusal // of a filter that the session was granted before
 	granted    byte
 	epoch      uint64
 	// awaited is what else the rule waits for, if anything.
@@ -93,7 +98,7 @@ func (b *bridgePlan) want(subscriptions ...bridge.Subscription) grant {
 		case !answered || answer.Filter != wanted.Filter || answer.Refusal != nil && answer.Attempt != wanted.Attempt:
 			s.unanswered = true
 		case answer.Lapsed:
-			s.awaited = answer.Refusal.Error()
+			s.lapsed = answer.Refusal
 		case answer.Refusal != nil:
 			s.refusal = answer.Refusal
 		default:
@@ -133,7 +138,7 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 			spec.Outputs = b.outputs[keyOf(rule.Row)].outputs
 		}
 		if rule.Caches() && !spec.Refused {
-			spec.Feed = b.planCache(rule, &s)
+			spec.Feed = b.planCache(rule, first, &s)
 		}
 		if rule.StandsFor != nil {
 			grants[rule.StandsFor] = grant{problem: rule.Problem}
@@ -158,8 +163,11 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 }
 
 // planCache adds a cache row's feed, and returns its epoch.
-func (b *bridgePlan) planCache(rule *policy.Rule, s *grant) uint64 {
-	fed := b.want(feed(rule))
+func (b *bridgePlan) planCache(rule *policy.Rule, own bridge.Subscription, s *grant) uint64 {
+	if !b.settings.SingleConnection {
+		own = feed(rule)
+	}
+	fed := b.want(own)
 	load := b.Mesh.Cache.Loads[cache.Filter{Bridge: b.settings.Name, Pattern: rule.Pattern}]
 	switch {
 	case fed.refusal != nil:

@@ -63,11 +63,14 @@ func (b *bridgePlan) report(rule *policy.Rule, s grant, inScope bool) {
 		status.State, status.Detail = policy.Pending, "waiting for the node that holds the row to subscribe to it as it is here"
 	case s.unanswered:
 		status.State, status.Detail = policy.Pending, "waiting for the broker to grant the subscription"
+	case s.lapsed != nil:
+		status.State, status.Detail = policy.Pending, s.lapsed.Error()+"; it had granted it before, so what it still sends is forwarded"
 	case s.awaited != "":
 		status.State, status.Detail = policy.Pending, s.awaited
 	default:
 		status.Detail = strings.Join(slices.Concat(b.warnings, b.rowWarnings(rule, s)), "; ")
 	}
+	b.waiting = b.waiting || status.State == policy.Pending && (s.unanswered || s.lapsed == nil)
 	b.statuses = append(b.statuses, status)
 }
 
@@ -119,6 +122,9 @@ func (b *bridgePlan) rowWarnings(rule *policy.Rule, s grant) []string {
 	warnings := slices.Concat(s.notes, b.Mesh.Warnings[rule.ID])
 	if s.granted < rule.SubscribeQoS() {
 		warnings = append(warnings, fmt.Sprintf("the broker granted only QoS %d", s.granted))
+	}
+	if !rule.Ordered && b.state.NoSharing && b.settings.Shared != config.ShareNever && !b.settings.SingleConnection {
+		warnings = append(warnings, "the broker has no shared subscriptions, so one node forwards this unordered row: set shared = false to accept that")
 	}
 	if rule.Caches() && b.Mesh.Cache.Full {
 		warnings = append(warnings, "the cache is full, so some retained values are missing: raise max_size under [cache]")

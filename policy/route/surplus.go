@@ -18,7 +18,7 @@ func (s *Scope) Surplus(winner *Route, m *message.Message, pool int) bool {
 	}
 	var departed *Route
 	if d := s.departed; d != nil {
-		if position := d.index.First(m.Topic, func(position int) bool { return d.routes[position].claims(m, pool) }); position != topic.None {
+		if position := d.index.First(m.Topic, func(position int) bool { return d.routes[position].claimsDeparted(m, pool) }); position != topic.None {
 			departed = &d.routes[position]
 		}
 	}
@@ -32,6 +32,12 @@ func (s *Scope) Surplus(winner *Route, m *message.Message, pool int) bool {
 		return false
 	})
 	return twin && (claimant != topic.None || departed != nil)
+}
+
+// claimsDeparted is claims for a subscription that is on its way out. EMQX adds the identifier
+// as it sends a copy, so one that was under way at the UNSUBSCRIBE has none.
+func (r *Route) claimsDeparted(m *message.Message, pool int) bool {
+	return r.claims(m, pool) || m.SubscriptionID == 0 && pool == r.Pool
 }
 
 // claims reports whether a copy came under the route's subscription.
