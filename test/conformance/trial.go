@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
@@ -20,6 +22,9 @@ import (
 
 // countWait covers the minute after which EMQX publishes its count of drops.
 const countWait = 75 * time.Second
+
+// retainRate is how many values are stored a second. Past 1,000, EMQX acknowledges them and stores nothing.
+const retainRate = 700
 
 // A trial is one guarantee's own router, first topic level and client ids.
 type trial struct {
@@ -110,7 +115,10 @@ func each(count int, publish func(n int) error) error {
 // retain stores some values below a level until the trial ends.
 func (t *trial) retain(level string, count int) {
 	store := func(payload string) error {
-		return each(count, func(n int) error { return t.publish(level+"/"+strconv.Itoa(n), payload, 1, true) })
+		pace := rate.NewLimiter(retainRate, 16)
+		return each(count, func(n int) error {
+			return cmp.Or(pace.Wait(context.Background()), t.publish(level+"/"+strconv.Itoa(n), payload, 1, true))
+		})
 	}
 	t.Cleanup(func() { _ = store("") })
 	rig.Must(t, store("stored"))
