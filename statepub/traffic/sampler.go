@@ -36,6 +36,8 @@ const (
 	// A round posts every new topic, but only this much of the changed ones. The rest wait their turn.
 	maxPosted      = 5000
 	maxPostedBytes = 2 << 20
+	// Up to maxUrgent, those whose standing has changed do not wait.
+	maxUrgent = 20_000
 
 	forgetAfter     = 24 * time.Hour
 	forgetWhenFull  = 10 * time.Minute
@@ -69,11 +71,24 @@ type topicEntry struct {
 	roundCount, roundBytes uint64
 	measuredAt             int64             // the arrival that ended the last measure of the rate
 	patientUntil           int64             // when a message without an outcome counts as queued
-	earlierAt              int64             // Last.At as of the round before
 	direction              message.Direction // of Last
-	capped                 bool
 	unposted, measured     bool
-	awaited                bool
+	awaited, hurried       bool
+	posted                 standing
+}
+
+// standing is the part of a topic that must not lag, since an operator acts on it.
+type standing struct {
+	fate          string
+	queued, stale bool
+}
+
+func (e *topicEntry) standing() standing {
+	now := standing{queued: e.Queued, stale: e.StaleSince != 0}
+	if e.Outcome != nil {
+		now.fate = e.Outcome.Fate
+	}
+	return now
 }
 
 func (e *topicEntry) name() TopicName { return TopicName{e.Bridge, e.Topic} }
@@ -96,7 +111,7 @@ type Sampler struct {
 	book *tally.Book
 
 	entries       map[topicKey]*topicEntry
-	fresh, queue  []*topicEntry // not posted yet, and changed since posted
+	urgent, queue []*topicEntry // to be posted in the next round, and in their turn
 	measured      []*topicEntry // those with a rate
 	awaited       []*topicEntry // those whose last message has no outcome yet
 	heard         []*topicEntry // those on which a bridge had its first message in the last round
@@ -157,6 +172,9 @@ func (s *Sampler) Advance(now time.Time) {
 	for key := range s.histories {
 		if e := s.entries[key]; e != nil {
 			s.catchUp(key, e)
+			if e.unposted {
+				s.hurry(e)
+			}
 		}
 		s.histories[key].Trim()
 	}
@@ -178,8 +196,8 @@ func (s *Sampler) LeftOut() uint64 { return s.leftOut }
 func (s *Sampler) Full() bool { return len(s.entries) >= MaxTopics || s.names >= maxNameBytes }
 
 func (s *Sampler) add(key topicKey, from source, topic string) *topicEntry {
-	e := &topicEntry{TopicRecord: TopicRecord{Bridge: from.bridge, Scanned: from.scanned, Topic: topic}, unposted: true}
-	s.entries[key], s.fresh, s.names = e, append(s.fresh, e), s.names+len(topic)
+	e := &topicEntry{TopicRecord: TopicRecord{Bridge: from.bridge, Scanned: from.scanned, Topic: topic}, hurried: true}
+	s.entries[key], s.urgent, s.names = e, append(s.urgent, e), s.names+len(topic)
 	s.takeEarlyOutcome(key, e)
 	return e
 }
@@ -251,9 +269,19 @@ func (s *Sampler) measure(e *topicEntry, now time.Time) {
 	}
 }
 
+// touch has a topic posted in its turn, or at once if it stands otherwise than it did.
 func (s *Sampler) touch(e *topicEntry) {
-	if !e.unposted {
+	switch {
+	case e.standing() != e.posted && len(s.urgent) < maxUrgent:
+		s.hurry(e)
+	case !e.unposted && !e.hurried:
 		e.unposted, s.queue = true, append(s.queue, e)
+	}
+}
+
+func (s *Sampler) hurry(e *topicEntry) {
+	if !e.hurried {
+		e.hurried, s.urgent = true, append(s.urgent, e)
 	}
 }
 
@@ -278,7 +306,7 @@ func (s *Sampler) forget(unwanted func(*topicEntry) bool) {
 	if len(s.entries) == before {
 		return
 	}
-	for _, list := range []*[]*topicEntry{&s.fresh, &s.queue, &s.measured, &s.awaited, &s.heard} {
+	for _, list := range []*[]*topicEntry{&s.urgent, &s.queue, &s.measured, &s.awaited, &s.heard} {
 		*list = slices.DeleteFunc(*list, unwanted)
 	}
 	s.leftOut = 0
@@ -298,10 +326,13 @@ func (s *Sampler) Post(ctx context.Context) error {
 	for size := 0; taken < len(s.queue) && taken < maxPosted && size < maxPostedBytes; taken++ {
 		size += min(len(s.queue[taken].Last.Value), PreviewValue) + len(s.queue[taken].Topic)
 	}
-	changed := append(s.fresh, s.queue[:taken]...)
-	s.fresh, s.queue = nil, slices.Delete(s.queue, 0, taken)
-	for _, e := range changed {
-		e.unposted = false
+	changed := append(s.urgent, s.queue[:taken]...)
+	s.urgent, s.queue = nil, slices.Delete(s.queue, 0, taken)
+	for i, e := range changed {
+		e.hurried, e.posted = false, e.standing()
+		if i >= len(changed)-taken {
+			e.unposted = false
+		}
 	}
 	return s.topics.Post(ctx, previews(transport.Listed(changed)), previews(transport.ValuesOf(s.entries)))
 }

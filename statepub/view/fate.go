@@ -11,7 +11,7 @@ import (
 
 // The fates of a topic that no outcome gives.
 const (
-	// Unseen is a topic that a row now forwards, and that has had no message under it.
+	// Unseen is a topic that a row now forwards, and whose last message did not come under it.
 	Unseen = "unseen"
 	// Unknown is a topic whose outcome a node had no room for.
 	Unknown = "unknown"
@@ -40,7 +40,7 @@ func (t *indexed) fate(judge Judge) string {
 			return fate.String()
 		case t.Queued, t.Outcome != nil && t.Outcome.Parked:
 			return report.Queued
-		case !t.bridged, t.Outcome != nil && slices.Contains(rowFates, t.Outcome.Fate):
+		case t.Scanned, !t.bridged, t.Outcome != nil && slices.Contains(rowFates, t.Outcome.Fate):
 			return Unseen
 		}
 	}

@@ -73,6 +73,32 @@ func TestAnOutcomeThatFoundNoRoomIsUnknown(t *testing.T) {
 	check(t, "fate", openTopic(t, backend, "a").Fate, Unknown)
 }
 
+func TestAFailureDoesNotWaitBehindOtherTopics(t *testing.T) {
+	t.Parallel()
+	backend, flood := transport.NewMemory(), floodOf(15_000)
+	n := newNode(backend, 1)
+	for _, fate := range []message.Fate{message.Forwarded, message.TooLarge} {
+		flood.Arrived = time.Now()
+		n.settle(flood, tally.Verdict{})
+		n.Observe(flood)
+		n.see("r17", "1", func(m *message.Message) { m.Fate = fate })
+		n.post(t)
+	}
+	check(t, "fate", listTopics(t, backend, Query{Filter: "r17"})[0].Fate, "too_large")
+}
+
+func TestWhatOnlyAScanSawIsNotForwarded(t *testing.T) {
+	t.Parallel()
+	backend, old := transport.NewMemory(), batchOf(messageOf("a", "1"))
+	n := newNode(backend, 1)
+	old.Arrived = time.Now().Add(-time.Minute)
+	n.settle(old, tally.Verdict{})
+	n.Observe(old)
+	n.post(t)
+	postSampler(t, backend, 2, func(s *traffic.Sampler) { s.ObserveScan(batchOf(messageOf("a", "2")), nil) })
+	check(t, "fate", openTopic(t, backend, "a").Fate, Unseen)
+}
+
 func TestAHistoryHasTheFirstMessagesAfterOpening(t *testing.T) {
 	t.Parallel()
 	backend := transport.NewMemory()

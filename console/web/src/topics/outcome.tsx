@@ -21,10 +21,8 @@ function standingOf(topic: TopicDetail, meshAway: boolean): [Tone, string] {
     case "queued":
       return ["warn", meshAway ? "Queued, since the mesh is away" : "Queued, and not yet confirmed"];
     case "unseen":
-      return [
-        "neutral",
-        topic.outcome ? "No message since its policy changed" : topic.last ? "Seen only by a scan" : "No message since the start",
-      ];
+      if (topic.scanned) return ["neutral", "Seen only by a scan"];
+      return ["neutral", topic.outcome ? "No message since its policy changed" : "No message since the start"];
     case "unknown":
       return ["neutral", "Not known: the node had too many topics to follow"];
     default:
