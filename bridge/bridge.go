@@ -32,6 +32,7 @@ const (
 	ConfirmedPool  = route.RowsPool     // rows at QoS 1 or 2
 	BestEffortPool = route.RowsPool + 1 // rows at QoS 0
 	HighPool       = route.RowsPool + 2 // rows of high priority
+	AnswerPool     = route.RowsPool + 7 // plain subscriptions to the answers of calls
 	FeedPool       = route.RowsPool + 8 // plain subscriptions that keep the retained cache current
 	MonitorPool    = route.RowsPool + 9 // always connected, to know the broker's health and to lock the node id
 )
@@ -39,7 +40,9 @@ const (
 var monitorMember = Member{Pool: MonitorPool, Number: 1}
 
 // persistent reports whether the member's session keeps messages while it is away.
-func (m Member) persistent() bool { return m.Pool != FeedPool && m.Pool != MonitorPool }
+func (m Member) persistent() bool {
+	return m.Pool != AnswerPool && m.Pool != FeedPool && m.Pool != MonitorPool
+}
 
 // Subscription is a filter that one member should hold.
 type Subscription struct {

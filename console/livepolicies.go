@@ -154,6 +154,7 @@ func addAccount(sum *report.Account, account report.Account) {
 	if account.LastMessage.After(sum.LastMessage) {
 		sum.LastMessage = account.LastMessage
 	}
+	sum.Calls = sum.Calls.Plus(account.Calls)
 	addDrops(sum.Dropped, account.Dropped)
 	for i, output := range account.Outputs {
 		if i == len(sum.Outputs) {

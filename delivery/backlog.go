@@ -44,7 +44,7 @@ func (q *Queue) restore(disk Disk) {
 		q.book.Find(id).Receive(uint64(count), 0, 0)
 	}
 	q.backlog.damage = disk.EachHeld(func(data []byte) error {
-		b, err := decodeBatch(data, q.book, time.Time{})
+		b, err := q.decodeBatch(data, time.Time{})
 		if err != nil {
 			return err
 		}
@@ -105,7 +105,7 @@ func (q *Queue) read(now time.Time) *batch {
 // load returns the first record after a key, and its key. A damaged record gives no batch, and stays where it is.
 func (q *Queue) load(after uint64, now time.Time) (b *batch, key uint64) {
 	key, err := q.backlog.disk.Next(after, func(data []byte) (err error) {
-		b, err = decodeBatch(data, q.book, now)
+		b, err = q.decodeBatch(data, now)
 		return err
 	})
 	if err != nil && q.backlog.damage == nil {

@@ -10,6 +10,14 @@ func (r *Row) Drop(book *tally.Book, m *message.Message, arrived int64, fate mes
 	book.Drop(r.Counters, &tally.Event{Origin: r.origin, Route: r.Route, Message: *m, Arrived: arrived, Verdict: tally.Verdict{Fate: fate, Why: why}})
 }
 
+// Forward books a message that was delivered past the queue.
+func (r *Row) Forward(book *tally.Book, m *message.Message, arrived int64) {
+	r.Counters.Forward(1)
+	recorder := book.Record()
+	defer recorder.Close()
+	recorder.Forwarded(r.Route, m.AppendRecord(nil, arrived))
+}
+
 // describe tells in an event what has become of a waiting message under the row.
 func (r *Row) describe(into *tally.Event, record message.Record, verdict tally.Verdict) *tally.Event {
 	into.Origin, into.Route, into.Arrived, into.Verdict = r.origin, r.Route, record.Arrived(), verdict

@@ -126,6 +126,19 @@ func (r *limiter) hold(row *Row, interval time.Duration, m *message.Message, arr
 	return true
 }
 
+// admit takes a topic's turn for a message that cannot wait for it, if it has come.
+func (r *limiter) admit(row *Row, m *message.Message, now time.Time) bool {
+	s := r.findOrAdd(row.origin.Bridge, m.Topic)
+	if s == nil {
+		return true
+	}
+	if s.state == held || now.Before(s.turn.Add(row.Interval-s.interval)) {
+		return false
+	}
+	s.turn, s.interval = now.Add(row.Interval), row.Interval
+	return true
+}
+
 // schedule has a held value wait for its turn. A topic that has had none has it at once.
 func (r *limiter) schedule(s *slot) {
 	r.byTurn.add(max(s.turn.Unix(), 0)*int64(time.Second)+int64(s.turn.Nanosecond()), s)

@@ -45,22 +45,24 @@ var (
 
 // Options describes a Queue.
 type Options struct {
-	Sinks  [lanes]Sink // by LaneID
-	Disk   Disk
-	High   bool // it serves the rows of high priority
-	Book   *tally.Book
-	Budget *budget.Budget
+	Sinks     [lanes]Sink // by LaneID
+	Disk      Disk
+	Direction message.Direction
+	High      bool // it serves the rows of high priority
+	Book      *tally.Book
+	Budget    *budget.Budget
 }
 
 // Queue delivers the messages of one priority in one direction. It is not safe for concurrent use.
 type Queue struct {
-	book    *tally.Book
-	memory  *budget.Budget
-	high    bool
-	routes  *Routes
-	lanes   [lanes]lane
-	order   order
-	backlog backlog
+	book      *tally.Book
+	memory    *budget.Budget
+	high      bool
+	direction message.Direction
+	routes    *Routes
+	lanes     [lanes]lane
+	order     order
+	backlog   backlog
 
 	// window is that of the source which most needs its acknowledgements, as it last reported.
 	window   message.Window
@@ -77,7 +79,7 @@ type Queue struct {
 // NewQueue returns a queue that goes on with what the disk holds, and counts that as received.
 // It sends nothing before SetRoutes.
 func NewQueue(options Options) *Queue {
-	q := &Queue{book: options.Book, memory: options.Budget, high: options.High}
+	q := &Queue{book: options.Book, memory: options.Budget, high: options.High, direction: options.Direction}
 	for id := range q.lanes {
 		q.lanes[id] = lane{sink: options.Sinks[id], memory: options.Budget, limiter: newLimiter(options.Book, options.Budget, LaneID(id) == Confirmed)}
 	}

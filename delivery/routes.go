@@ -26,7 +26,7 @@ type Row struct {
 func Bind(table *route.Table, book *tally.Book) *Routes {
 	r := &Routes{Table: table, rows: make([]Row, len(table.Routes()))}
 	for number, route := range table.Routes() {
-		counters := book.Open(route.ID, route.Pattern)
+		counters := book.Open(route.ID, route.Pattern, route.Direction)
 		var types []string
 		for _, output := range route.Outputs {
 			types = append(types, output.Type())

@@ -94,6 +94,22 @@ func (r *Runner) WhenIdle(bridge string, topic []byte, decide func() (*message.B
 	}
 }
 
+// Admit reports whether a message of a row may be sent past the queue now, and counts it against the row's max_hz if so.
+// It waits for what its topic has queued.
+func (r *Runner) Admit(ctx context.Context, row *Row, m *message.Message) (bool, error) {
+	r.mutex.Lock()
+	queued := r.queue.Has(row.origin.Bridge, m.Topic)
+	r.mutex.Unlock()
+	if queued {
+		if err := r.Flush(ctx); err != nil {
+			return false, err
+		}
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return !r.queue.caps(row) || r.queue.lanes[r.queue.laneFor(row, m, slotOf(m.Topic))].limiter.admit(row, m, time.Now()), nil
+}
+
 // Empty is Queue.Empty.
 func (r *Runner) Empty() bool {
 	r.mutex.Lock()

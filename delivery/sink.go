@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sluice-bridge/sluice/delivery/tally"
@@ -73,3 +74,11 @@ func (s *Shipment) Open(item *Item, now time.Time, into *message.Message) bool {
 	}
 	return item.Fate == message.Forwarded
 }
+
+// Refusal is the error of a message that was to be sent past the queue, and surely was not.
+type Refusal struct {
+	Fate  message.Fate
+	Cause error
+}
+
+func (r *Refusal) Error() string { return fmt.Sprintf("not published (%v): %v", r.Fate, r.Cause) }

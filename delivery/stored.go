@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/delivery/spool"
-	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
@@ -72,7 +71,7 @@ func encodeBatch(b *batch, entries []entry) spool.Record {
 var errUnreadable = errors.New("a spooled record cannot be read: stop Sluice and move the spool aside to go on without it")
 
 // decodeBatch undoes encodeBatch. The rows of its entries have only an origin and counters.
-func decodeBatch(data []byte, book *tally.Book, now time.Time) (*batch, error) {
+func (q *Queue) decodeBatch(data []byte, now time.Time) (*batch, error) {
 	length, width := binary.Uvarint(data)
 	var sources []source
 	if width <= 0 || length > uint64(len(data)-width) || json.Unmarshal(data[width:][:length], &sources) != nil {
@@ -80,7 +79,7 @@ func decodeBatch(data []byte, book *tally.Book, now time.Time) (*batch, error) {
 	}
 	rows := make([]Row, len(sources))
 	for i, s := range sources {
-		rows[i] = Row{origin: message.Origin{Bridge: s.Bridge, Pool: s.Pool}, Counters: book.Find(s.Account)}
+		rows[i] = Row{origin: message.Origin{Bridge: s.Bridge, Pool: s.Pool, Direction: q.direction}, Counters: q.book.Find(s.Account)}
 	}
 	b := newBatch(len(data), now)
 	b.data = append(b.data, data...)

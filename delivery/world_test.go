@@ -305,7 +305,7 @@ func (w *world) inQueue() map[string]uint64 {
 	}
 	for _, data := range records {
 		if data != nil {
-			b, _ := decodeBatch(data, w.book, w.now)
+			b, _ := w.queue.decodeBatch(data, w.now)
 			defer b.free(w.memory)
 			batches = append(batches, b)
 		}

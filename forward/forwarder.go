@@ -30,6 +30,7 @@ type Options struct {
 	Spool    *spool.Spool
 	Cache    *cache.Cache
 	Brokers  map[string]cache.Broker // by bridge
+	Outbound []*delivery.Intake      // the other users of the spool, whose state is reported with it
 	Book     *tally.Book
 	Budget   *budget.Budget
 	// MaxMessage is the size of the largest payload, which the slowest link has to be given time for.
@@ -44,18 +45,22 @@ type Options struct {
 	// CatchUp returns what other nodes have received while this one was away, or nil.
 	// It is asked before a new link is given messages that were waiting.
 	CatchUp func(context.Context) *delivery.Note
+	Notes   *delivery.Notes
 
+	// Replan returns once the routes follow the State.
+	Replan  func(context.Context) error
 	Changed func() // State has a new answer; must not block
 	Log     *zap.Logger
 }
 
 // Forwarder takes batches to the mesh. Apply must be called before Receive.
 type Forwarder struct {
-	Notes Notes
-
 	options      Options
 	control      *sink // carries no message: see ControlLink
 	normal, high *priority
+	intake       delivery.Intake
+	listening    [2]*sink // see Listening
+	guard        *guard
 	presence     *presence
 	health       *health
 	pauses       *pauseCounter
@@ -72,9 +77,9 @@ type priority struct {
 
 // New returns a forwarder that counts what the spool holds as queued.
 func New(options Options) *Forwarder {
-	f := &Forwarder{options: options, health: newHealth(options.Log, options.Changed)}
+	f := &Forwarder{options: options, health: newHealth(options.Log, options.Changed), guard: &guard{replan: options.Replan, shown: map[*sink]string{}}}
 	shared := &uplink{
-		dialer: options.Dialer, health: f.health, patience: patienceFor(options.MaxMessage),
+		guard: f.guard, dialer: options.Dialer, health: f.health, patience: patienceFor(options.MaxMessage),
 		subscribers: newSubscribers(options.LastRouter, options.ReplayDelay, options.SaveRouter),
 		writing:     writerOptions{graph: options.Graph, keyScope: options.KeyScope, cache: options.Cache, memory: options.Budget},
 	}
@@ -97,9 +102,13 @@ func New(options Options) *Forwarder {
 		return p
 	}
 	f.normal, f.high = newPriority(false, options.Spool.Normal), newPriority(true, options.Spool.High)
+	f.intake = delivery.Intake{Normal: f.normal.queue, High: f.high.queue, Book: options.Book, Notes: options.Notes}
 	f.presence = newPresence(shared, options.Graph, options.Cache, f.withdrawOutputs)
 	f.control = shared.newSink(mesh.Class{}, options.Changed)
 	f.control.need()
+	for i := range f.listening {
+		f.listening[i] = shared.newSink(mesh.Class{High: i == 1}, options.Changed)
+	}
 	f.health.require(f.normal.bestEffort, f.normal.confirmed)
 	f.normal.connect()
 	if !f.high.queue.Empty() {
@@ -120,11 +129,14 @@ func (f *Forwarder) priorityOf(r *route.Route) *priority {
 	return f.normal
 }
 
-// Apply puts a route table in force, in one step.
-func (f *Forwarder) Apply(table *route.Table) {
+// Apply puts routes in force, in one step.
+func (f *Forwarder) Apply(routes *delivery.Routes) {
 	f.applying.Lock()
 	defer f.applying.Unlock()
-	for _, r := range table.Routes() {
+	for _, r := range routes.Routes() {
+		if r.Origin.Direction != message.In {
+			continue
+		}
 		if r.Fate == message.Forwarded || r.Fate == message.PolicyError {
 			f.priorityOf(r).connect()
 		}
@@ -132,10 +144,8 @@ func (f *Forwarder) Apply(table *route.Table) {
 			f.presence.sink.need()
 		}
 	}
-	routes := delivery.Bind(table, f.options.Book)
-	f.options.Cache.SetRoutes(table)
-	f.normal.queue.SetRoutes(routes)
-	f.high.queue.SetRoutes(routes)
+	f.options.Cache.SetRoutes(routes.Table)
+	f.intake.SetRoutes(routes)
 	f.routes.Store(routes)
 	f.presence.changed.Send()
 }
@@ -159,7 +169,7 @@ func (f *Forwarder) withdrawOutputs() {
 	var outputs []*ros2.Output
 	for _, r := range table.Routes() {
 		for _, output := range r.Outputs {
-			if r.Fate == message.Forwarded && !r.Elsewhere {
+			if r.Fate == message.Forwarded && !r.Elsewhere && r.Origin.Direction == message.In {
 				outputs = append(outputs, output.(*ros2.Output))
 			}
 		}
@@ -178,7 +188,9 @@ func (f *Forwarder) Run(ctx context.Context) {
 		others.Go(func() { p.confirmed.run(linked) })
 	}
 	others.Go(func() { f.pauses.run(linked) })
-	others.Go(func() { f.control.run(linked) })
+	for _, s := range []*sink{f.control, f.listening[0], f.listening[1]} {
+		others.Go(func() { s.run(linked) })
+	}
 	others.Go(func() { f.presence.run(linked) })
 	others.Go(func() { f.options.Cache.Follow(ctx, f.options.Brokers, f.whenIdle) })
 	others.Go(func() { f.options.Cache.Save(linked) })

@@ -18,14 +18,16 @@ type State struct {
 	Connected bool
 	// MeshProblem and DiskProblem say what is wrong and what to do, or are empty.
 	MeshProblem, DiskProblem string
-	Cache                    cache.State
-	Warnings                 map[string][]string // by row id
+	// Enforced holds the digests of the access control that the routers in use have been shown to have, and "" for one that has not.
+	Enforced []string
+	Cache    cache.State
+	Warnings map[string][]string // by row id
 }
 
 // State returns a copy of how the forwarder stands.
 func (f *Forwarder) State() State {
 	f.checkDisk()
-	state := State{Cache: f.options.Cache.State(), Warnings: f.options.Book.Warnings()}
+	state := State{Enforced: f.guard.digests(), Cache: f.options.Cache.State(), Warnings: f.options.Book.Warnings()}
 	h := f.health
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
@@ -36,19 +38,24 @@ func (f *Forwarder) State() State {
 // Spool returns how much waits on disk.
 func (f *Forwarder) Spool() report.Spool {
 	depth := f.options.Spool.Depth()
-	depth.Parked = int64(f.normal.queue.ParkedBytes() + f.high.queue.ParkedBytes())
+	depth.Parked = int64(f.intake.ParkedBytes())
+	for _, intake := range f.options.Outbound {
+		depth.Parked += int64(intake.ParkedBytes())
+	}
 	return depth
 }
 
 // checkDisk reports a change in how the spool and the cache's file are doing.
 func (f *Forwarder) checkDisk() {
-	normal, normalDamage := f.normal.queue.Problem()
-	high, highDamage := f.high.queue.Problem()
-	problem := cmp.Or(normal, high)
+	problem, damage := f.intake.Problem()
 	if problem != nil {
 		problem = fmt.Errorf("%w; until then nothing unconfirmed is acknowledged, and the broker keeps what it can", problem)
 	}
-	f.health.setDisk(describe(cmp.Or(problem, normalDamage, highDamage, f.options.Cache.Err())))
+	for _, intake := range f.options.Outbound {
+		full, damaged := intake.Problem()
+		problem, damage = cmp.Or(problem, full), cmp.Or(damage, damaged)
+	}
+	f.health.setDisk(describe(cmp.Or(problem, damage, f.options.Cache.Err())))
 }
 
 func describe(err error) string {

@@ -40,6 +40,7 @@ type uplink struct {
 	dialer      mesh.Dialer
 	patience    time.Duration
 	health      *health
+	guard       *guard
 	subscribers *subscribers
 	writing     writerOptions
 }
@@ -54,13 +55,14 @@ type sink struct {
 	changed func() // Link has a new answer, or a prompt marker is confirmed
 
 	needed  chan struct{}
+	retest  nudge.Chan            // the guard requires something new
 	need    func()                // makes it connect, which it does only once there is a use for it
 	catchUp func(context.Context) // if set, is called before a link is put in service
 	current atomic.Pointer[writer]
 }
 
 func (u *uplink) newSink(class mesh.Class, changed func()) *sink {
-	s := &sink{uplink: u, class: class, changed: changed, needed: make(chan struct{})}
+	s := &sink{uplink: u, class: class, changed: changed, needed: make(chan struct{}), retest: nudge.New()}
 	s.need = sync.OnceFunc(func() { close(s.needed) })
 	return s
 }
@@ -139,6 +141,10 @@ func (s *sink) use(ctx context.Context, link mesh.Link, next *attempt) error {
 	defer s.changed()
 	defer link.Close()
 	defer s.current.Store(nil)
+	defer s.guard.forget(s)
+	if err := s.guard.test(ctx, s, link); err != nil {
+		return err
+	}
 	s.health.set(s, nil)
 
 	var wait time.Duration
@@ -157,9 +163,12 @@ func (s *sink) use(ctx context.Context, link mesh.Link, next *attempt) error {
 			s.current.Store(w)
 			s.changed()
 		case <-ticker.C:
+			_ = s.guard.test(ctx, s, link) // the next tick tries again
 			if err := s.check(ctx, w, &watch, next); err != nil {
 				return err
 			}
+		case <-s.retest:
+			_ = s.guard.test(ctx, s, link)
 		case <-link.Lost():
 		case <-ctx.Done():
 			return ctx.Err()

@@ -2,6 +2,9 @@ package node
 
 import (
 	"context"
+	"encoding/json"
+	"maps"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -9,18 +12,23 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/delivery"
 	"github.com/sluice-bridge/sluice/delivery/spool"
 	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/forward/cache"
+	"github.com/sluice-bridge/sluice/forward/outbound"
 	"github.com/sluice-bridge/sluice/forward/render"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/forward/ros2/owners"
+	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/state"
 	"github.com/sluice-bridge/sluice/node/cluster"
 	"github.com/sluice-bridge/sluice/node/reconcile"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // The steps of a stop. Together they stay under ten seconds.
@@ -31,7 +39,7 @@ const (
 	closeTime    = 2500 * time.Millisecond // for Zenoh, whose close can block
 )
 
-// engine is the message path and what it rests on: brokers in, mesh out, and the state folder.
+// engine is the message path and what it rests on: the brokers, the mesh, and the state folder.
 type engine struct {
 	config    *config.Config
 	log       *zap.Logger
@@ -45,15 +53,23 @@ type engine struct {
 	forwarder *forward.Forwarder
 	cluster   *cluster.Cluster
 	bridges   map[string]*bridge.Bridge
+	source    *outbound.Source
+	commands  map[string]*commandPath // by bridge
+	notes     *delivery.Notes
+	memory    *budget.Budget
 }
 
 // newEngine opens the state folder and connects to nothing. Observe sees each batch once it is judged.
 func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan func(), observe func(*message.Batch)) (_ *engine, err error) {
-	e := &engine{config: cfg, log: log, book: tally.NewBook(), follower: &follower{log: log}, bridges: map[string]*bridge.Bridge{}}
+	e := &engine{
+		config: cfg, log: log, book: tally.NewBook(), follower: &follower{log: log}, notes: new(delivery.Notes), memory: newBudget(),
+		bridges: map[string]*bridge.Bridge{}, commands: map[string]*commandPath{},
+	}
 	e.follower.compiler, err = reconcile.NewCompiler(cfg)
 	if err != nil {
 		return nil, err
 	}
+	e.follower.compiler.AccessControl = func(table *policy.Table) (json.RawMessage, string) { return accessControl(cfg.Zenoh, table) }
 	e.follower.store, err = OpenStore(cfg, log)
 	if err != nil {
 		return nil, err
@@ -83,7 +99,7 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 	if err != nil {
 		return nil, err
 	}
-	e.cluster, err = cluster.New(cluster.Options{Config: cfg, Folder: e.folder, Log: log, Bridges: e.bridges, Changed: replan})
+	e.cluster, err = cluster.New(cluster.Options{Config: cfg, Folder: e.folder, Log: log, Bridges: e.bridges, Notes: e.notes, Changed: replan})
 	if err != nil {
 		return nil, err
 	}
@@ -99,34 +115,65 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 	if err != nil {
 		return nil, err
 	}
-	memory, brokers := newBudget(), map[string]cache.Broker{}
+	brokers, outlets := map[string]cache.Broker{}, map[string]*outbound.Outlet{}
+	var intakes []*delivery.Intake
 	receive := func(batch *message.Batch) {
-		if batch.Origin.Pool == bridge.FeedPool {
+		switch batch.Origin.Pool {
+		case bridge.FeedPool:
 			e.cache.Feed(batch)
-			return
+		case bridge.AnswerPool:
+			e.commands[batch.Origin.Bridge].caller.Receive(batch)
+		default:
+			e.forwarder.Receive(batch)
+			observe(batch)
 		}
-		e.forwarder.Receive(batch)
-		observe(batch)
 	}
 	for _, settings := range cfg.Bridges {
 		b, err := bridge.New(bridge.Options{
-			Settings: settings, NodeID: cfg.NodeID, Claim: claim, MaxPayload: int(cfg.MaxMessageSize), BatchDelay: cfg.BatchDelay.Std(), Budget: memory,
+			Settings: settings, NodeID: cfg.NodeID, Claim: claim, MaxPayload: int(cfg.MaxMessageSize), BatchDelay: cfg.BatchDelay.Std(), Budget: e.memory,
 			Records: bridge.Records{Folder: e.folder}, Others: e.cluster.Others(settings.Name), Receive: receive, Changed: changed, Log: log,
 		})
 		if err != nil {
 			return nil, err
 		}
+		path, err := e.newCommandPath(b, changed)
+		if err != nil {
+			return nil, err
+		}
 		e.bridges[settings.Name], brokers[settings.Name] = b, b
+		e.commands[settings.Name], outlets[settings.Name], intakes = path, path.outlet, append(intakes, &path.outlet.Intake)
 	}
 	e.forwarder = forward.New(forward.Options{
 		Dialer: graph.Owners().CatchUp(e.mesh), KeyScope: cfg.Zenoh.Scope, Graph: graph, Spool: e.spool, Cache: e.cache, Brokers: brokers, Book: e.book,
-		Budget: memory, MaxMessage: int(cfg.MaxMessageSize), Changed: changed, Log: log,
+		Budget: e.memory, MaxMessage: int(cfg.MaxMessageSize), Outbound: intakes, Notes: e.notes, Log: log,
+		Replan: func(ctx context.Context) error { return e.cluster.Replan(ctx) },
+		Changed: func() {
+			changed()
+			e.source.Wake()
+		},
 		CatchUp: e.cluster.CatchUp, ReplayDelay: cfg.ReplayDelay.Std(), LastRouter: lastRouter,
 		// If the write fails, the cost is one needless wait after the next start.
 		SaveRouter: func(id string) { _ = state.Write(e.folder, "router", id) },
 	})
-	e.cluster.Forwarder, e.cluster.Cache = e.forwarder, e.cache
+	e.source = outbound.New(outbound.Options{
+		Link: e.forwarder.Listening, Outlets: slices.Collect(maps.Values(outlets)), KeyScope: cfg.Zenoh.Scope, MaxPayload: int(cfg.MaxMessageSize),
+		BatchDelay: cfg.BatchDelay.Std(), Book: e.book, Observe: observe, Changed: changed,
+	})
+	e.cluster.Forwarder, e.cluster.Source, e.cluster.Outlets, e.cluster.Cache = e.forwarder, e.source, outlets, e.cache
 	return e, e.warnOfOrphans()
+}
+
+// enforce gives the embedded router the lists of the mesh's users, or has any other tested for them.
+func (e *engine) enforce(compiled *reconcile.Compiled) {
+	e.mesh.enforce(compiled.AccessControl)
+	e.forwarder.Require(compiled.Digest)
+}
+
+// apply puts routes in force, in both directions.
+func (e *engine) apply(table *route.Table) {
+	routes := delivery.Bind(table, e.book)
+	e.forwarder.Apply(routes)
+	e.source.Apply(routes)
 }
 
 // openGraph returns the ROS graph, with the names' owners that the last process knew.
@@ -178,6 +225,9 @@ func (e *engine) run(ctx context.Context, refused func(error)) {
 		bridges.Go(func() { b.Run(intake, grace, refused) })
 	}
 
+	commanding, endCommands := context.WithCancel(after)
+	var commands sync.WaitGroup
+	commands.Go(func() { e.runCommands(commanding) })
 	<-ctx.Done()
 	// A process that was refused is not the node, and does not speak for it.
 	inTime := func(limit time.Duration, step func(context.Context)) {
@@ -188,8 +238,10 @@ func (e *engine) run(ctx context.Context, refused func(error)) {
 		}
 	}
 	inTime(handoverTime, e.cluster.Leave)
-	endIntake()
 	defer time.AfterFunc(settleTime, endGrace).Stop()
+	endCommands()
+	commands.Wait() // the last calls need their answers
+	endIntake()
 	bridges.Wait()
 	inTime(signOffTime, e.cluster.SignOff)
 	endGrace()

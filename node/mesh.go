@@ -1,6 +1,8 @@
 package node
 
 import (
+	"encoding/json"
+
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/internal/config"
@@ -11,8 +13,17 @@ import (
 type meshSide struct {
 	mesh.Dialer
 	name    string
-	enforce func(policy.Audiences)
+	enforce func(accessControl json.RawMessage)
 	close   func()
+}
+
+// accessControl returns the block for a table's lists, and the digest to test a router for. The embedded one needs no test.
+func accessControl(z config.Zenoh, table *policy.Table) (json.RawMessage, string) {
+	block, digest := zenoh.AccessControl(z.Scope, zenoh.User(z.Config), table)
+	if len(z.Listen) > 0 {
+		return block, ""
+	}
+	return block, digest
 }
 
 func openMesh(cfg *config.Config) (meshSide, error) {
@@ -22,14 +33,8 @@ func openMesh(cfg *config.Config) (meshSide, error) {
 	}
 	if len(z.Listen) == 0 {
 		client := &zenoh.Client{Endpoints: z.Connect, File: z.Config}
-		return meshSide{client, "zenoh", func(policy.Audiences) {}, client.Close}, nil
+		return meshSide{client, "zenoh", func(json.RawMessage) {}, client.Close}, nil
 	}
 	router := &zenoh.Router{Listen: z.Listen, Connect: z.Connect, File: z.Config, UsersFile: z.UsersFile}
-	return meshSide{router, "embedded router", func(audiences policy.Audiences) {
-		if len(audiences.Restricted) == 0 {
-			router.Enforce(nil)
-		} else {
-			router.Enforce(zenoh.AccessControl(z.Scope, audiences))
-		}
-	}, router.Close}, nil
+	return meshSide{router, "embedded router", router.Enforce, router.Close}, nil
 }

@@ -114,7 +114,8 @@ func claimError(ctx context.Context) error {
 
 func (n *node) wireLoop() {
 	n.follower.apply = n.loop.Set
-	n.loop.Bridges, n.loop.Forwarder, n.loop.Enforce, n.loop.Peers, n.loop.Log = n.bridges, n.forwarder, n.mesh.enforce, n.peers, n.log
+	n.loop.Bridges, n.loop.Forwarder, n.loop.Commands, n.loop.Peers, n.loop.Log = n.bridges, n.forwarder, n.commandState, n.peers, n.log
+	n.loop.Enforce, n.loop.Apply = n.enforce, n.apply
 	n.loop.Planned, n.cluster.Replan, n.cluster.Ready = n.cluster.Wake, n.loop.Sync, func() bool { return n.loop.Outcome().Ready }
 	n.loop.Report = func([]policy.Status) {}
 	if store := n.follower.store.Supabase; store != nil {

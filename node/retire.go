@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -42,15 +43,23 @@ func Retire(ctx context.Context, cfg *config.Config, log *zap.Logger) (forwarded
 		return 0, fmt.Errorf("the policies are needed to forward what is left: %s", e.follower.trouble())
 	}
 
-	// One plan serves throughout: the routes stay as they were while the subscriptions go.
+	// The routes stay as they were while the subscriptions go. They follow only what the routers turn out to enforce.
 	in := reconcile.Inputs{Compiled: compiled, Bridges: map[string]bridge.State{}}
 	for name, b := range e.bridges {
 		in.Bridges[name] = b.State()
 	}
 	plan := reconcile.PlanInForce(in)
-	e.mesh.enforce(compiled.InForce().Audiences)
-	e.forwarder.Apply(plan.Routes)
-	e.cluster.Replan, e.cluster.Ready = func(context.Context) error { return nil }, func() bool { return false }
+	e.enforce(compiled.InForce())
+	e.apply(plan.Routes)
+	var planning sync.Mutex
+	e.cluster.Ready = func() bool { return false }
+	e.cluster.Replan = func(context.Context) error {
+		planning.Lock()
+		defer planning.Unlock()
+		in.Mesh = e.forwarder.State()
+		e.apply(reconcile.PlanInForce(in).Routes)
+		return nil
+	}
 	e.cluster.SetPassive(true)
 	for name, b := range e.bridges {
 		b.Assume(formerly(plan.Subscriptions[name], b.Settings)) // the node's own record may be lost with its disk

@@ -105,8 +105,10 @@ func (c Capabilities) enforceable(publishers, subscribers List) error {
 		return errors.New("the publishers list cannot be enforced, because MQTT does not tell a subscriber who published: " +
 			"set username_level or username_property under [identity]")
 	case !subscribers.Open() && c.SubscriberACL == "":
-		return errors.New("the subscribers list cannot be enforced, because only a Zenoh router with logins can do that: " +
-			`set listen and users_file under [zenoh], or load the output of "sluice acl export" into your router and set subscriber_acl = "external"`)
+		return errors.New("the subscribers list cannot be enforced, because " + needsRouter)
 	}
 	return nil
 }
+
+const needsRouter = "only a Zenoh router with logins can do that: " +
+	`set listen and users_file under [zenoh], or load the output of "sluice acl export" into your router and set subscriber_acl = "external"`

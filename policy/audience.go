@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
-// Audiences is the subscriber lists in the form that a router can enforce: as
+// Audiences is the lists of one kind in the form that a router can enforce: as
 // filters over the names that messages have after rewriting.
 type Audiences struct {
 	// Restricted is kept from everyone who has no grant for it.
@@ -17,10 +17,27 @@ type Audiences struct {
 	Grants     []Grant
 }
 
-// Grant lets one user, or Anyone, read Allow less Except.
+// Grant lets one user, or Anyone, use Allow less Except.
 type Grant struct {
 	User          string
 	Allow, Except []string
+}
+
+// A listKind is a list of the mesh's users.
+type listKind struct {
+	name string
+	// of returns a rule's list, and whether its keys have to do with lists of this kind.
+	of func(*Rule) (List, bool)
+}
+
+var (
+	// Sluice itself has to read an outbound row's keys, so that counts as open.
+	subscribersList = listKind{"subscribers", func(r *Rule) (List, bool) { return r.Audience, r.Forwards() }}
+	publishersList  = listKind{"publishers", func(r *Rule) (List, bool) { return r.Commanders, r.Forwards() && r.Outbound() }}
+)
+
+func (k listKind) unenforceable(cause error) error {
+	return fmt.Errorf("the %s list cannot be enforced, because %w", k.name, cause)
 }
 
 // A reach is where the messages of some rules land. They all have the same list.
@@ -38,11 +55,11 @@ type origin struct {
 }
 
 // planAudiences puts in error each rule whose list a router could not follow exactly.
-func planAudiences(rules []*Rule, rewriter *Rewriter, bridges int) Audiences {
-	if !slices.ContainsFunc(rules, func(r *Rule) bool { return r.Forwards() && !r.Audience.Open() }) {
+func planAudiences(kind listKind, rules []*Rule, rewriter *Rewriter, bridges int) Audiences {
+	if !slices.ContainsFunc(rules, func(r *Rule) bool { users, counts := kind.of(r); return counts && !users.Open() }) {
 		return Audiences{}
 	}
-	reaches := findReaches(rules, rewriter)
+	reaches := findReaches(kind, rules, rewriter)
 	filters := make([]string, len(reaches))
 	for i, r := range reaches {
 		// Unlike MQTT's, a router's wildcards match a name that starts with $.
@@ -74,7 +91,7 @@ func planAudiences(rules []*Rule, rewriter *Rewriter, bridges int) Audiences {
 		if err := this.conflict(users, broader, grants, bridges); err != nil {
 			this.failed = true
 			for _, o := range this.origins {
-				o.rule.Problem = err
+				o.rule.Problem = kind.unenforceable(err)
 			}
 			continue
 		}
@@ -101,24 +118,25 @@ func planAudiences(rules []*Rule, rewriter *Rewriter, bridges int) Audiences {
 }
 
 // findReaches returns one reach for each filter, broadest first.
-func findReaches(rules []*Rule, rewriter *Rewriter) []*reach {
+func findReaches(kind listKind, rules []*Rule, rewriter *Rewriter) []*reach {
 	byFilter, deniesAround := map[string]*reach{}, indexDenies(rules)
 	for _, rule := range rules {
-		if !rule.Forwards() {
+		users, counts := kind.of(rule)
+		if !counts {
 			continue
 		}
 		filter, renamer, err := rewriter.image(rule.Pattern)
 		from := origin{rule, renamer, deniesAround(rule.Pattern)}
 		switch twin := byFilter[filter]; {
-		case err != nil && rule.Audience.Open():
+		case err != nil && users.Open():
 		case err != nil:
-			rule.Problem = fmt.Errorf("the subscribers list cannot be enforced, because %w", err)
+			rule.Problem = kind.unenforceable(err)
 		case twin == nil:
-			byFilter[filter] = &reach{filter: filter, audience: rule.Audience, origins: []origin{from}}
-		case sameUsers(twin.audience, rule.Audience):
+			byFilter[filter] = &reach{filter: filter, audience: users, origins: []origin{from}}
+		case sameUsers(twin.audience, users):
 			twin.origins = append(twin.origins, from)
 		default:
-			rule.Problem = errSharedKeys(twin.origins[0].rule)
+			rule.Problem = kind.unenforceable(errSharedKeys(twin.origins[0].rule))
 		}
 	}
 	return slices.SortedFunc(maps.Values(byFilter), func(a, b *reach) int { return topic.Compare(b.filter, a.filter) })
@@ -154,7 +172,7 @@ func (r *reach) conflict(users List, broader []*reach, grants map[string]*Grant,
 		}
 		for _, user := range users {
 			if grant := grants[user]; grant != nil && slices.Contains(grant.Except, other.filter) {
-				return fmt.Errorf("the subscribers list cannot be enforced, because %s already takes %q out of a broader row, "+
+				return fmt.Errorf("%s already takes %q out of a broader row, "+
 					"and a router cannot let a user back in below that: narrow one of the rows", other.origins[0].rule.Name(), user)
 			}
 		}
@@ -173,7 +191,7 @@ func (o origin) displaces(broader origin, bridges int) bool {
 }
 
 func errSharedKeys(other *Rule) error {
-	return fmt.Errorf("the subscribers list cannot be enforced, because %s publishes on the same keys with another list: give both the same list", other.Name())
+	return fmt.Errorf("%s uses the same keys with another list: give both the same list", other.Name())
 }
 
 func sameUsers(a, b List) bool {

@@ -123,6 +123,27 @@ func word(into *string) reader {
 	}
 }
 
+// wordOr reads a word whose default is kept as "", so that a row which names it equals one that does not.
+func wordOr(into *string, standard string) reader {
+	return func(value json.RawMessage) error {
+		err := word(into)(value)
+		if *into == standard {
+			*into = ""
+		}
+		return err
+	}
+}
+
+func object(into *json.RawMessage) reader {
+	return func(value json.RawMessage) (err error) {
+		if value[0] != '{' {
+			return errors.New("an object, such as {}")
+		}
+		*into, err = json.Marshal(value)
+		return err
+	}
+}
+
 func boolean(into *bool) reader {
 	return func(value json.RawMessage) error {
 		s, _ := scalar(value)

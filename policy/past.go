@@ -36,6 +36,9 @@ func (t *Table) addStandIns(distinct []*Rule, past Past) []*Rule {
 		}
 		row.Stored = Stored{ID: successor.ID, Rev: row.Rev}
 		standIn := &Rule{Row: row, Problem: successor.Problem, StandsFor: successor}
+		if row.Outbound() {
+			standIn.Names, _ = t.Publish.namesOf(row.Pattern)
+		}
 		if position, taken := edit.positions[row.identity()]; taken {
 			standIn.Action = distinct[position].Action // a deny still beats the rows that it crosses
 			distinct[position] = standIn

@@ -12,10 +12,15 @@ import (
 type Rewriter struct {
 	rules []*Renaming // in order of position
 	index *topic.Index
+
+	// These are the rules that outbound rows are under, by the filter of the names that they give.
+	reversals map[string][]*reversal
+	reversed  []string
+	byName    *topic.Index
 }
 
 func newRewriter(all []*Renaming, action string) *Rewriter {
-	w := &Rewriter{}
+	w := &Rewriter{reversals: map[string][]*reversal{}}
 	for _, rule := range all {
 		if (rule.Action == action || rule.Action == OnAll) && topic.CheckFilter(rule.SourceTopic) == nil {
 			w.rules = append(w.rules, rule)

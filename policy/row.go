@@ -47,6 +47,7 @@ const (
 type Row struct {
 	Stored
 	Pattern      string          `json:"pattern"`
+	Direction    string          `json:"direction,omitempty"`
 	QoS          string          `json:"qos"`
 	Retained     string          `json:"retained"`
 	ACL          string          `json:"acl"`
@@ -61,6 +62,7 @@ type Row struct {
 	MaxHz        float64         `json:"max_hz,omitempty"`
 	MaxAgeMS     int64           `json:"max_age_ms,omitempty"`
 	StaleAfterMS int64           `json:"stale_after_ms,omitempty"`
+	Reply        json.RawMessage `json:"reply,omitempty"`
 	ROS2         json.RawMessage `json:"ros2,omitempty"`
 	Raw          bool            `json:"raw"`
 }
@@ -101,6 +103,7 @@ func (Row) Kind() Kind { return KindPolicy }
 func (r *Row) fields() []field {
 	return []field{
 		{"pattern", trimmed(&r.Pattern)},
+		{"direction", wordOr(&r.Direction, In)},
 		{"qos", word(&r.QoS)},
 		{"retained", word(&r.Retained)},
 		{"acl", word(&r.ACL)},
@@ -115,6 +118,7 @@ func (r *Row) fields() []field {
 		{"max_hz", positive(&r.MaxHz)},
 		{"max_age_ms", positive(&r.MaxAgeMS)},
 		{"stale_after_ms", positive(&r.StaleAfterMS)},
+		{"reply", object(&r.Reply)},
 		{"ros2", outputs(&r.ROS2)},
 		{"raw", boolean(&r.Raw)},
 	}
@@ -147,6 +151,7 @@ func (r Row) Check() error {
 	_, badWhen := r.filter()
 	return cmp.Or(
 		badWhen,
+		r.checkDirection(),
 		oneOf("qos", r.QoS, QoSUpTo1, QoS0, QoS1, QoSUpTo2),
 		oneOf("retained", r.Retained, RetainPass, RetainCache, RetainLast, RetainDrop),
 		oneOf("acl", r.ACL, ACLInherit, ACLOverride),

@@ -52,7 +52,7 @@ func TestRowsAsPeopleTypeThem(t *testing.T) {
 
 func TestBadRowsSayWhy(t *testing.T) {
 	for fields, want := range map[string]string{
-		`"retian": "cache"`:                        `unknown field "retian": use one of pattern, qos`,
+		`"retian": "cache"`:                        `unknown field "retian": use one of pattern, direction, qos`,
 		`"retaind": "cache"`:                       `did you mean "retained"?`,
 		`"qos": 2`:                                 `qos cannot be "2": use one of 0/1, 0, 1, 0/1/2`,
 		`"qos": 0, "QOS": 1`:                       "qos is given twice",

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy/payload"
@@ -17,8 +18,10 @@ type Capabilities struct {
 	Bridges []string
 	// OtherBridges are those that only other nodes have.
 	OtherBridges []string
+	WithoutMQTT5 []string // those of Bridges that have MQTT 3.1.1
 	Identity     Identity
-	// SubscriberACL says where subscriber lists are enforced. Empty is nowhere.
+	Org          string
+	// SubscriberACL says where lists of the mesh's users are enforced. Empty is nowhere.
 	SubscriberACL string
 	// CheckOutputs says what is wrong with a row's ROS 2 outputs.
 	CheckOutputs func(Row) error
@@ -35,6 +38,12 @@ type Rule struct {
 	Problem error
 	// Audience is the subscribers list that holds for the row, its own or the workspace's.
 	Audience List
+	// Commanders is the publishers list that holds for what the row takes from the mesh.
+	Commanders List
+	// Names holds filters for the names of an outbound row's topics, after rewriting.
+	Names []string
+	// Call is the row's reply, or nil.
+	Call *Call
 	// Filter is the row's when, or nil.
 	Filter *payload.Filter
 
@@ -50,8 +59,8 @@ type Rule struct {
 // Forwards reports whether the rule wants its topics.
 func (r *Rule) Forwards() bool { return r.Problem == nil && r.Action == Forward }
 
-// Subscribes reports whether the rule needs a subscription, to forward its topics or to park them.
-func (r *Rule) Subscribes() bool { return r.Forwards() || r.StandsFor != nil }
+// Subscribes reports whether the rule needs a subscription at the broker, to forward its topics or to park them.
+func (r *Rule) Subscribes() bool { return r.Inbound() && (r.Forwards() || r.StandsFor != nil) }
 
 // Guarded reports whether the rule has a publishers list to check.
 func (r *Rule) Guarded() bool { return r.senders != nil }
@@ -70,10 +79,12 @@ type Table struct {
 	Publish   *Rewriter
 	Subscribe *Rewriter
 	Identity  Identity
+	Stamper   message.Stamper
 	// Access is the workspace lists in force, or nil. AccessProblem says why they are not the snapshot's.
 	Access        *Access
 	AccessProblem error
-	Audiences     Audiences
+	// Audiences is who may read what is forwarded, and Commanders who may send what is published.
+	Audiences, Commanders Audiences
 	// Blocker, if there is one, keeps the table from being put in force.
 	Blocker *Blocker
 	Past    Past // for the next table
@@ -81,7 +92,7 @@ type Table struct {
 
 // Compile builds a table. It cannot fail: each fault stays with its row, rule or list.
 func Compile(snapshot Snapshot, can Capabilities) *Table {
-	t := &Table{Scopes: map[string]*Scope{}, Identity: can.Identity, Access: &snapshot.Access, Past: Past{Rows: snapshot.Rows}}
+	t := &Table{Scopes: map[string]*Scope{}, Identity: can.Identity, Stamper: message.NewStamper(can.Org), Access: &snapshot.Access, Past: Past{Rows: snapshot.Rows}}
 	for _, rewrite := range snapshot.Rewrites {
 		if rewrite.Enabled {
 			rule, err := rewrite.compile(can.Identity)
@@ -97,9 +108,11 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 		t.Access = can.AccessInForce
 	}
 	distinct := t.compileRows(snapshot.Rows, can)
-	t.Audiences = planAudiences(distinct, t.Publish, len(can.Bridges))
+	t.Audiences = planAudiences(subscribersList, distinct, t.Publish, len(can.Bridges))
+	t.Commanders = planAudiences(publishersList, distinct, t.Publish, len(can.Bridges))
 	t.Blocker = t.findBlocker(&snapshot.Access)
 	distinct = t.addStandIns(distinct, can.Past)
+	t.Publish.indexReversals()
 	for _, bridge := range can.Bridges {
 		t.Scopes[bridge] = ScopeOn(bridge, distinct)
 	}
@@ -149,6 +162,9 @@ func (t *Table) NewRule(row Row, can Capabilities) *Rule {
 	}
 	rule.Filter, _ = row.filter() // Check has passed it
 	rule.Problem = t.applyLists(rule, can)
+	if rule.Problem == nil && row.Outbound() {
+		rule.Problem = t.planOutbound(rule, can)
+	}
 	if rule.Problem == nil && row.ROS2 != nil {
 		rule.Problem = can.CheckOutputs(row)
 	}
@@ -165,6 +181,11 @@ func (t *Table) applyLists(rule *Rule, can Capabilities) error {
 	}
 	if subscribers == nil {
 		subscribers = t.Access.Subscribers
+	}
+	if rule.Outbound() {
+		if err := can.guardOutbound(rule, publishers, subscribers); err != nil || !rule.Inbound() {
+			return err
+		}
 	}
 	if err := can.enforceable(publishers, subscribers); err != nil {
 		return err

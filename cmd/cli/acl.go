@@ -16,7 +16,7 @@ import (
 func aclCommand() *cobra.Command {
 	export := &cobra.Command{
 		Use: "export", Short: "Print the access_control block for your own Zenoh router", Args: cobra.NoArgs,
-		Long:    "Prints a Zenoh configuration that holds only access_control. Merge it into the router's, restart the router, and do so again whenever a subscribers list changes.",
+		Long:    "Prints a Zenoh configuration that holds only access_control. Merge it into the router's, restart the router, and do so again whenever a subscribers list, or the publishers list of a command row, changes. Until then the rows with a list are pending.",
 		Example: "  sluice acl export --config sluice.toml > access.json5",
 	}
 	s := settingsOf(export, policiesFlag)
@@ -39,7 +39,8 @@ func aclCommand() *cobra.Command {
 				say(os.Stderr, "left out, since it is in error: %s: %s", workspace.Names()[status.ID], status.Detail)
 			}
 		}
-		fmt.Printf("{\"access_control\": %s}\n", zenoh.AccessControl(cfg.Zenoh.Scope, workspace.Audiences))
+		block, _ := zenoh.AccessControl(cfg.Zenoh.Scope, zenoh.User(cfg.Zenoh.Config), workspace.Table)
+		fmt.Printf("{\"access_control\": %s}\n", block)
 		return nil
 	})
 	return group("acl", "Work with access lists", export)

@@ -54,7 +54,7 @@ func printExplanation(x report.Explanation) {
 	if x.Reason == message.PolicyError.String() {
 		outcome = "parked"
 	}
-	for _, line := range [][2]string{{"access", x.ACL}, {"rewrite", x.Rewrite}, {"renamed", x.Renamed}, {"key", x.Key}, {outcome, x.Reason}} {
+	for _, line := range [][2]string{{"access", x.ACL}, {"rewrite", x.Rewrite}, {"renamed", x.Renamed}, {"key", x.Key}, {"command", x.Command}, {"answer", x.Answer}, {outcome, x.Reason}} {
 		if line[1] != "" {
 			say(table, "  %s\t%s", line[0], line[1])
 		}

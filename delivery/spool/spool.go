@@ -28,9 +28,11 @@ const (
 
 var valueKey = []byte{0}
 
-// Spool is two files under one limit.
+// Spool is some files under one limit: two for each queue's direction and, outbound, each bridge.
 type Spool struct {
 	Normal, High *File
+	folder       string
+	files        []*File
 	limit        int64
 	bytes        atomic.Int64
 	messages     atomic.Int64
@@ -38,7 +40,7 @@ type Spool struct {
 
 // Open opens the spool in a folder.
 func Open(folder string, limit int64) (*Spool, error) {
-	s := &Spool{limit: limit}
+	s := &Spool{folder: folder, limit: limit}
 	var err error
 	// Telemetry must not take the last of the room from commands.
 	s.Normal, err = s.open(filepath.Join(folder, "spool.db"), limit-limit/16, 2*diskReserve)
@@ -47,10 +49,19 @@ func Open(folder string, limit int64) (*Spool, error) {
 	}
 	s.High, err = s.open(filepath.Join(folder, "spool-high.db"), limit, diskReserve)
 	if err != nil {
-		s.Normal.file.Close()
+		s.Close()
 		return nil, err
 	}
 	return s, nil
+}
+
+// Outbound opens the files for what goes to a bridge.
+func (s *Spool) Outbound(bridge string) (normal, high *File, err error) {
+	normal, err = s.open(filepath.Join(s.folder, "spool-out."+bridge+".db"), s.limit-s.limit/32, diskReserve)
+	if err == nil {
+		high, err = s.open(filepath.Join(s.folder, "spool-out-high."+bridge+".db"), s.limit, diskReserve)
+	}
+	return normal, high, err
 }
 
 // Depth is how much is spooled. Its bytes are those on the disk.
@@ -58,10 +69,11 @@ func (s *Spool) Depth() report.Spool {
 	return report.Spool{Messages: s.messages.Load(), Bytes: s.bytes.Load(), Limit: s.limit}
 }
 
-// Close closes both files.
+// Close closes the files.
 func (s *Spool) Close() {
-	s.Normal.file.Close()
-	s.High.file.Close()
+	for _, f := range s.files {
+		f.file.Close()
+	}
 }
 
 // File holds records under rising keys. One goroutine may read it while another commits.
@@ -97,6 +109,7 @@ func (s *Spool) open(path string, limit, reserve int64) (*File, error) {
 		file.Close()
 		return nil, err
 	}
+	s.files = append(s.files, f)
 	_ = f.shrink() // a failure shows at the first write
 	return f, nil
 }

@@ -24,10 +24,11 @@ type Counters struct {
 	last            atomic.Int64
 	fates           fateCounts
 	outputs         atomic.Pointer[[]*Output]
+	calls           atomic.Pointer[callCounts]
 
 	// The book's mutex guards these.
-	pattern string
-	current bool
+	pattern, direction string
+	current            bool
 }
 
 // Receive counts messages that came at a time in Unix nanoseconds, or zero if they come from the disk.
@@ -108,11 +109,11 @@ func (b *Book) find(id string) *Counters {
 }
 
 // Open returns the counters of a row that is in force.
-func (b *Book) Open(id, pattern string) *Counters {
+func (b *Book) Open(id, pattern, direction string) *Counters {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	c := b.find(id)
-	c.pattern, c.current = pattern, true
+	c.pattern, c.direction, c.current = pattern, direction, true
 	return c
 }
 
@@ -146,7 +147,7 @@ func (b *Book) Accounts() (all []report.Account) {
 func (c *Counters) report() report.Account {
 	dropped, drops := c.fates.drops()
 	r := report.Account{
-		PolicyID: c.ID, Pattern: c.pattern, Dropped: dropped,
+		PolicyID: c.ID, Pattern: c.pattern, Direction: c.direction, Dropped: dropped, Calls: c.calls.Load().report(),
 		Forwarded: c.fates[message.Forwarded].Load(), Surplus: c.fates[message.Surplus].Load(), Bytes: c.bytes.Load(),
 	}
 	r.Received = c.received.Load() // read last, so that it covers all that has left

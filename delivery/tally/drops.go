@@ -24,10 +24,11 @@ var dropWarnings = [message.Fates]string{
 	message.ACL:            "messages from publishers that are not listed were dropped lately",
 	message.NoIdentity:     "messages that lack the identity which a rewrite rule needs were dropped lately",
 	message.TooLarge:       "messages over max_message_size were dropped lately",
-	message.Shed:           "QoS 0 messages were shed lately, because the mesh stalled",
+	message.Shed:           "QoS 0 messages were shed lately, because their link stalled",
 	message.InvalidTopic:   "messages whose topic gives no valid name were dropped lately: see the recent drops",
-	message.InvalidPayload: "payloads that do not fit a ros2 output were refused lately: see the recent drops",
+	message.InvalidPayload: "payloads that do not fit were refused lately: see the recent drops",
 	message.NameCollision:  "messages whose ROS name another topic has were refused lately: see the recent drops",
+	message.UnknownName:    "ROS names that give no topic were refused lately: see the recent drops",
 	message.TooManyTopics:  "messages beyond the limit on ROS topics were refused lately",
 }
 

@@ -20,7 +20,7 @@ func eventOf(by *route.Route, topic string, arrived int64, fate message.Fate) *E
 
 func TestNoFloodOfDropsHidesARareOne(t *testing.T) {
 	book, by := NewBook(), plainRoute(message.In)
-	counters := book.Open("row", "#")
+	counters := book.Open("row", "#", "")
 	book.Drop(counters, eventOf(by, "rare", 1, message.InvalidPayload))
 	for i := range 5000 {
 		book.Drop(counters, eventOf(by, fmt.Sprint("many/", i), 2, message.Denied))
@@ -63,7 +63,7 @@ func recordsOf(topics int) (records []message.Record) {
 func TestRecordingAllocatesNothing(t *testing.T) {
 	book, by, records := NewBook(), plainRoute(message.In), recordsOf(500)
 	book.KeepOutcomes()
-	counters, failure := book.Open("row", "#"), eventOf(by, "bad", 2, message.InvalidPayload)
+	counters, failure := book.Open("row", "#", ""), eventOf(by, "bad", 2, message.InvalidPayload)
 	failure.Why = errors.New("it does not fit")
 	if allocations := testing.AllocsPerRun(100, func() {
 		recorder := book.Record()

@@ -81,9 +81,9 @@ groups:
       # A counter of drops appears with its first one, which increase() alone would miss.
       - alert: SluiceLosingMessages
         expr: |
-          increase(sluice_messages_dropped_total{reason=~"no_policy|policy_error|no_identity|too_large|expired|shed|invalid_topic|invalid_payload|name_collision|too_many_topics"}[5m]) > 0
+          increase(sluice_messages_dropped_total{reason=~"no_policy|policy_error|no_identity|too_large|expired|shed|invalid_topic|invalid_payload|name_collision|too_many_topics|refused|unknown_name"}[5m]) > 0
           or
-          (sluice_messages_dropped_total{reason=~"no_policy|policy_error|no_identity|too_large|expired|shed|invalid_topic|invalid_payload|name_collision|too_many_topics"} > 0
+          (sluice_messages_dropped_total{reason=~"no_policy|policy_error|no_identity|too_large|expired|shed|invalid_topic|invalid_payload|name_collision|too_many_topics|refused|unknown_name"} > 0
             unless last_over_time(sluice_messages_dropped_total[1h] offset 5m))
         labels: {severity: warning}
         annotations:

@@ -63,6 +63,9 @@ func (c *Cache) find(expression string) (hits []hit) {
 // A wide query comes on several, and each answers for its own keys.
 func (c *Cache) Answer(served string, query mesh.Query) {
 	defer query.Close()
+	if len(query.Payload()) > 0 { // it is a command, and a value would pass for its answer
+		return
+	}
 	expression, _, _ := strings.Cut(query.Expression(), "/@adv/")
 	served, _, _ = strings.Cut(served, "/@adv/")
 	routes, history := c.routes.Load(), newHistorian(c.options)

@@ -36,7 +36,11 @@ func (e Explainer) Explain(q report.Question) report.Explanation {
 	identity := e.Routes.Policies.Identity
 	m.Properties = stamp(stamp(nil, identity.Username.Property, q.Username), identity.ClientID.Property, q.ClientID)
 
-	explanation := e.explainIn(e.Routes.Scope(message.Origin{Bridge: q.Bridge, Pool: route.RowsPool}), q, m)
+	origin := message.Origin{Bridge: q.Bridge, Pool: route.RowsPool}
+	if !e.Routes.Scope(origin).DecideUnread(m).Route.Inbound() {
+		origin.Direction = message.Out
+	}
+	explanation := e.explainIn(e.Routes.Scope(origin), q, m)
 	for _, r := range e.Routes.Routes() {
 		if r.Entry == nil || r.Origin.Bridge != q.Bridge {
 			continue
@@ -73,10 +77,16 @@ func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.M
 	}
 	winner, fate, why := decision.Route, decision.Fate, decision.Why
 	for _, other := range scope.Matches(m.Topic) {
-		x.Matches = append(x.Matches, report.Match{PolicyID: other.ID, Pattern: other.Pattern, Wins: other == winner, Why: ranking(winner, other)})
+		x.Matches = append(x.Matches, report.Match{PolicyID: other.ID, Pattern: other.Pattern, Wins: other.Rule == winner.Rule, Why: ranking(winner, other)})
 	}
 	if fate == message.Forwarded || fate == message.ACL {
 		x.ACL = verdict(winner, m, fate)
+	}
+	if winner.Outbound() && winner.Action == policy.Forward {
+		x.Direction = winner.Direction
+	}
+	if x.Direction != "" && fate == message.Forwarded {
+		describeCommand(&x, winner)
 	}
 	if fate == message.Forwarded {
 		fate, why = e.follow(&x, winner, m, q.Payload != nil)
@@ -85,15 +95,18 @@ func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.M
 	if !x.Forwarded {
 		x.Reason = fate.String()
 	}
+	forwarded := map[string]string{"": "forwarded", policy.Out: "sent from the mesh to the broker", policy.Both: "forwarded both ways"}[x.Direction]
 	switch {
 	case fate == message.Forwarded && q.Payload == nil && winner.Filter != nil:
-		x.Why = fmt.Sprintf("forwarded under %s, when %s", winner.Name(), winner.When)
+		x.Why = fmt.Sprintf("%s under %s, when %s", forwarded, winner.Name(), winner.When)
 	case fate == message.Forwarded:
-		x.Why = "forwarded under " + winner.Name()
+		x.Why = forwarded + " under " + winner.Name()
 	case fate == message.NoPolicy:
 		x.Why = "not forwarded: no enabled row matches the topic"
 	case fate == message.Denied:
 		x.Why = "not forwarded: " + winner.Name() + " denies it"
+	case winner.Unguarded:
+		x.Why = "held back: " + winner.Name() + " is pending, because the router has not got the current lists"
 	case winner.Refused:
 		x.Why = "parked, unless it is best effort: " + winner.Name() + " is in error, because the broker refused it"
 	case fate == message.PolicyError:
@@ -106,7 +119,7 @@ func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.M
 
 // ranking says why a matching route wins or loses.
 func ranking(winner, other *route.Route) string {
-	if winner == other {
+	if winner.Rule == other.Rule {
 		return "the most specific match"
 	}
 	if other.Entry != nil || topic.Compare(other.Pattern, winner.Pattern) < 0 {
@@ -122,6 +135,9 @@ func ranking(winner, other *route.Route) string {
 }
 
 func verdict(winner *route.Route, m *message.Message, fate message.Fate) string {
+	if !winner.Inbound() {
+		return users(winner.Commanders) + " in the mesh may send it"
+	}
 	verdict := "anyone may publish"
 	switch username := winner.Username(m); {
 	case !winner.Guarded():
@@ -132,13 +148,38 @@ func verdict(winner *route.Route, m *message.Message, fate message.Fate) string 
 	default:
 		verdict = fmt.Sprintf("the publisher %q is not listed", username)
 	}
+	return verdict + "; " + users(winner.Audience) + " may subscribe"
+}
+
+func users(list policy.List) string {
 	switch {
-	case winner.Audience.Open():
-		return verdict + "; anyone may subscribe"
-	case len(winner.Audience) == 0:
-		return verdict + "; nobody may subscribe"
+	case list.Open():
+		return "anyone"
+	case len(list) == 0:
+		return "nobody"
 	}
-	return verdict + "; only " + strings.Join(winner.Audience, ", ") + " may subscribe"
+	return "only " + strings.Join(list, ", ")
+}
+
+func describeCommand(x *report.Explanation, winner *route.Route) {
+	x.Command = fmt.Sprintf("published at QoS %d", winner.PublishQoS())
+	if winner.Retains(false) {
+		x.Command += ", retained"
+	}
+	if life, limited := winner.Life(new(message.Message), 0); limited {
+		x.Command += fmt.Sprintf(", unless it is older than %v", life)
+	} else {
+		x.Command += ", however old it is"
+	}
+	switch call := winner.Call; {
+	case call == nil:
+	case call.Topic == nil:
+		x.Answer = fmt.Sprintf("the MQTT 5 response, within %v", call.Timeout)
+	case call.Match() == "":
+		x.Answer = fmt.Sprintf("the next message on %s, within %v", call.AnswerTopic(winner.Pattern, []byte(x.Topic)), call.Timeout)
+	default:
+		x.Answer = fmt.Sprintf("the message on %s with the request's %s, within %v", call.AnswerTopic(winner.Pattern, []byte(x.Topic)), call.Match(), call.Timeout)
+	}
 }
 
 // follow renames and renders, on a ROS 2 graph of its own so that no token is declared.

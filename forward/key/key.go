@@ -87,6 +87,25 @@ func Topic(scope, key string) (string, bool) {
 	return topic, string(Append(nil, scope, []byte(topic))) == key
 }
 
+// Name is Topic for the message path. The name lasts as long as the key.
+func Name(scope string, key []byte) (name []byte, ok bool) {
+	name = key
+	if scope != "" {
+		if len(key) <= len(scope) || string(key[:len(scope)]) != scope || key[len(scope)] != '/' {
+			return nil, false
+		}
+		name = key[len(scope)+1:]
+	}
+	if ordinary(name) {
+		return name, true
+	}
+	unescaped, ok := Topic(scope, string(key))
+	if !ok {
+		return name, false
+	}
+	return []byte(unescaped), true
+}
+
 // Expression returns the key expression for a valid MQTT filter.
 func Expression(scope, filter string) string {
 	var levels []string

@@ -54,9 +54,12 @@ func (s *Samples) Bytes(span Span) []byte { return s.Data[span.Offset : span.Off
 // The id is a hash of the key, so that this holds for each key on its own, whichever session sent the sample.
 func (s *Samples) Stamp(sample *Sample, at int64) {
 	ntp64 := uint64(at/1e9)<<32 | uint64(at%1e9)<<32/1e9
-	id := xxh3.Hash(s.Bytes(sample.Key)) | 1 // zero is no id
+	id := ClockOf(s.Bytes(sample.Key))
 	sample.Timestamp = s.Extend(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(s.Data, ntp64), id))
 }
+
+// ClockOf is the timestamp id that Stamp gives a key. It is never zero, which is no id.
+func ClockOf(key []byte) uint64 { return xxh3.Hash(key) | 1 }
 
 // Class is a kind of traffic. Each has a session of its own, since one that stalls would stall the others.
 type Class struct {
@@ -101,6 +104,10 @@ type Link interface {
 	Watch(expression string, changed func(key string, held bool)) error
 	// Ask sends a query with a payload, and passes on each reply's until the last, or ctx's deadline.
 	Ask(ctx context.Context, key string, payload []byte, receive func(reply []byte)) error
+	// Listen returns an inbox with no declaration yet. It leaves out payloads over a size.
+	Listen(maxPayload int) Inbox
+	// Bars reports whether the router keeps back queries under a key.
+	Bars(ctx context.Context, key string) (bool, error)
 	// Serve passes on the queries for a key expression. Answer must not block.
 	Serve(expression string, answer func(Query)) (withdraw func(), err error)
 }
@@ -112,6 +119,8 @@ type Query interface {
 	// Matches reports whether a key lies in an expression.
 	Matches(expression string, key string) bool
 	Reply(samples *Samples, position int) error
+	// Fail replies with an error.
+	Fail(reason string)
 	Close()
 }
 
@@ -125,4 +134,14 @@ type Load struct {
 func (l *Load) Add(more Load) {
 	l.Bytes += more.Bytes
 	l.Flushes += more.Flushes
+}
+
+// DigestKey is the key under which an access control block with a digest bars queries.
+func DigestKey(digest string) string { return "@sluice/acl/" + digest }
+
+// Sync returns once the router has dealt with all that a link has declared. Nobody serves the query, so only its end tells.
+func Sync(ctx context.Context, link Link, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return link.Ask(ctx, "@sluice/sync", nil, func([]byte) {})
 }

@@ -64,11 +64,19 @@ func (r *Renderer) Render(out *mesh.Samples, in Input) (message.Fate, error) {
 		if sample.Key.Length > key.MaxBytes {
 			return message.InvalidTopic, errLongKey
 		}
+		// The row takes its own keys from the mesh too. A delete has no attachment, so it is known by its timestamp.
+		var stamp []byte
+		if in.Route.Outbound() {
+			stamp = new(in.Route.Stamper().Stamp(in.Payload))[:]
+			if clears && in.Stamp == 0 {
+				out.Stamp(&sample, in.Arrived)
+			}
+		}
 		if !clears {
 			size := uint32(len(in.Payload))
 			sample.Payload, sample.Flags = mesh.Span{Offset: in.PayloadEnd - size, Length: size}, mesh.Borrowed
-			if retained || len(in.Properties) > 0 || in.ID != 0 {
-				describe(out, &sample, in.Message, retained)
+			if retained || len(in.Properties) > 0 || in.ID != 0 || stamp != nil {
+				describe(out, &sample, in.Message, retained, stamp)
 			}
 		}
 		r.add(out, sample, in.Stamp, 0)

@@ -70,7 +70,7 @@ int sluice_put(const z_loaned_session_t *session, const sluice_sample *samples, 
   z_delete_options_default(&delete);
   put.congestion_control = delete.congestion_control = manner.reliable ? Z_CONGESTION_CONTROL_BLOCK : Z_CONGESTION_CONTROL_DROP;
   put.priority = delete.priority = manner.high ? Z_PRIORITY_INTERACTIVE_HIGH : Z_PRIORITY_DATA;
-  if (manner.lend) put.allowed_destination = delete.allowed_destination = Z_LOCALITY_REMOTE;
+  if (manner.remote) put.allowed_destination = delete.allowed_destination = Z_LOCALITY_REMOTE;
   put.is_express = delete.is_express = manner.express;
 
   int64_t before = milliseconds();
@@ -115,7 +115,7 @@ static sluice_view view_string(const z_loaned_string_t *s) {
   return (sluice_view){(const uint8_t *)z_string_data(s), z_string_len(s)};
 }
 
-static sluice_view view_keyexpr(const z_loaned_keyexpr_t *key) {
+sluice_view sluice_view_keyexpr(const z_loaned_keyexpr_t *key) {
   z_view_string_t s;
   z_keyexpr_as_view_string(key, &s);
   return view_string(z_loan(s));
@@ -132,7 +132,7 @@ static void pass_sample(const z_loaned_sample_t *sample, void *handle) {
   z_encoding_to_string(z_sample_encoding(sample), &encoding);
   z_internal_null(&attachment);
   sluice_received received = {
-      .key = view_keyexpr(z_sample_keyexpr(sample)),
+      .key = sluice_view_keyexpr(z_sample_keyexpr(sample)),
       .encoding = view_string(z_loan(encoding)),
       .payload = copy_bytes(z_sample_payload(sample), &payload),
       .deleted = z_sample_kind(sample) == Z_SAMPLE_KIND_DELETE,
@@ -148,7 +148,14 @@ static void pass_sample(const z_loaned_sample_t *sample, void *handle) {
 static void on_sample(z_loaned_sample_t *sample, void *handle) { pass_sample(sample, handle); }
 
 static void on_reply(z_loaned_reply_t *reply, void *handle) {
-  if (z_reply_is_ok(reply)) pass_sample(z_reply_ok(reply), handle);
+  if (z_reply_is_ok(reply)) {
+    pass_sample(z_reply_ok(reply), handle);
+    return;
+  }
+  z_owned_slice_t payload;
+  sluice_received received = {.payload = copy_bytes(z_reply_err_payload(z_reply_err(reply)), &payload), .failed = true};
+  sluiceOnSample((uintptr_t)handle, &received);
+  z_drop(z_move(payload));
 }
 
 static void on_query(z_loaned_query_t *query, void *handle) {
@@ -216,7 +223,8 @@ int sluice_count(const z_loaned_session_t *session, const char *key, uint64_t *c
   return z_declare_background_subscriber(session, z_loan(parsed), z_move(closure), NULL);
 }
 
-int sluice_get(const z_loaned_session_t *session, const char *key, const uint8_t *payload, size_t length, uint64_t timeout_ms, uintptr_t handle) {
+int sluice_get(const z_loaned_session_t *session, const char *key, const sluice_sample *query, const uint8_t *data, const uint8_t *borrowed, bool high,
+               uint64_t timeout_ms, uintptr_t handle) {
   z_view_keyexpr_t parsed;
   if (!parse(&parsed, key, handle)) return Z_EINVAL;
   z_owned_closure_reply_t closure;
@@ -225,11 +233,23 @@ int sluice_get(const z_loaned_session_t *session, const char *key, const uint8_t
   z_get_options_default(&options);
   options.timeout_ms = timeout_ms;
   options.consolidation = z_query_consolidation_none();  // each reply, as it comes
-  z_owned_bytes_t bytes;
-  if (length > 0) {
-    z_bytes_copy_from_buf(&bytes, payload, length);
-    options.payload = z_move(bytes);
+  options.is_express = true;
+  if (high) options.priority = Z_PRIORITY_INTERACTIVE_HIGH;
+  z_owned_bytes_t payload, attachment;
+  z_owned_encoding_t encoding;
+  if (query->payload.length > 0) {
+    z_bytes_copy_from_buf(&payload, borrowed + query->payload.offset, query->payload.length);
+    options.payload = z_move(payload);
   }
+  if (query->attachment.length > 0) {
+    z_bytes_copy_from_buf(&attachment, data + query->attachment.offset, query->attachment.length);
+    options.attachment = z_move(attachment);
+  }
+  if (query->encoding.length > 0 && z_encoding_from_substr(&encoding, (const char *)data + query->encoding.offset, query->encoding.length) == Z_OK) {
+    options.encoding = z_move(encoding);
+  }
+  // A storage that is complete for the key would otherwise be the only one to get a command.
+  if (options.payload || options.attachment) options.target = Z_QUERY_TARGET_ALL;
   return z_get(session, z_loan(parsed), "", z_move(closure), &options);
 }
 
@@ -266,7 +286,7 @@ bool sluice_intersects(const char *a, size_t a_length, const char *b, size_t b_l
          z_keyexpr_intersects(z_loan(left), z_loan(right));
 }
 
-sluice_view sluice_query_key(const z_owned_query_t *query) { return view_keyexpr(z_query_keyexpr(z_query_loan(query))); }
+sluice_view sluice_query_key(const z_owned_query_t *query) { return sluice_view_keyexpr(z_query_keyexpr(z_query_loan(query))); }
 
 // The view has no data if the query has no payload. Storage is to be dropped in either case.
 sluice_view sluice_query_payload(const z_owned_query_t *query, z_owned_slice_t *storage) {

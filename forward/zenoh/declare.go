@@ -8,14 +8,11 @@ import "C"
 
 import (
 	"bytes"
-	"context"
 	"os"
 	"runtime"
 	"runtime/cgo"
-	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 	"unsafe"
 
 	"github.com/sluice-bridge/sluice/forward/mesh"
@@ -26,6 +23,7 @@ type Received struct {
 	Key, Encoding, Attachment, Payload []byte
 	Time                               uint64 // of its timestamp, in NTP64, or zero
 	Deleted                            bool
+	Failed                             bool // it is an error in reply to a query, and has only a payload
 }
 
 // Feed is what a subscription receives.
@@ -49,7 +47,7 @@ func (c callbacks) handle() C.uintptr_t { return C.uintptr_t(cgo.NewHandle(&c)) 
 
 //export sluiceOnSample
 func sluiceOnSample(handle C.uintptr_t, r *C.sluice_received) {
-	cgo.Handle(handle).Value().(*callbacks).sample(Received{view(r.key), view(r.encoding), view(r.attachment), view(r.payload), uint64(r.time), bool(r.deleted)})
+	cgo.Handle(handle).Value().(*callbacks).sample(Received{view(r.key), view(r.encoding), view(r.attachment), view(r.payload), uint64(r.time), bool(r.deleted), bool(r.failed)})
 }
 
 //export sluiceOnQuery
@@ -111,48 +109,6 @@ func (s *Session) Count(expression string) (*atomic.Uint64, error) {
 	return (*atomic.Uint64)(unsafe.Pointer(count)), s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
 		return C.sluice_count(session, key, count)
 	})
-}
-
-// Get passes on the replies to a query, and returns after the last.
-func (s *Session) Get(expression string, timeout time.Duration, receive func(Received)) error {
-	done, err := s.get(expression, nil, timeout, receive)
-	if err == nil {
-		<-done
-	}
-	return err
-}
-
-func (s *Session) get(expression string, payload []byte, timeout time.Duration, receive func(Received)) (<-chan struct{}, error) {
-	done := make(chan struct{})
-	return done, s.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
-		return C.sluice_get(session, key, (*C.uint8_t)(unsafe.SliceData(payload)), C.size_t(len(payload)), C.uint64_t(timeout.Milliseconds()),
-			callbacks{sample: receive, dropped: func() { close(done) }}.handle())
-	})
-}
-
-// Ask is a Get with a payload, until ctx ends, which must have a deadline. Receive is not called after it has returned.
-func (s *Session) Ask(ctx context.Context, key string, payload []byte, receive func(reply []byte)) error {
-	var receiving sync.Mutex
-	over := false
-	deadline, _ := ctx.Deadline()
-	done, err := s.get(key, payload, max(time.Until(deadline), 0)+time.Second, func(reply Received) {
-		receiving.Lock()
-		defer receiving.Unlock()
-		if !over {
-			receive(reply.Payload)
-		}
-	})
-	if err != nil {
-		return err
-	}
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	receiving.Lock()
-	defer receiving.Unlock()
-	over = true
-	return ctx.Err()
 }
 
 // Announce holds a liveliness token.

@@ -1,8 +1,12 @@
 package zenoh
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
+	"errors"
+	"path"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,6 +77,8 @@ func (l *link) Ask(ctx context.Context, key string, payload []byte, receive func
 	return l.session.Ask(ctx, key, payload, receive)
 }
 
+func (l *link) Listen(maxPayload int) mesh.Inbox { return l.session.Listen(maxPayload) }
+
 // Watch looks at the doubt, since the embedded router's session outlives its links.
 func (l *link) Watch(expression string, changed func(key string, held bool)) error {
 	if err := l.session.Subscribe(expression, Tokens, func(token Received) {
@@ -116,6 +122,30 @@ func (l *witnessed) Takes(unconfirmed mesh.Load, bytes int) bool {
 func (l *witnessed) Answers(within time.Duration) bool {
 	began := time.Now()
 	return l.witness.Get(privateKey(), within, func(Received) {}) == nil && time.Since(began) < within*9/10
+}
+
+// Bars sends a query under the key, and then one that has to pass, to the witness. The first cannot come after the second.
+func (l *witnessed) Bars(ctx context.Context, key string) (bool, error) {
+	nonce := "/" + rand.Text()
+	var leaked atomic.Bool
+	withdraw, err := l.witness.Serve(path.Dir(key)+"/*"+nonce, func(query mesh.Query) {
+		defer query.Close()
+		leaked.CompareAndSwap(false, query.Expression() == key+nonce)
+		_ = mesh.Respond(query, nil, nil, nil)
+	})
+	if err != nil {
+		return false, err
+	}
+	defer withdraw()
+	if err := l.witness.Sync(); err != nil {
+		return false, err
+	}
+	if _, err := l.session.get(Command{Key: key + nonce}, time.Second, func(Received) {}); err != nil {
+		return false, err
+	}
+	err = errors.New("the Zenoh router does not pass queries under " + ConfirmationKeys)
+	failure := l.session.Ask(ctx, path.Dir(key)+"/open"+nonce, nil, func([]byte) { err = nil })
+	return !leaked.Load(), cmp.Or(failure, err)
 }
 
 func (l *witnessed) Mark(number uint64, prompt bool) {
@@ -190,6 +220,9 @@ func (l *local) Echoed() uint64 {
 	}
 	return l.echoed.Load()
 }
+
+// Bars is true of whatever the router was started to bar, and it is started anew for any change.
+func (*local) Bars(context.Context, string) (bool, error) { return true, nil }
 
 func (*local) Answers(time.Duration) bool { return true }
 

@@ -65,9 +65,10 @@ type ConfigError struct{ error }
 // Session is a Zenoh session. It is safe for concurrent use.
 type Session struct {
 	// Every call holds inUse for reading, so that Close frees nothing under a put that blocks.
-	inUse  sync.RWMutex
-	owned  *C.z_owned_session_t // in C memory, like all that Zenoh keeps a pointer into
-	closed atomic.Bool
+	inUse   sync.RWMutex
+	owned   *C.z_owned_session_t // in C memory, like all that Zenoh keeps a pointer into
+	closed  atomic.Bool
+	inboxes atomic.Int32
 
 	mutex    sync.Mutex
 	declared map[unsafe.Pointer]func()
@@ -98,6 +99,18 @@ func CheckFile(file string) error {
 	var config C.z_owned_config_t
 	defer C.z_config_drop(C.z_config_move(&config))
 	return configure(&config, file, nil)
+}
+
+// setting returns the JSON that a configuration file has under a key, or "".
+func setting(file, key string) string {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var config C.z_owned_config_t
+	defer C.z_config_drop(C.z_config_move(&config))
+	if configure(&config, file, nil) != nil {
+		return ""
+	}
+	return lookUp(&config, key)
 }
 
 func configure(config *C.z_owned_config_t, file string, settings []Setting) error {
@@ -177,8 +190,8 @@ func (s *Session) call(operation func(*C.z_loaned_session_t) C.int) error {
 type Manner struct {
 	mesh.Class
 	Express bool
-	// Lend saves a copy of each payload. It is safe only on a session with no subscriber
-	// to these keys, where Zenoh is done with a payload once the put has written it to a send queue.
+	// Lend saves a copy of each payload. It is safe only on a session with no subscriber to these
+	// keys but an inbox, where Zenoh is done with a payload once the put has written it to a send queue.
 	Lend bool
 	// Slow makes Put fail after a sample that took this long.
 	Slow time.Duration
@@ -191,6 +204,8 @@ func (s *Session) Put(samples *mesh.Samples, manner Manner, stop *uint32) error 
 			(*C.uint8_t)(unsafe.SliceData(samples.Data)), (*C.uint8_t)(unsafe.SliceData(samples.Borrowed)),
 			C.sluice_manner{
 				reliable: C.bool(manner.Reliable), high: C.bool(manner.High), express: C.bool(manner.Express), lend: C.bool(manner.Lend),
+				// Looking for subscribers in the session itself costs time, and only the embedded router's can have an inbox too.
+				remote:  C.bool(manner.Lend && s.inboxes.Load() == 0),
 				slow_ms: C.int64_t(manner.Slow.Milliseconds()),
 			}, (*C.uint32_t)(stop))
 	})

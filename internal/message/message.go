@@ -9,7 +9,7 @@ type Message struct {
 	Payload    []byte
 	Properties Properties // set only if some of them are forwarded, or the broker merged copies
 
-	ID             uint64 // names a QoS 2 message, also in its repeats
+	ID             uint64 // names a QoS 2 message, also in its repeats, or a command on every node
 	Size           uint32 // of the payload, also where it was skipped
 	SubscriptionID uint32 // zero if there is none
 	Expiry         uint32 // seconds left to live; zero is for ever
@@ -115,19 +115,25 @@ const (
 	Filtered
 	NameCollision
 	TooManyTopics
-	Overtaken // another node has delivered it, or a newer value
-	Fates     = iota
+	Overtaken   // another node has delivered it, or a newer value
+	WrongWay    // its topic flows the other way
+	Refused     // by the broker that it was published to
+	UnknownName // its ROS name gives no topic
+	Fates       = iota
 )
 
 var fateNames = [Fates]string{
 	"forwarded", "surplus", "no_policy", "denied", "policy_error", "acl", "no_identity", "too_large", "expired",
 	"rate", "shed", "invalid_topic", "invalid_payload", "filtered", "name_collision", "too_many_topics", "overtaken",
+	"wrong_way", "refused", "unknown_name",
 }
 
 func (f Fate) String() string { return fateNames[f] }
 
 // Intended reports whether the fate is a drop that a policy or the order of a topic asks for, and so no sign of a fault.
-func (f Fate) Intended() bool { return f == Denied || f == Rate || f == Filtered || f == Overtaken }
+func (f Fate) Intended() bool {
+	return f == Denied || f == Rate || f == Filtered || f == Overtaken || f == WrongWay
+}
 
 // Failed reports whether the fate is a drop that no policy asks for.
 func (f Fate) Failed() bool { return f >= NoPolicy && !f.Intended() }

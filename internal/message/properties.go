@@ -3,6 +3,7 @@ package message
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 )
 
 // Properties is the MQTT 5 properties of a PUBLISH, as they are on the wire.
@@ -128,4 +129,18 @@ func (p Properties) Value(kind byte) []byte {
 		}
 	}
 	return nil
+}
+
+// Without returns a copy with only the properties that describe a message, less those of some kinds.
+func (p Properties) Without(kinds ...byte) (kept Properties) {
+	for property := range p.All {
+		switch {
+		case slices.Contains(kinds, property.Kind):
+		case property.Kind == UserProperty:
+			kept = kept.WithUser(property.Name, property.Value)
+		case property.Kind == ContentType || property.Kind == ResponseTopic || property.Kind == CorrelationData:
+			kept = kept.With(property.Kind, property.Value)
+		}
+	}
+	return kept
 }

@@ -55,6 +55,9 @@ func (r Record) Topic() []byte { return r[recordHeader:][:little.Uint16(r[1:])] 
 // Arrived is when the message came, in Unix nanoseconds.
 func (r Record) Arrived() int64 { return int64(little.Uint64(r[15:])) }
 
+// ID is the message's id.
+func (r Record) ID() uint64 { return little.Uint64(r[23:]) }
+
 // Read sets the fields of a message that a record keeps. Its slices point into the record.
 func (r Record) Read(into *Message) {
 	topicEnd := recordHeader + int(little.Uint16(r[1:]))

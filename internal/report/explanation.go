@@ -13,17 +13,22 @@ type Question struct {
 
 // Explanation is what would become of a message.
 type Explanation struct {
-	Bridge    string  `json:"bridge"`
-	Topic     string  `json:"topic"`
-	Matches   []Match `json:"matches"` // most specific first
-	Forwarded bool    `json:"forwarded"`
-	Reason    string  `json:"reason,omitempty"` // the drop reason
-	Why       string  `json:"why"`              // the verdict as a sentence
-	ACL       string  `json:"acl,omitempty"`
-	Rewrite   string  `json:"rewrite,omitempty"`
-	Renamed   string  `json:"renamed,omitempty"`
-	Key       string  `json:"key,omitempty"`
-	ROS2      []ROS2  `json:"ros2,omitempty"`
+	Bridge  string  `json:"bridge"`
+	Topic   string  `json:"topic"`
+	Matches []Match `json:"matches"` // most specific first
+	// Direction is that of the row that wins, unless that is in. With out, the verdict is on what comes from the mesh.
+	Direction string `json:"direction,omitempty"`
+	// Command says how a command is published, and Answer where its answer is taken from.
+	Command   string `json:"command,omitempty"`
+	Answer    string `json:"answer,omitempty"`
+	Forwarded bool   `json:"forwarded"`
+	Reason    string `json:"reason,omitempty"` // the drop reason
+	Why       string `json:"why"`              // the verdict as a sentence
+	ACL       string `json:"acl,omitempty"`
+	Rewrite   string `json:"rewrite,omitempty"`
+	Renamed   string `json:"renamed,omitempty"`
+	Key       string `json:"key,omitempty"`
+	ROS2      []ROS2 `json:"ros2,omitempty"`
 	// Conditional says that the verdict can turn on the payload, through a when or an output.
 	Conditional bool `json:"conditional,omitempty"`
 	// Entries holds the verdict of each matching [[bridges.entries]], which forward on their own.

@@ -1,7 +1,11 @@
 // Package report holds what a node says about itself, as the API, the metrics and Redis carry it.
 package report
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // The kinds of dependency.
 const (
@@ -33,6 +37,7 @@ type Spool struct {
 type Account struct {
 	PolicyID    string            `json:"policy_id"` // empty for messages that no row covers
 	Pattern     string            `json:"pattern"`
+	Direction   string            `json:"direction,omitempty"` // the row's, unless that is in
 	Received    uint64            `json:"received"`
 	Bytes       uint64            `json:"bytes"` // of the payloads received
 	Forwarded   uint64            `json:"forwarded"`
@@ -41,6 +46,7 @@ type Account struct {
 	Surplus     uint64            `json:"surplus"`
 	LastMessage time.Time         `json:"last_message,omitzero"`
 	Outputs     []Output          `json:"outputs,omitempty"`
+	Calls       *Calls            `json:"calls,omitempty"`
 	// Watched is how many topics the row's stale_after_ms follows, and Stale how many of them have fallen silent.
 	Watched int `json:"watched,omitempty"`
 	Stale   int `json:"stale,omitempty"`
@@ -70,3 +76,28 @@ const (
 	Gone    PeerState = "gone"    // it handed everything over, and stopped
 	Unknown PeerState = "unknown" // the node that reports is cut off from the mesh, or has only just joined it
 )
+
+// CallBuckets are the times, in seconds, by which answered calls are counted.
+var CallBuckets = [...]float64{0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10}
+
+// Calls counts one policy's calls.
+type Calls struct {
+	Answered uint64 `json:"answered"`
+	TimedOut uint64 `json:"timed_out"`
+	Failed   uint64 `json:"failed"`
+	// Within counts the answers that took no longer than each of CallBuckets, and Seconds is the time of all together.
+	Within  []uint64 `json:"within"`
+	Seconds float64  `json:"seconds"`
+}
+
+// Plus returns the sum of two counts, of which either may be nil.
+func (c *Calls) Plus(other *Calls) *Calls {
+	if c == nil || other == nil {
+		return cmp.Or(c, other)
+	}
+	sum := &Calls{c.Answered + other.Answered, c.TimedOut + other.TimedOut, c.Failed + other.Failed, slices.Clone(c.Within), c.Seconds + other.Seconds}
+	for i := range min(len(sum.Within), len(other.Within)) {
+		sum.Within[i] += other.Within[i]
+	}
+	return sum
+}

@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"math"
 	"math/bits"
+	"slices"
 	"strings"
 )
 
@@ -215,4 +216,14 @@ func (x *Index) overlap(found []int, at int32, levels []string, steps *int) []in
 		}
 	}
 	return found
+}
+
+// Broadest returns, sorted, those of some valid filters that no other covers.
+func Broadest(filters []string) []string {
+	filters = slices.Compact(slices.Sorted(slices.Values(filters)))
+	index := NewIndex(filters)
+	// A filter as a name is matched by every filter that covers it, and by a few more.
+	return slices.DeleteFunc(slices.Clone(filters), func(filter string) bool {
+		return index.First([]byte(filter), func(other int) bool { return filters[other] != filter && Covers(filters[other], filter) }) != None
+	})
 }

@@ -181,3 +181,18 @@ func Intersect(a, b string) string {
 	}
 	return strings.Join(shared, "/")
 }
+
+// ValidName is CheckName for the message path.
+func ValidName(name []byte) bool {
+	for _, b := range name {
+		if b < ' ' || b >= 0x7F || b == '+' || b == '#' {
+			return CheckName(string(name)) == nil
+		}
+	}
+	return len(name) > 0 && len(name) <= 65535
+}
+
+// ValidText reports whether a broker takes some bytes as a property's text.
+func ValidText(s []byte) bool {
+	return len(s) <= 65535 && utf8.Valid(s) && !bytes.ContainsFunc(s, forbidden)
+}

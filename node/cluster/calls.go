@@ -36,16 +36,18 @@ const (
 	verbDrain    verb = "drain"    // pass on all that the broker has for you
 	verbStay     verb = "stay"     // stand in for the caller's shares, and keep its notes
 	verbNote     verb = "note"     // what came while the caller was away
+	verbProgress verb = "progress" // the commands that the caller has finished
 	verbCache    verb = "cache"    // the cached values, in several replies that are not JSON
 )
 
 type request struct {
-	From    int                   `json:"from"`
-	Bridge  string                `json:"bridge,omitempty"`
-	Session bridge.Member         `json:"session,omitzero"`
-	Nonce   uint32                `json:"nonce,omitempty"`
-	Shares  []bridge.Share        `json:"shares,omitempty"`
-	Notes   map[int]delivery.Note `json:"notes,omitempty"`
+	From     int                   `json:"from"`
+	Bridge   string                `json:"bridge,omitempty"`
+	Session  bridge.Member         `json:"session,omitzero"`
+	Nonce    uint32                `json:"nonce,omitempty"`
+	Shares   []bridge.Share        `json:"shares,omitempty"`
+	Notes    map[int]delivery.Note `json:"notes,omitempty"`
+	Progress progress              `json:"progress,omitzero"`
 }
 
 var errNoAnswer = errors.New("the node gave no answer")
@@ -103,12 +105,7 @@ func (c *Cluster) accept(ctx context.Context, query mesh.Query) {
 
 func (c *Cluster) answer(ctx context.Context, query mesh.Query) {
 	key := query.Expression()
-	send := func(payload []byte) error {
-		var reply mesh.Samples
-		reply.List = []mesh.Sample{{Key: reply.Extend([]byte(key))}}
-		reply.List[0].Payload = reply.Extend(append(reply.Data, payload...))
-		return query.Reply(&reply, 0)
-	}
+	send := func(payload []byte) error { return mesh.Respond(query, payload, nil, nil) }
 	var r request
 	if strings.ContainsAny(key, "*$") || json.Unmarshal(query.Payload(), &r) != nil {
 		return
@@ -129,7 +126,7 @@ func (c *Cluster) reply(ctx context.Context, v verb, r request) (any, error) {
 	case verbReport:
 		return c.word.Load(), nil
 	case verbNote:
-		return c.Forwarder.Notes.Copy()[r.From], nil
+		return c.Notes.Copy()[r.From], nil
 	case verbSync:
 		return true, c.syncWith(ctx, r.From)
 	}
@@ -140,6 +137,9 @@ func (c *Cluster) reply(ctx context.Context, v verb, r request) (any, error) {
 	switch v {
 	case verbKnock:
 		return true, s.bridge.Knock(ctx, r.Nonce)
+	case verbProgress:
+		s.takeProgress(r.From, r.Progress)
+		return true, nil
 	case verbContent:
 		return s.bridge.Content(r.Session), nil
 	case verbReleased:
@@ -150,7 +150,7 @@ func (c *Cluster) reply(ctx context.Context, v verb, r request) (any, error) {
 		}
 	case verbStay:
 		if !c.leaving.Load() && s.bridge.StandsIn(r.Shares) {
-			c.Forwarder.Notes.Merge(r.Notes)
+			c.Notes.Merge(r.Notes)
 			return true, nil
 		}
 	}

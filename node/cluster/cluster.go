@@ -14,8 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/delivery"
 	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/forward/cache"
+	"github.com/sluice-bridge/sluice/forward/outbound"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/state"
@@ -37,6 +39,9 @@ type Options struct {
 
 	Bridges   map[string]*bridge.Bridge
 	Forwarder *forward.Forwarder
+	Source    *outbound.Source
+	Outlets   map[string]*outbound.Outlet // by bridge
+	Notes     *delivery.Notes
 	Cache     *cache.Cache
 	// Replan returns once the routes follow the bridges as they now stand.
 	Replan func(context.Context) error
@@ -64,7 +69,7 @@ type Cluster struct {
 	hearsay map[int][]roster.Entry // by the node that told it
 	tasks   map[task]context.CancelFunc
 	saved   stored
-	noted   []int // the nodes that Forwarder.Notes is kept for
+	noted   []int // the nodes that Notes is kept for
 	// acquired is when the node first took a session from another since it was last up to date. No note is about later messages.
 	acquired time.Time
 	stepped  chan struct{} // closed and replaced after each step
@@ -112,7 +117,8 @@ func (c *Cluster) SetPassive(passive bool) {
 // Run takes part until ctx ends.
 func (c *Cluster) Run(ctx context.Context) {
 	for name, s := range c.sites {
-		s.bridge = c.Bridges[name]
+		s.bridge, s.publisher.outlet = c.Bridges[name], c.Outlets[name]
+		c.workers.Go(func() { s.reportProgress(ctx) })
 	}
 	var present *line // it outlasts a stall, in which the node counts as cut off
 	for pause := time.Duration(0); c.wake.Wait(ctx, pause); {
@@ -171,6 +177,7 @@ func (c *Cluster) step(ctx context.Context, l *line, tried bool) (busy bool) {
 	patient, accompanied := true, false
 	for name, s := range c.sites {
 		report.Seats[name] = s.step(ctx, report)
+		report.Unsent = report.Unsent || s.unsent(report.Leaving)
 		patient = patient && s.deepWindow()
 		accompanied = accompanied || slices.ContainsFunc(s.mates, func(mate roster.Mate) bool { return l == nil || mate.Presence == roster.Live })
 		busy = busy || len(s.mates) > 0 || s.unsettled()
@@ -210,13 +217,13 @@ func (c *Cluster) keepNotes() {
 	for _, node := range slices.Sorted(maps.Keys(c.roster)) {
 		entry, s := c.roster[node], c.line.sightings[node]
 		away := c.presence(node) != roster.Live || !s.heard
-		if isMate(entry) && (entry.Behind || entry.Spooled || away && !entry.Leaving) {
+		if isMate(entry) && (entry.Behind || entry.Spooled || entry.Unsent || away && !entry.Leaving) {
 			nodes = append(nodes, node)
 		}
 	}
 	if !slices.Equal(nodes, c.noted) {
 		c.noted = nodes
-		c.Forwarder.Notes.Keep(nodes)
+		c.Notes.Keep(nodes)
 	}
 }
 

@@ -150,7 +150,7 @@ func (s *site) withdraw(ctx context.Context) {
 	c := s.cluster
 	l, mates := c.liveMates(s.settings.Name)
 	for _, mate := range mates {
-		r := request{Bridge: s.settings.Name, Shares: s.bridge.Standing().Shares, Notes: c.Forwarder.Notes.Copy()}
+		r := request{Bridge: s.settings.Name, Shares: s.bridge.Standing().Shares, Notes: c.Notes.Copy()}
 		if _, err := call[bool](ctx, l, mate, verbStay, r); err == nil {
 			_ = s.bridge.Withdraw(ctx)
 			return
@@ -158,9 +158,12 @@ func (s *site) withdraw(ctx context.Context) {
 	}
 }
 
-// handedOver reports whether no mate that stays could still take a session, or has yet to ask about one. It needs the mutex.
+// handedOver reports whether no mate that stays could still take a session or the publishing, or has yet to ask about one. It needs the mutex.
 func (s *site) handedOver() bool {
 	claims := s.cluster.word.Load().Seats[s.settings.Name]
+	if s.dutyMoves(claims) {
+		return false
+	}
 	return !slices.ContainsFunc(s.mates, func(mate roster.Mate) bool {
 		return mate.Presence == roster.Live && mate.Up && slices.ContainsFunc(mate.Able, func(session bridge.Member) bool {
 			_, held := claims.ClaimOn(session)

@@ -39,6 +39,7 @@ type site struct {
 	pausesAlone, pausesCounted atomic.Uint64 // see Pauses
 
 	custodian *roster.Custodian
+	publisher publisher
 	mates     []roster.Mate
 	meeting   bool
 	mirrored  map[bridge.Member]uint64 // the digest that each session's mirror has
@@ -93,7 +94,7 @@ func (s *site) step(ctx context.Context, self roster.Report) roster.Seat {
 	}
 	s.cover(ctx, s.custodian.Covers(in))
 	seat := s.custodian.Seat(in)
-	seat.Prefix, seat.PoolSize = s.settings.ClientIDPrefix, s.settings.PoolSize
+	seat.Prefix, seat.PoolSize, seat.Outlet = s.settings.ClientIDPrefix, s.settings.PoolSize, s.stepPublisher(ctx, self.Leaving)
 	return seat
 }
 
@@ -217,6 +218,8 @@ func (s *site) pull(ctx context.Context, up bool) bool {
 
 func (s *site) carryOut(ctx context.Context, order roster.Order, stage bridge.Stage) {
 	c := s.cluster
+	c.Log.Debug("changing the custody of a session", zap.String("client_id", bridge.ClientID(s.settings, c.self.node, order.Session)),
+		zap.Bool("release", order.Release), zap.Bool("contest", order.Contest), zap.Intp("from", order.From))
 	if order.Release {
 		s.owed[order.Session] = stage == bridge.Holding
 		s.bridge.Release(order.Session)

@@ -32,7 +32,7 @@ func (c *Cluster) View() *View { return c.view.Load() }
 // show needs the mutex.
 func (c *Cluster) show() {
 	last := c.view.Load()
-	next := &View{Peers: reconcile.Peers{Warnings: map[string][]string{}, Second: map[string]bool{}}, Joined: true}
+	next := &View{Peers: reconcile.Peers{Warnings: map[string][]string{}, Second: map[string]bool{}, Unpublished: map[string]string{}}, Joined: true}
 	for _, node := range slices.Sorted(maps.Keys(c.roster)) {
 		entry := c.roster[node]
 		next.Nodes = append(next.Nodes, report.Peer{NodeID: node, State: c.stateOf(entry)})
@@ -44,6 +44,7 @@ func (c *Cluster) show() {
 	next.Bridges = slices.Compact(slices.Sorted(slices.Values(next.Bridges)))
 	for name, s := range c.sites {
 		next.Warnings[name], next.Second[name] = s.warnings(), !roster.First(c.self.node, s.mates)
+		next.Unpublished[name] = s.publisher.problem
 		next.Joined = next.Joined && (last.Joined || len(s.mates) == 0 || c.line == nil || !s.standing.Load().Up || s.pulledOn != nil)
 	}
 	if reflect.DeepEqual(last, next) {

@@ -33,13 +33,16 @@ const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
 
 var (
 	received    = define(counter, "messages_received_total", "Messages received: forwarded + dropped + queued.", "policy_id", "pattern")
-	forwarded   = define(counter, "messages_forwarded_total", "Messages that a router confirmed.", "policy_id", "pattern")
+	forwarded   = define(counter, "messages_forwarded_total", "Messages that a router confirmed, or for commands the broker.", "policy_id", "pattern")
 	dropped     = define(counter, "messages_dropped_total", "Messages not forwarded, by reason.", "policy_id", "pattern", "reason")
 	queued      = define(gauge, "messages_queued", "Messages in flight, spooled or held by max_hz.", "policy_id", "pattern")
 	surplus     = define(counter, "messages_surplus_total", "Further copies of messages, which are not counted as received.", "policy_id", "pattern")
 	payload     = define(counter, "payload_bytes_total", "Bytes of payload received.", "policy_id", "pattern")
 	lastMessage = define(gauge, "last_message_timestamp_seconds", "When the row's last message arrived.", "policy_id", "pattern")
 	stale       = define(gauge, "stale_topics", "Topics that have been silent for the row's stale_after_ms, on every node.", "policy_id", "pattern")
+	calls       = define(counter, "calls_total", "Calls, by whether they were answered, timed_out or failed.", "policy_id", "pattern", "result")
+	callTime    = define(prometheus.UntypedValue, "call_duration_seconds", "How long the answered calls took.", "policy_id", "pattern")
+	direction   = define(gauge, "policy_direction", "Always 1: a row that sends commands, and whether its direction is out or both.", "policy_id", "pattern", "direction")
 	published   = define(counter, "ros2_published_total", "Samples that a ROS 2 output gave.", "policy_id", "pattern", "output", "type")
 	refused     = define(counter, "ros2_dropped_total", "Messages that a ROS 2 output gave no sample for.", "policy_id", "pattern", "output", "type", "reason")
 	policies    = define(gauge, "policies", "Enabled rows, by their worst status on this node.", "status")
@@ -118,6 +121,19 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 		if a.Watched > 0 {
 			emit(stale, float64(a.Stale), row...)
+		}
+		if a.Direction != "" {
+			emit(direction, 1, a.PolicyID, a.Pattern, a.Direction)
+		}
+		if a.Calls != nil {
+			for result, count := range map[string]uint64{"answered": a.Calls.Answered, "timed_out": a.Calls.TimedOut, "failed": a.Calls.Failed} {
+				emit(calls, float64(count), a.PolicyID, a.Pattern, result)
+			}
+			buckets := map[float64]uint64{}
+			for i, count := range a.Calls.Within {
+				buckets[report.CallBuckets[i]] = count
+			}
+			out <- prometheus.MustNewConstHistogram(callTime.description, a.Calls.Answered, a.Calls.Seconds, buckets, row...)
 		}
 		for reason, count := range a.Dropped {
 			emit(dropped, float64(count), a.PolicyID, a.Pattern, reason)

@@ -3,6 +3,7 @@
 package reconcile
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,6 +25,11 @@ type Compiled struct {
 	// Configured holds the read-only rows: those of policies.forward, and the entries.
 	Configured []policy.Row
 	Entries    map[string][]*policy.Rule // by bridge, then by position
+
+	// AccessControl is the block that a router needs for the lists of the mesh's users, or nil if there are none.
+	AccessControl json.RawMessage
+	// Digest is that block's, if it is for a router whose configuration is the user's.
+	Digest string
 
 	lastGood *Compiled // in force in its place, if it has a blocker
 	enforcer string
@@ -48,6 +54,8 @@ func keyOf(row policy.Row) outputKey {
 type Compiler struct {
 	Config  *config.Config
 	Catalog *ros2.Catalog
+	// AccessControl gives those fields of a Compiled. It is nil where nothing is forwarded.
+	AccessControl func(*policy.Table) (block json.RawMessage, digest string)
 	// Access is the last workspace lists that could be enforced, or nil.
 	Access *policy.Access
 	// OtherBridges are those that only other nodes have.
@@ -73,6 +81,9 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 	compiled := &Compiled{Config: c.Config, Snapshot: snapshot, Entries: map[string][]*policy.Rule{}, outputs: map[outputKey]compiledOutputs{}}
 	can := c.capabilities()
 	can.CheckOutputs = func(row policy.Row) error {
+		if row.Outbound() {
+			return errors.New("ros2 entries work only on rows whose direction is in")
+		}
 		key := keyOf(row)
 		result, known := c.outputs[key]
 		if !known || result.err != nil {
@@ -88,6 +99,9 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 	compiled.Configured = forwardRows(c.Config, snapshot.Rows)
 	snapshot.Rows = slices.Concat(snapshot.Rows, compiled.Configured)
 	compiled.Table, compiled.enforcer = policy.Compile(snapshot, can), can.SubscriberACL
+	if c.AccessControl != nil && len(compiled.Audiences.Restricted)+len(compiled.Commanders.Restricted) > 0 {
+		compiled.AccessControl, compiled.Digest = c.AccessControl(compiled.Table)
+	}
 	if compiled.Blocker == nil {
 		c.Access, c.past, c.outputs = compiled.Access, compiled.Past, compiled.outputs
 	}
@@ -110,16 +124,21 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 }
 
 func (c *Compiler) capabilities() policy.Capabilities {
-	id, zenoh := c.Config.Identity, c.Config.Zenoh
-	can := policy.Capabilities{Bridges: c.Config.Bridges.Names(), OtherBridges: c.OtherBridges, AccessInForce: c.Access, Past: c.past, Identity: policy.Identity{
+	id := c.Config.Identity
+	can := policy.Capabilities{Org: c.Config.OrgID, Bridges: c.Config.Bridges.Names(), OtherBridges: c.OtherBridges, AccessInForce: c.Access, Past: c.past, Identity: policy.Identity{
 		Username: policy.Source{Level: id.UsernameLevel, Property: id.UsernameProperty},
 		ClientID: policy.Source{Level: id.ClientIDLevel, Property: id.ClientIDProperty},
 	}}
+	for _, settings := range c.Config.Bridges {
+		if !settings.MQTT5() {
+			can.WithoutMQTT5 = append(can.WithoutMQTT5, settings.Name)
+		}
+	}
 	switch {
-	case zenoh.UsersFile != "":
+	case c.Config.Zenoh.UsersFile != "":
 		can.SubscriberACL = "the embedded router"
-	case zenoh.SubscriberACL == config.ExternalACL:
-		can.SubscriberACL = `your own router, which must have loaded the current output of "sluice acl export"`
+	case c.Config.Zenoh.SubscriberACL == config.ExternalACL:
+		can.SubscriberACL = "your own router"
 	}
 	return can
 }

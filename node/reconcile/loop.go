@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // pollEvery is how often the polled inputs are read.
@@ -33,8 +34,10 @@ type Loop struct {
 	Bridges   map[string]*bridge.Bridge
 	Forwarder *forward.Forwarder
 	Peers     func() Peers
-	// Enforce is given the subscriber lists before the routes that rely on them.
-	Enforce func(policy.Audiences)
+	Commands  func() Commands
+	// Enforce is given the lists of the mesh's users before Apply is given the routes that rely on them.
+	Enforce func(*Compiled)
+	Apply   func(*route.Table)
 	Report  func([]policy.Status)
 	Planned func() // is called after each plan
 	Log     *zap.Logger
@@ -116,7 +119,7 @@ func (l *Loop) Run(ctx context.Context) {
 }
 
 func (l *Loop) step(in Inputs) {
-	in.Bridges = map[string]bridge.State{}
+	in.Bridges, in.Commands = map[string]bridge.State{}, l.Commands()
 	for name, b := range l.Bridges {
 		in.Bridges[name] = b.State()
 	}
@@ -125,12 +128,12 @@ func (l *Loop) step(in Inputs) {
 	next := *previous
 	if inForce := in.InForce(); inForce != nil {
 		if in.Compiled != l.applied {
-			l.Enforce(inForce.Audiences)
+			l.Enforce(inForce)
 			next.Crossings = inForce.Crossings(maxCrossings)
 		}
 		// Routes first: a copy under a filter that is about to go must already be needed by nobody,
 		// and one under a new filter must find its row.
-		l.Forwarder.Apply(result.Routes)
+		l.Apply(result.Routes)
 		for name, b := range l.Bridges {
 			b.Want(result.Subscriptions[name])
 		}

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/sluice-bridge/sluice/bridge"
@@ -14,9 +15,10 @@ import (
 // Inputs is all that a plan depends on.
 type Inputs struct {
 	*Compiled
-	Bridges map[string]bridge.State // a missing one has not been reached
-	Mesh    forward.State
-	Peers   Peers
+	Bridges  map[string]bridge.State // a missing one has not been reached
+	Mesh     forward.State
+	Commands Commands
+	Peers    Peers
 }
 
 // Peers is what the other nodes mean for this one.
@@ -24,6 +26,8 @@ type Peers struct {
 	Warnings map[string][]string // by bridge
 	// Second holds the bridges on which another node serves the cached values of rows that have no holder.
 	Second map[string]bool
+	// Unpublished says, by bridge, why no node publishes this one's commands.
+	Unpublished map[string]string
 }
 
 // Result is what should be in force.
@@ -87,6 +91,11 @@ type grant struct {
 	problem error
 }
 
+// add makes a grant also wait for another, or fail with it.
+func (s *grant) add(other grant) {
+	s.unanswered, s.refusal, s.awaited = s.unanswered || other.unanswered, cmp.Or(s.refusal, other.refusal), cmp.Or(s.awaited, other.awaited)
+}
+
 // want adds subscriptions to the plan, and returns how they stand.
 func (b *bridgePlan) want(subscriptions ...bridge.Subscription) grant {
 	s := grant{granted: 2}
@@ -110,12 +119,12 @@ func (b *bridgePlan) want(subscriptions ...bridge.Subscription) grant {
 
 func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 	scope := b.Scopes[b.settings.Name]
-	placer := newPlacer(b.settings, b.state, scope)
+	placer, answers := newPlacer(b.settings, b.state, scope), b.planAnswers(scope)
 	specs = make([]route.Spec, len(scope.Rules))
 	grants := make(map[*policy.Rule]grant, len(specs))
 	for position, rule := range scope.Rules {
 		spec := &specs[position]
-		spec.Rule = rule
+		spec.Rule, spec.Unguarded = rule, b.unguarded(rule)
 		underBroader := func() bool {
 			return slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Subscribes() })
 		}
@@ -123,7 +132,10 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 			b.parked[rule.ID] = append(b.parked[rule.ID], rule.Pattern)
 		}
 		if !rule.Subscribes() {
-			grants[rule] = grant{}
+			grants[rule] = grant{granted: 2}
+			if rule.StandsFor != nil {
+				grants[rule.StandsFor] = grant{problem: rule.Problem}
+			}
 			continue
 		}
 		placed := placer.place(position)
@@ -156,6 +168,10 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 		if rule.Bridge == "" || rule.Bridge == b.settings.Name {
 			s, inScope := grants[rule]
 			s.notes = append(s.notes, crossingWarnings(scope, rule)...)
+			if inScope && rule.Forwards() {
+				s.awaited = cmp.Or(b.awaitedRouter(rule), s.awaited, b.awaitedForCommands(rule))
+				s.add(answers(rule))
+			}
 			b.report(rule, s, inScope)
 		}
 	}

@@ -25,7 +25,7 @@ func (in *Inputs) workspaceStatuses() []policy.Status {
 	case in.AccessProblem != nil && in.Access != nil:
 		access.Detail += "; the previous lists stay in force"
 	case in.AccessProblem == nil && !in.Access.Subscribers.Open():
-		access.Detail = in.enforcedBy()
+		access.Detail = in.enforcedBy("subscribers")
 	}
 	statuses := append(make([]policy.Status, 0, len(in.Rules)*len(in.Config.Bridges)+len(in.Renamings)+1), access)
 	for _, rule := range in.Renamings {
@@ -41,7 +41,9 @@ func (in *Inputs) workspaceStatuses() []policy.Status {
 	return statuses
 }
 
-func (in *Inputs) enforcedBy() string { return "the subscribers list is enforced by " + in.enforcer }
+func (in *Inputs) enforcedBy(list string) string {
+	return "the " + list + " list is enforced by " + in.enforcer
+}
 
 // report adds a rule's status on this bridge.
 func (b *bridgePlan) report(rule *policy.Rule, s grant, inScope bool) {
@@ -123,14 +125,17 @@ func (b *bridgePlan) rowWarnings(rule *policy.Rule, s grant) []string {
 	if s.granted < rule.SubscribeQoS() {
 		warnings = append(warnings, fmt.Sprintf("the broker granted only QoS %d", s.granted))
 	}
-	if !rule.Ordered && b.state.NoSharing && b.settings.Shared != config.ShareNever && !b.settings.SingleConnection {
+	if !rule.Ordered && rule.Inbound() && b.state.NoSharing && b.settings.Shared != config.ShareNever && !b.settings.SingleConnection {
 		warnings = append(warnings, "the broker has no shared subscriptions, so one node forwards this unordered row: set shared = false to accept that")
 	}
-	if rule.Caches() && b.Mesh.Cache.Full {
+	if rule.Caches() && rule.Inbound() && b.Mesh.Cache.Full {
 		warnings = append(warnings, "the cache is full, so some retained values are missing: raise max_size under [cache]")
 	}
 	if !rule.Audience.Open() {
-		warnings = append(warnings, b.enforcedBy())
+		warnings = append(warnings, b.enforcedBy("subscribers"))
+	}
+	if !rule.Commanders.Open() {
+		warnings = append(warnings, b.enforcedBy("publishers"))
 	}
 	return warnings
 }

@@ -92,14 +92,8 @@ func (t *table) move(session bridge.Member, to *seated) {
 }
 
 func leastLoaded(session bridge.Member, nodes []*seated) *seated {
-	unfit := func(n *seated) int {
-		if n.fit() {
-			return 0
-		}
-		return 1
-	}
 	return slices.MinFunc(nodes, func(a, b *seated) int {
-		return cmp.Or(unfit(a)-unfit(b), a.inPool[session.Pool]-b.inPool[session.Pool], a.total-b.total, cmp.Compare(a.Node, b.Node))
+		return cmp.Or(oneIf(b.fit())-oneIf(a.fit()), a.inPool[session.Pool]-b.inPool[session.Pool], a.total-b.total, cmp.Compare(a.Node, b.Node))
 	})
 }
 

@@ -19,9 +19,11 @@ type Report struct {
 	Revision uint64 `json:"revision"`
 	Leaving  bool   `json:"leaving,omitempty"`
 	// Behind says that a new message would have to wait, and Spooled that some wait on the node's disk.
-	Behind  bool            `json:"behind,omitempty"`
-	Spooled bool            `json:"spooled,omitempty"`
-	Seats   map[string]Seat `json:"seats"` // by bridge
+	Behind  bool `json:"behind,omitempty"`
+	Spooled bool `json:"spooled,omitempty"`
+	// Unsent says that it has commands queued which another node may publish in its place.
+	Unsent bool            `json:"unsent,omitempty"`
+	Seats  map[string]Seat `json:"seats"` // by bridge
 }
 
 // Seat is a node's part on one broker.
@@ -34,6 +36,7 @@ type Seat struct {
 	Able   []bridge.Member `json:"able"` // the common sessions that it could hold
 	Claims []Claim         `json:"claims"`
 	Shares []bridge.Share  `json:"shares"`
+	Outlet Outlet          `json:"outlet,omitzero"`
 }
 
 // Claim says that a node holds a common session, or is about to. Of two, the later term wins, and then the lower node.
@@ -70,7 +73,7 @@ func (e Entry) Covered() bool {
 }
 
 // Left reports whether a node that is away stopped in order, with nothing left to do.
-func (e Entry) Left() bool { return e.Leaving && !e.Spooled && e.Covered() }
+func (e Entry) Left() bool { return e.Leaving && !e.Spooled && !e.Unsent && e.Covered() }
 
 // MaxNodes bounds a roster. Past it, nodes that have left are forgotten, and then new ones are not listed.
 const MaxNodes = 1024

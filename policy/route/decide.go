@@ -52,10 +52,12 @@ func (r *Route) Passes(m *message.Message) bool {
 // DecideUnread is Decide for a message whose payload is not known, and is taken to meet the row's when.
 func (s *Scope) DecideUnread(m *message.Message) Decision {
 	r := s.winner(m.Topic)
-	switch {
+	switch why := s.wrongWay(r, m); {
+	case why != nil:
+		return Decision{r, why, message.WrongWay}
 	case m.Fate == message.TooLarge || r.maxPayload > 0 && m.Size > r.maxPayload:
 		return Decision{r, fmt.Errorf("its payload has %d bytes, and max_message_size is %d: raise that to forward it", m.Size, r.maxPayload), message.TooLarge}
-	case r.Fate == message.Forwarded && r.Guarded() && !r.Admits(r.Username(m)):
+	case r.Fate == message.Forwarded && r.Guarded() && s.listening == nil && !r.Admits(r.Username(m)):
 		return Decision{r, errNotListed, message.ACL}
 	}
 	return Decision{Route: r, Fate: r.Fate}
@@ -75,13 +77,16 @@ func (s *Scope) winner(name []byte) *Route {
 	case s.rows != nil:
 		switch closing := s.rows.closing(name); {
 		case closing == nil:
-		case closing.Fate == message.PolicyError:
+		case closing.Fate == message.PolicyError && closing.Inbound():
 			return s.parked
 		default:
 			return closing
 		}
 	case s.rules.Crossed(position):
 		position = s.index.First(name, func(position int) bool { return !s.overruled(position, name) })
+	}
+	if s.listening != nil && s.listening[position] != nil {
+		return s.listening[position]
 	}
 	return &s.routes[position]
 }
@@ -92,13 +97,15 @@ func (s *Scope) overruled(position int, name []byte) bool {
 	return s.rules.Crossed(position) && s.index.First(name, func(other int) bool { return rules[other].Beats(rules[position]) }) != topic.None
 }
 
-// closing returns the route that keeps a topic under a deny from being forwarded. It
-// is nil if there is no such deny, or if a row inside it opens the topic again.
+// closing returns the route that keeps a topic from an entry: a deny, or a row that only sends it out.
+// It is nil if there is no such row, or if one inside it opens the topic again.
 func (s *Scope) closing(name []byte) *Route {
-	if s.index.First(name, func(position int) bool { return s.routes[position].Action == policy.Deny }) == topic.None {
+	if s.index.First(name, func(position int) bool {
+		return s.routes[position].Action == policy.Deny || !s.routes[position].Inbound()
+	}) == topic.None {
 		return nil
 	}
-	if winner := s.winner(name); winner.Fate != message.Forwarded {
+	if winner := s.winner(name); winner.Fate != message.Forwarded || !winner.Inbound() {
 		return winner
 	}
 	return nil

@@ -15,10 +15,13 @@ type Output interface{ Type() string }
 // Spec is a rule as it stands on one broker.
 type Spec struct {
 	*policy.Rule
-	Outputs []Output
-	Entry   *config.Entry
+	// Outputs are the row's typed entries for what comes from the broker, and Inputs for what comes from the mesh.
+	Outputs, Inputs []Output
+	Entry           *config.Entry
 	// Refused puts the row in error on this bridge.
 	Refused bool
+	// Unguarded holds the row back as an error does, since the router has not got its list.
+	Unguarded bool
 
 	// Subscribed routes get copies that carry SubscriptionID or, where it is zero, that come from Pool.
 	Subscribed     bool
@@ -82,7 +85,7 @@ func newRoute(spec Spec, bridge *Bridge, origin message.Origin, policies *policy
 		flagMeansReplay: bridge.FlagMeansReplay, maxPayload: bridge.MaxPayload, expiry: bridge.Expiry, maxAge: time.Duration(spec.MaxAgeMS) * time.Millisecond,
 	}
 	switch {
-	case spec.Problem != nil || spec.Refused:
+	case spec.Problem != nil || spec.Refused || spec.Unguarded:
 		r.Fate = message.PolicyError
 	case spec.Action == policy.Deny:
 		r.Fate = message.Denied
@@ -93,6 +96,7 @@ func newRoute(spec Spec, bridge *Bridge, origin message.Origin, policies *policy
 	switch {
 	case spec.Retained == policy.RetainDrop:
 		r.flag = flagIgnored
+	case !spec.Inbound():
 	case spec.Retained == policy.RetainLast:
 		r.Cache = CacheAll
 	case spec.Retained == policy.RetainCache && spec.Entry != nil:

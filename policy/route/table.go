@@ -40,17 +40,17 @@ type Bridge struct {
 type Table struct {
 	Policies *policy.Table
 
-	routes  []*Route
-	bridges map[string]*bridgeScopes
-	unknown *Scope             // of a bridge that is not configured
-	refused map[[2]string]bool // bridge and row id
-	custody uint64             // sums up which rows are other nodes'
+	routes, outbound []*Route
+	bridges          map[string]*bridgeScopes
+	unknown          *Scope             // of a bridge that is not configured
+	refused          map[[2]string]bool // bridge and row id
+	custody          uint64             // sums up which rows are other nodes'
 }
 
 type bridgeScopes struct {
-	rows    *Scope
-	entries map[int]*Scope // by pool
-	orphan  *Scope         // of a pool whose entry is gone
+	rows, outbound *Scope
+	entries        map[int]*Scope // by pool
+	orphan         *Scope         // of a pool whose entry is gone
 }
 
 // Scope is the routes that compete for the messages of one origin.
@@ -59,9 +59,10 @@ type Scope struct {
 	routes    []Route
 	unmatched *Route
 
-	rules    *policy.Scope // nil unless these are a bridge's rows
-	departed *Scope
-	rows     *Scope // for an entry, the rows whose denies hold for it
+	rules     *policy.Scope // nil unless these are a bridge's rows
+	departed  *Scope
+	listening map[int]*Route // by position; nil unless it judges what comes from the mesh
+	rows      *Scope         // for an entry, the rows whose denies hold for it
 	// parked is an entry's route while a row in error decides whether a deny holds. Under that row's own route, a message would lose its origin.
 	parked *Route
 }
@@ -83,6 +84,7 @@ func NewTable(policies *policy.Table, bridges map[string]Bridge) *Table {
 			orphan: t.addScope(&bridge, origin, nil, t.unknown.index),
 		}
 		scopes.rows.rules, scopes.rows.departed = bridge.Rows, departedScope(bridge.Departed)
+		scopes.outbound = t.addOutbound(&bridge, scopes.rows)
 		for _, entry := range bridge.Entries {
 			scope := t.addScope(&bridge, message.Origin{Bridge: name, Pool: entry.Pool}, []Spec{entry}, topic.NewIndex([]string{entry.Pattern}))
 			scope.rows, scope.parked, scopes.entries[entry.Pool] = scopes.rows, t.addParked(scope.routes[0]), scope
@@ -104,7 +106,7 @@ func (t *Table) addScope(bridge *Bridge, origin message.Origin, specs []Spec, in
 		if spec.Standby {
 			t.custody += xxh3.HashString(origin.Bridge + spec.Pattern + strconv.FormatBool(spec.Elsewhere))
 		}
-		if spec.Refused {
+		if spec.Refused || spec.Unguarded {
 			t.refused[[2]string{origin.Bridge, spec.ID}] = true
 		}
 	}
@@ -138,6 +140,8 @@ func (t *Table) Scope(origin message.Origin) *Scope {
 	switch bridge := t.bridges[origin.Bridge]; {
 	case bridge == nil:
 		return t.unknown
+	case origin.Direction == message.Out:
+		return bridge.outbound
 	case origin.Pool >= RowsPool:
 		return bridge.rows
 	case bridge.entries[origin.Pool] != nil:

@@ -13,6 +13,14 @@ export interface Access {
   subscribers: Users;
 }
 
+export interface Calls {
+  answered: number;
+  timed_out: number;
+  failed: number;
+  within: number[];
+  seconds: number;
+}
+
 export interface Change {
   number: number;
   at: string;
@@ -52,6 +60,7 @@ export type Count = number | null;
 export interface Counters {
   policy_id: string;
   pattern: string;
+  direction?: string;
   received: number;
   bytes: number;
   forwarded: number;
@@ -60,6 +69,7 @@ export interface Counters {
   surplus: number;
   last_message?: string;
   outputs?: Output[];
+  calls?: Calls;
   watched?: number;
   stale?: number;
 }
@@ -104,6 +114,9 @@ export interface Explanation {
   bridge: string;
   topic: string;
   matches: Match[] | null;
+  direction?: string;
+  command?: string;
+  answer?: string;
   forwarded: boolean;
   reason?: string;
   why: string;
@@ -215,6 +228,7 @@ export interface Policy {
   unreadable?: string;
   as_written?: string;
   pattern: string;
+  direction?: string;
   qos: string;
   retained: string;
   acl: string;
@@ -229,6 +243,7 @@ export interface Policy {
   max_hz?: number;
   max_age_ms?: number;
   stale_after_ms?: number;
+  reply?: unknown;
   ros2?: unknown;
   raw: boolean;
   read_only: boolean;
@@ -301,6 +316,7 @@ export interface Row {
   unreadable?: string;
   as_written?: string;
   pattern: string;
+  direction?: string;
   qos: string;
   retained: string;
   acl: string;
@@ -315,6 +331,7 @@ export interface Row {
   max_hz?: number;
   max_age_ms?: number;
   stale_after_ms?: number;
+  reply?: unknown;
   ros2?: unknown;
   raw: boolean;
 }

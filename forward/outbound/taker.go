@@ -1,0 +1,187 @@
+package outbound
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice-bridge/sluice/forward/key"
+	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/forward/render"
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy"
+)
+
+// moveTime is how long after an edit a row that has changed its priority is still taken under the old one too.
+// The two listeners do not see the edit at the same sample, and a repeat is better than a loss.
+const moveTime = 100 * time.Millisecond
+
+// A taker turns one inbox's arrivals into messages. One goroutine uses it.
+type taker struct {
+	*listener
+	plan    *plan
+	now     time.Time
+	ages    ages
+	delay   time.Duration // how long the messages of the batches were on their way
+	batches []message.Batch
+	space   []byte // holds their topics and properties
+	names   []byte
+}
+
+func newTaker(l *listener) *taker {
+	t := &taker{listener: l}
+	for _, outlet := range l.Outlets {
+		t.batches = append(t.batches, message.Batch{Origin: outlet.origin})
+	}
+	return t
+}
+
+var errOverflow = errors.New("the spool is full, so a sample from the mesh could not be taken")
+
+func (t *taker) run(inbox mesh.Inbox) {
+	var gather time.Duration
+	for {
+		arrivals, overflow := inbox.Take(gather)
+		if len(arrivals) == 0 {
+			return
+		}
+		since := time.Since(t.now)
+		t.plan, t.now, t.space = t.Source.plan.Load(), time.Now(), t.space[:0]
+		if overflow > 0 {
+			t.Outlets[0].lose(t.plan.routes, overflow, errOverflow)
+		}
+		for i := range arrivals {
+			t.take(&arrivals[i])
+		}
+		// In a steady stream it gathers, as the reader of a broker does. A pause would slow a stream that fills the inbox within it.
+		steady := since < t.BatchDelay/2 || gather > 0 && len(arrivals) > 1
+		gather = 0
+		if prompt := t.flush(); steady && !prompt && len(arrivals) < 512 {
+			gather = t.BatchDelay - time.Since(t.now)
+		}
+	}
+}
+
+// flush hands the batches over, and reports whether one had a message that never waits.
+func (t *taker) flush() (prompt bool) {
+	for i, outlet := range t.Outlets {
+		if batch := &t.batches[i]; len(batch.Messages) > 0 {
+			batch.Arrived, batch.Prompt = t.now.Add(-t.delay), false
+			outlet.receive(t.high, batch, t.Observe)
+			prompt, batch.Messages = prompt || batch.Prompt, batch.Messages[:0]
+		}
+	}
+	return prompt
+}
+
+var (
+	errWildcard = errors.New("its key has a wildcard, or gives no valid topic: send it on the key of one topic")
+	errNoRow    = errors.New("no row sends this key to a broker")
+)
+
+func (t *taker) take(a *mesh.Arrival) {
+	if delay := t.ages.delay(a, t.now); delay != t.delay {
+		t.flush()
+		t.delay = delay
+	}
+	c := command{Arrival: a, Message: message.Message{Payload: a.Payload, Size: a.Size}}
+	var described render.Description
+	start := len(t.space)
+	t.space, described, c.why = render.Read(t.space, a.Encoding, a.Attachment)
+	c.Properties, c.flagged = t.space[start:], described.Retain
+	switch {
+	case a.Query != nil && a.Size == 0 && !described.Empty: // a plain get never publishes
+		a.Query.Close()
+		return
+	case t.plan.routes.Policies.Stamper.Made(described.Stamp, a.Payload):
+		return
+	case c.why != nil:
+		c.Fate = message.InvalidPayload
+	}
+	if a.Query != nil {
+		c.query = &sharedQuery{Query: a.Query}
+		defer c.query.release()
+		c.query.hold()
+	}
+
+	name, valid := key.Name(t.KeyScope, a.Key)
+	if !valid || !topic.ValidName(name) {
+		c.Fate, c.why, c.Topic = message.InvalidTopic, errWildcard, name
+		t.offer(c)
+		return
+	}
+	offered := false
+	t.names = t.plan.routes.Policies.Publish.Sources(t.names, name, func(source []byte) {
+		t.space = append(t.space, source...)
+		c.Topic = t.space[len(t.space)-len(source):]
+		offered = t.offer(c) || offered
+	})
+	if !offered && c.query != nil && slices.ContainsFunc(t.Outlets, (*Outlet).Publishing) {
+		c.query.Fail(errNoRow.Error())
+	}
+}
+
+// A command is an arrival as the message for one topic. If it has a fate already, why gives the cause.
+type command struct {
+	*mesh.Arrival
+	message.Message
+	query   *sharedQuery
+	flagged bool // its attachment says that it is retained
+	why     error
+}
+
+var (
+	errNoDeletes = errors.New(`it is a delete, and the row's retained is "drop"`)
+	errUnguarded = errors.New(`the router does not check who may send it: load the current output of "sluice acl export"`)
+)
+
+// offer gives a command to each bridge whose rows listen to its topic, and reports whether there was one.
+func (t *taker) offer(c command) (offered bool) {
+	for i, outlet := range t.Outlets {
+		m, why, scope := c.Message, c.why, t.plan.routes.Scope(outlet.origin)
+		decision := scope.DecideUnread(&m)
+		r := decision.Route
+		listening := r.Origin.Direction == message.Out
+		switch {
+		case listening && r.High != t.high && !t.hadPriority(outlet, &m):
+			offered = true // to the other listener
+			continue
+		case listening && !r.Raw, !listening && m.Fate != message.InvalidTopic && (decision.Fate == message.WrongWay || !scope.Listens(m.Topic)):
+			continue
+		case c.Deleted && r.Direction == policy.Both && c.Clock == mesh.ClockOf(c.Key): // a delete has no attachment for a stamp
+			continue
+		case m.Fate != message.Forwarded:
+		case decision.Fate == message.TooLarge:
+			m.Fate, why = decision.Fate, decision.Why
+		case r.Unguarded:
+			m.Fate, why = message.ACL, errUnguarded
+		// The router guards only the keys of rows that are in force, so what comes for a row in error may be from anyone.
+		case r.Fate == message.PolicyError && (!listening || t.plan.routes.Policies.MayHaveCommanders(r.Rule)):
+			m.Fate, why = message.PolicyError, r.Problem
+		case c.Deleted && r.Row.Retained == policy.RetainDrop:
+			m.Fate, why = message.Filtered, errNoDeletes
+		}
+		m.QoS, m.Retain = r.PublishQoS(), c.Deleted || r.Retains(c.flagged)
+		if outlet.accompanied.Load() || c.query != nil {
+			m.ID = xxh3.HashSeed(m.Payload, xxh3.HashSeed(m.Topic, c.Time^xxh3.Hash(c.Attachment)))
+		}
+		switch row := t.plan.routes.Row(r); {
+		case c.query != nil:
+			t.ask(outlet, newCall(c.query, row, m, why, t.now))
+		case m.Fate != message.Forwarded:
+			outlet.reject(row, &m, t.now, why, t.Observe)
+		default:
+			t.batches[i].Messages = append(t.batches[i].Messages, m)
+		}
+		offered = true
+	}
+	return offered
+}
+
+// hadPriority reports whether a message's row had the listener's priority until a moment ago.
+func (t *taker) hadPriority(outlet *Outlet, m *message.Message) bool {
+	return t.now.Sub(t.plan.since) < moveTime && t.plan.previous.Scope(outlet.origin).DecideUnread(m).Route.High == t.high
+}

@@ -1,0 +1,109 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/test/rig"
+)
+
+// echoing starts a device that sends each request's payload back, after as many milliseconds as its topic's last level says.
+func echoing(t *testing.T, s *rig.Stack, filter string, answerTopic func(*message.Message) string) *rig.Inbox {
+	return rig.NewInbox(t, s.Broker.Address, filter, func(device *rig.Device, m *message.Message) {
+		delay, _ := strconv.Atoi(string(m.Topic[strings.LastIndex(string(m.Topic), "/")+1:]))
+		time.Sleep(time.Duration(delay) * time.Millisecond)
+		_ = device.Publish(context.Background(), bridge.Publication{
+			Topic: answerTopic(m), Payload: m.Payload, QoS: 1, CorrelationData: m.Properties.Value(message.CorrelationData),
+		})
+	})
+}
+
+func toResponseTopic(m *message.Message) string {
+	return string(m.Properties.Value(message.ResponseTopic))
+}
+
+func toStat(m *message.Message) string { return "stat/" + strings.Split(string(m.Topic), "/")[1] }
+
+// callAtOnce checks that each of some calls gets its own payload back.
+func callAtOnce(t *testing.T, peer *rig.Peer, count int, key func(n int) string) {
+	t.Helper()
+	var calls sync.WaitGroup
+	for n := range count {
+		calls.Go(func() {
+			request := fmt.Sprintf(`{"id": %d}`, n)
+			if answer, err := peer.Request(key(n), request); answer != request {
+				t.Errorf("%s got %q (%v)", request, answer, err)
+			}
+		})
+	}
+	calls.Wait()
+}
+
+func TestACallGetsTheMQTT5Response(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{}, out("door/+/+", `"reply": {"timeout_ms": 1500}`))
+	door, peer := echoing(t, s, "door/#", toResponseTopic), s.Peer()
+	callAtOnce(t, peer, 200, func(n int) string { return fmt.Sprintf("door/%d/%d", n%3, n%50) })
+	equal(t, "the request's expiry", door.Message(0).Expiry <= 2 && door.Message(0).Expiry > 0, true)
+	refused(t, peer, "door/1/2000", "late", "no answer within 1.5s")
+	answer, _ := peer.Request("door/1/1000", "next")
+	equal(t, "the answer after a late one", answer, "next")
+	calls := s.Settled("door/+/+", 202).Calls
+	equal(t, "the counts", [3]uint64{calls.Answered, calls.TimedOut, calls.Failed}, [3]uint64{201, 1, 0})
+}
+
+func TestACallGetsItsAnswerFromATopic(t *testing.T) {
+	inBothVersions(t, func(t *testing.T, o options) {
+		o.Broker = nil
+		s := rig.NewStack(t, o, "stat/#", out("next/+/+", `"reply": {"topic": "stat/$1"}`), out("match/+/+", `"reply": {"topic": "stat/$1", "match": "id"}`))
+		s.Device().Retain("stat/a", "stored")
+		s.Start()
+		samples, peer := listen(s), s.Peer()
+		echoing(t, s, "next/#", toStat)
+		echoing(t, s, "match/#", toStat)
+		callAtOnce(t, peer, 20, func(n int) string { return fmt.Sprintf("next/a/%d", 20-n) })
+		callAtOnce(t, peer, 20, func(n int) string { return fmt.Sprintf("match/b/%d", 100-5*n) })
+		rig.Until(t, "the answers are forwarded too", func() bool { return countOn(samples.All(), "stat/b") == 20 })
+		refused(t, peer, "match/b/0", "{}", "no JSON with a value at id")
+	})
+}
+
+func TestACallerHearsOfARowThatIsRemoved(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{}, out("door", `"reply": {"timeout_ms": 600000}`))
+	door, peer := s.Inbox("door"), s.Peer()
+	go func() {
+		door.Await(1)
+		s.SetPolicies("other")
+	}()
+	refused(t, peer, "door", "open", "removed")
+}
+
+func TestExactlyOneNodeAnswersACall(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 2, options{}, out("door/+/+", `"reply": {}`))
+	door, peer := echoing(t, c.Stack, "door/#", toResponseTopic), c.Peer()
+	key := func(n int) string { return fmt.Sprintf("door/%d/0", n) }
+	callAtOnce(t, peer, 50, key)
+	publisher, other := c.nodes[0], c.nodes[1]
+	if forwardedBy(publisher, "door/+/+") == 0 {
+		publisher, other = other, publisher
+	}
+	go func() {
+		door.Await(51)
+		time.Sleep(100 * time.Millisecond)
+		publisher.Kill()
+	}()
+	refused(t, peer, "door/1/3000", "cut short", "may or may not")
+	other.AwaitStatus("door/+/+", policy.Active, "")
+	callAtOnce(t, peer, 50, key)
+	equal(t, "requests", len(door.All()), 101)
+}
