@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
@@ -46,6 +47,7 @@ type batch struct {
 	receipts []message.Receipt // settled once it is confirmed or spooled
 	slots    []*slot           // whose held values it carries
 	since    time.Time         // when it was begun
+	oldest   int64             // the first arrival of those that came straight from a source, or tally.Drained
 	after    uint64            // the best-effort batch that must finish before this one is put
 
 	shipment *Shipment
@@ -76,7 +78,7 @@ func newBatch(size int, now time.Time) *batch {
 		// A small buffer has its pool's whole size, so that it suits every later use.
 		b.data = make([]byte, 0, min(max(size+size/8, batchFull), 1<<bits.Len(uint(size))-1))
 	}
-	b.since = now
+	b.since, b.oldest = now, tally.Drained
 	return b
 }
 

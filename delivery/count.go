@@ -1,6 +1,8 @@
 package delivery
 
 import (
+	"slices"
+
 	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
@@ -37,13 +39,34 @@ func trace(book *tally.Book, row *Row, record message.Record, stage tally.Stage)
 	}
 }
 
+// oldest returns the queue's frontier. Values that a rate cap has held do not count.
+func (q *Queue) oldest() int64 {
+	if q.backlog.unread() {
+		return tally.Backlogged
+	}
+	oldest := int64(tally.Drained)
+	for id := range q.lanes {
+		for _, batches := range [...][]*batch{q.lanes[id].flight.Items(), q.lanes[id].waiting.Items()} {
+			at := slices.IndexFunc(batches, func(b *batch) bool { return b.oldest != tally.Drained || b.storage == spooled })
+			switch {
+			case at < 0:
+			case batches[at].storage == spooled:
+				return tally.Backlogged
+			default:
+				oldest = min(oldest, batches[at].oldest)
+			}
+		}
+	}
+	return oldest
+}
+
 // count books the fate of each message of a confirmed batch. Parked ones stay queued.
 func (q *Queue) count(b *batch) {
 	recorder := q.book.Record()
 	defer recorder.Close()
 	var run *tally.Counters
 	var forwarded uint64
-	results := b.shipment.Outputs
+	results, thinned := b.shipment.Outputs, recorder.Thins(b.oldest)
 	for i, e := range b.entries {
 		item, own := &b.shipment.Items[i], 0
 		for own < len(results) && int(results[own].Item) == i {
@@ -56,11 +79,12 @@ func (q *Queue) count(b *batch) {
 			}
 			forwarded++
 		}
-		if item.Fate == message.Forwarded && own == 0 {
-			recorder.Forwarded(item.Row.Route, b.data[e.start:])
-		} else {
+		switch {
+		case item.Fate != message.Forwarded || own > 0:
 			q.countInDetail(&recorder, e, b.record(e), item, results[:own])
 			results = results[own:]
+		case !thinned || item.Row.Interval > 0:
+			recorder.Forwarded(item.Row.Route, b.data[e.start:])
 		}
 	}
 	run.Forward(forwarded)

@@ -56,6 +56,7 @@ type Options struct {
 // Queue delivers the messages of one priority in one direction. It is not safe for concurrent use.
 type Queue struct {
 	book      *tally.Book
+	frontier  *tally.Frontier
 	memory    *budget.Budget
 	high      bool
 	direction message.Direction
@@ -79,7 +80,7 @@ type Queue struct {
 // NewQueue returns a queue that goes on with what the disk holds, and counts that as received.
 // It sends nothing before SetRoutes.
 func NewQueue(options Options) *Queue {
-	q := &Queue{book: options.Book, memory: options.Budget, high: options.High, direction: options.Direction}
+	q := &Queue{book: options.Book, frontier: options.Book.NewFrontier(), memory: options.Budget, high: options.High, direction: options.Direction}
 	for id := range q.lanes {
 		q.lanes[id] = lane{sink: options.Sinks[id], memory: options.Budget, limiter: newLimiter(options.Book, options.Budget, LaneID(id) == Confirmed)}
 	}
@@ -125,7 +126,7 @@ func (q *Queue) Add(in *message.Batch, rows []*Row, now time.Time) (used [lanes]
 		default:
 			b := l.open(size, more, now)
 			b.begin(row)
-			b.data = m.AppendRecord(b.data, arrived)
+			b.data, b.oldest = m.AppendRecord(b.data, arrived), min(b.oldest, arrived)
 			l.limiter.passed(b)
 			q.noteOrder(id, slot, b)
 			used[id] = true
@@ -221,6 +222,7 @@ func (q *Queue) Step(now time.Time) time.Time {
 	quick.markIfDue(q.urgency(BestEffort, now), now)
 	sure.markIfDue(q.urgency(Confirmed, now), now)
 	q.planWrite(now)
+	q.frontier.Set(q.oldest())
 
 	next := now.Add(idleTick)
 	if !quick.empty() || !sure.empty() || q.backlog.pending() || sure.limiter.unsaved() || sure.link != nil && q.backlog.unread() {

@@ -87,6 +87,8 @@ type Book struct {
 
 	recording           sync.Mutex
 	outcomes, collected *outcomeTable // nil unless they are kept
+	thinnedAt           int64         // belongs to the goroutine that collects
+	frontiers           []*Frontier
 	traces              []*Trace
 	tracing             atomic.Bool
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/route"
 )
 
@@ -40,14 +41,16 @@ type Failure struct {
 	Retain  bool
 }
 
-// An outcomeTable holds each topic's last outcome since it was collected. Every message passes through it,
-// so it is a bare open-addressed table, in which a message that was simply forwarded touches one cache line.
+// An outcomeTable holds each topic's last outcome since it was collected. It is on the message path,
+// so it is a bare open-addressed table, which allocates only to grow.
 type outcomeTable struct {
 	slots    []slot
 	used     int
 	details  []detail
 	payloads int // bytes
 	overflow bool
+	forwards int
+	thinned  bool
 }
 
 type slot struct {
@@ -113,6 +116,7 @@ func (t *outcomeTable) grow() {
 }
 
 func (t *outcomeTable) forwarded(key Key, r *route.Route, arrived int64) {
+	t.forwards++
 	if s := t.find(key); s != nil && arrived >= s.arrived {
 		s.arrived, s.route, s.plain = arrived, r, true
 	}
@@ -223,15 +227,30 @@ func (b *Book) KeepOutcomes() {
 }
 
 // Outcomes hands over those since the last call. A Failure is valid only during take.
-// It reports false if there were more topics than it has room for.
-func (b *Book) Outcomes(take func(Outcome)) (complete bool) {
+func (b *Book) Outcomes(now time.Time, take func(Outcome)) Collection {
 	b.recording.Lock()
 	b.outcomes, b.collected = b.collected, b.outcomes
+	frontier := b.frontier()
 	b.recording.Unlock()
-	if b.collected == nil {
-		return false
+	t := b.collected
+	if t == nil {
+		return Collection{}
 	}
-	defer b.collected.reset()
-	b.collected.each(take)
-	return !b.collected.overflow
+	defer t.reset()
+	t.each(take)
+	if t.thinned {
+		b.thinnedAt = now.UnixNano()
+	}
+	return Collection{Complete: !t.overflow, ForwardedBefore: min(frontier, b.thinnedAt), Flowing: t.thinned && frontier > now.Add(-maxLag).UnixNano()}
 }
+
+// PlainOutcome is that of a message that was forwarded on its plain key alone. The caller must not change it.
+func PlainOutcome(direction message.Direction) *report.Outcome { return plainOutcomes[direction] }
+
+var plainOutcomes = func() (all [2]*report.Outcome) {
+	raw := &route.Route{Spec: route.Spec{Rule: &policy.Rule{Row: policy.NewRow("#")}}}
+	for direction := range all {
+		all[direction] = new(Verdict).outcome(raw, message.Direction(direction))
+	}
+	return all
+}()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/policy"
@@ -44,7 +45,7 @@ func TestAnOutcomeIsThatOfTheNewestMessageInEitherDirection(t *testing.T) {
 	book.Note(eventOf(in, "a", 20, message.Expired))
 	book.Note(eventOf(in, "a", 40, message.Rate))
 	var got string
-	book.Outcomes(func(o Outcome) {
+	book.Outcomes(time.Now(), func(o Outcome) {
 		got += fmt.Sprintln(o.Arrived, o.Report.Direction, o.Report.Fate, o.Failure.Report.Direction, o.Failure.Report.Fate, string(o.Failure.Payload))
 	})
 	if want := "30 out forwarded in expired x\n"; got != want {
@@ -74,25 +75,5 @@ func TestRecordingAllocatesNothing(t *testing.T) {
 		book.Drop(counters, failure)
 	}); allocations != 0 {
 		t.Errorf("%v allocations a batch", allocations)
-	}
-}
-
-// BenchmarkForwarded is what an outcome adds to one message, with a collection for every million.
-func BenchmarkForwarded(b *testing.B) {
-	for _, topics := range []int{5000, 100_000} {
-		b.Run(fmt.Sprint(topics), func(b *testing.B) {
-			book, by, records := NewBook(), plainRoute(message.In), recordsOf(topics)
-			book.KeepOutcomes()
-			for n := 0; n < b.N; n += 250 {
-				recorder := book.Record()
-				for _, record := range records[n%topics:][:250] {
-					recorder.Forwarded(by, record)
-				}
-				recorder.Close()
-				if n%1_000_000 == 0 {
-					book.Outcomes(func(Outcome) {})
-				}
-			}
-		})
 	}
 }

@@ -38,7 +38,7 @@ func (s *Sampler) await(e *topicEntry) {
 }
 
 func (s *Sampler) takeOutcomes(now time.Time) {
-	complete := s.book.Outcomes(func(outcome tally.Outcome) {
+	collection := s.book.Outcomes(now, func(outcome tally.Outcome) {
 		switch e := s.entries[outcome.Key]; {
 		case e != nil:
 			s.setOutcome(e, outcome)
@@ -57,10 +57,23 @@ func (s *Sampler) takeOutcomes(now time.Time) {
 	})
 	s.awaited = slices.DeleteFunc(s.awaited, func(e *topicEntry) bool {
 		queued := e.Last.At > e.OutcomeAt && now.UnixNano() > e.patientUntil
-		if queued && !complete { // its outcome may be among those that found no room
+		switch {
+		case e.Last.At <= e.OutcomeAt:
+		case queued && !collection.Complete: // its outcome may be among those that found no room
 			e.Outcome, e.OutcomeAt, queued = nil, e.Last.At, false
 			s.touch(e)
+		case e.capped || !collection.Complete:
+		case e.Last.At < collection.ForwardedBefore:
+			e.Outcome, e.OutcomeAt, queued = tally.PlainOutcome(e.direction), e.Last.At, false
+			s.touch(e)
+		case collection.Flowing:
+			// Its last message is on its way, so the one that it had a round ago tells how it is doing.
+			if e.earlierAt > e.OutcomeAt && e.earlierAt < collection.ForwardedBefore {
+				e.Outcome, e.OutcomeAt = tally.PlainOutcome(e.direction), e.earlierAt
+			}
+			queued = queued && e.Outcome == nil
 		}
+		e.earlierAt = e.Last.At
 		if queued != e.Queued {
 			e.Queued = queued
 			s.touch(e)
@@ -81,7 +94,7 @@ func (s *Sampler) takeEarlyOutcome(key topicKey, e *topicEntry) {
 
 func (s *Sampler) setOutcome(e *topicEntry, outcome tally.Outcome) {
 	if outcome.Arrived >= e.OutcomeAt {
-		e.Outcome, e.OutcomeAt = outcome.Report, outcome.Arrived
+		e.Outcome, e.OutcomeAt, e.capped = outcome.Report, outcome.Arrived, outcome.Interval > 0
 	}
 	if f := outcome.Failure; f != nil && (e.Failure == nil || f.Arrived >= e.Failure.Sample.At) {
 		s.failedBytes -= e.Failure.bytes()

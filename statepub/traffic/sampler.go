@@ -71,7 +71,9 @@ type topicEntry struct {
 	roundCount, roundBytes uint64
 	measuredAt             int64             // the arrival that ended the last measure of the rate
 	patientUntil           int64             // when a message without an outcome counts as queued
+	earlierAt              int64             // Last.At as of the round before
 	direction              message.Direction // of Last
+	capped                 bool
 	unposted, measured     bool
 	awaited, hurried       bool
 	posted                 standing
