@@ -162,7 +162,7 @@ func (n *node) report() statepub.Report {
 	return statepub.Report{
 		NodeID: n.config.NodeID, Version: Version, Started: n.started, At: time.Now().UTC(), Ready: outcome.Ready,
 		Peers: n.cluster.View().Nodes, Health: n.health(), Spool: n.forwarder.Spool(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: n.book.Accounts(),
-		Revision: outcome.Revision, Statuses: outcome.Statuses, Configured: outcome.Configured, Crossings: outcome.Crossings,
+		Revision: outcome.Revision, Statuses: outcome.Statuses, Configured: outcome.Configured, Crossings: outcome.Crossings, Rates: n.publisher.Rates(),
 	}
 }
 

@@ -32,7 +32,7 @@ func TestSignInAndOverview(t *testing.T) {
 
 	d.redis.Kill()
 	d.Await(".verdict.warn", "Redis")
-	d.Await(".stat", "Received—")
+	d.Await(".hint", "figures of this node alone")
 	d.redis.Start()
 	d.Await(".verdict.good", "")
 	d.stack.Broker.Kill()
