@@ -44,6 +44,9 @@ func brandOf(said *paho.ConnackProperties) Brand {
 	return ""
 }
 
+// Proven reports whether the brand is known to serve shares, to replay to wildcards, and to keep packet ids in a session.
+func (brand Brand) Proven() bool { return brand == Mosquitto || brand == EMQX }
+
 // QueueAdvice is what to set so that the broker drops nothing for a subscriber that is behind.
 func (brand Brand) QueueAdvice() string {
 	switch brand {

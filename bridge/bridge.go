@@ -367,6 +367,7 @@ func (b *Bridge) Run(ctx, grace context.Context, refused func(error)) {
 	release := b.claimed && !b.keepLock && !b.Settings.SingleConnection && b.problemOfAnchor() == ""
 	b.mutex.Unlock()
 	workers.Wait()
+	b.saveRecord()
 	if release {
 		b.releaseLock(ctx)
 	}

@@ -254,7 +254,16 @@ func (m *member) prepareCommon(ctx context.Context, session Session) (func(*mess
 	if take.Delivered == nil {
 		return m.receiver(), nil
 	}
-	return afterLastHolder(take.Delivered, m.receiver()), nil
+	return afterLastHolder(func() []uint16 {
+		unanswered := take.Delivered()
+		b.mutex.Lock()
+		defer b.mutex.Unlock()
+		// RabbitMQ numbers its repeats anew. An id would then name another message, and a repeat is better than a loss.
+		if !b.brand().Proven() {
+			return nil
+		}
+		return unanswered
+	}, m.receiver()), nil
 }
 
 // awaitOwnBacklog waits until the node's own sessions have passed on what they have queued under filters

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/internal/message"
 )
 
 // LossKind is a way in which a broker loses messages before Sluice has them.
@@ -20,14 +21,16 @@ const (
 	SessionGone   LossKind = "session_gone"
 	QueueFull     LossKind = "queue_full"
 	ShareUnserved LossKind = "share_unserved"
+	// Reordered is a loss of order alone.
+	Reordered LossKind = "reordered"
 )
 
 // LossKinds lists them all.
-var LossKinds = []LossKind{SessionGone, QueueFull, ShareUnserved}
+var LossKinds = []LossKind{SessionGone, QueueFull, ShareUnserved, Reordered}
 
 // Loss is what a bridge knows of one kind of loss.
 type Loss struct {
-	// Count is of messages for QueueFull, and otherwise of events. It starts from zero with the process.
+	// Count is of messages for QueueFull and Reordered, and otherwise of events. It starts from zero with the process.
 	Count uint64
 	// Last outlasts a restart, so that one does not hide a loss.
 	Last time.Time
@@ -50,7 +53,7 @@ func (b *Bridge) Losses() Losses {
 // lose needs the mutex.
 func (b *Bridge) lose(kind LossKind, count uint64) {
 	if time.Since(b.losses[kind].Last) > time.Minute {
-		b.Log.Warn("messages were lost at the broker", zap.String("cause", b.describe(kind)))
+		b.Log.Warn("a guarantee was broken at the broker", zap.String("cause", b.describe(kind)))
 	}
 	b.losses[kind], b.unsaved = Loss{b.losses[kind].Count + count, time.Now()}, true
 }
@@ -62,6 +65,9 @@ func (b *Bridge) describe(kind LossKind) string {
 			"if Sluice was not away for longer than the session lasts, " + b.brand().SessionAdvice()
 	case QueueFull:
 		return "the broker has lately dropped messages for a subscriber, which may be Sluice: " + b.brand().QueueAdvice()
+	case Reordered:
+		return "the broker has lately sent unacknowledged messages again behind newer ones, so a topic may have ended on an older value: " +
+			"on nats-server lower ack_wait, which bounds how late they come, and on EMQX set mqtt.retry_interval = infinity"
 	default:
 		return "the broker granted shared subscriptions and sent nothing under them, so their first messages are lost: rows now use plain filters, as shared = false does from the start"
 	}
@@ -139,6 +145,35 @@ func (m *member) missed() bool {
 		wanted = func(text string) bool { return patterns[patternIn(text)] }
 	}
 	return slices.ContainsFunc(slices.Collect(maps.Keys(m.granted)), wanted)
+}
+
+// watchOrder wraps a connection's receiver. A broker has to send its repeats first, and some send them on a timer instead.
+func (b *Bridge) watchOrder(receive func(*message.Batch)) func(*message.Batch) {
+	fresh := false
+	return func(batch *message.Batch) {
+		var late uint64
+		for i := range batch.Messages {
+			switch m := &batch.Messages[i]; {
+			case m.QoS == 0:
+			case !m.Repeated:
+				fresh = true
+			case fresh && m.Fate != message.Surplus:
+				late++
+			}
+		}
+		if late > 0 {
+			b.noteLate(late)
+		}
+		receive(batch)
+	}
+}
+
+func (b *Bridge) noteLate(count uint64) {
+	b.update(func() {
+		if b.brand() != Mosquitto { // which keeps its order, whichever messages it flags
+			b.lose(Reordered, count)
+		}
+	})
 }
 
 // markerLife is how long a node may be away, and still learn that its sessions were ended and not lost.

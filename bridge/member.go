@@ -259,7 +259,7 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	defer stop()
 	pauses := b.Others.Pauses()
 	if m.persistent() {
-		receive = b.unlessPaused(pauses, stop, receive)
+		receive = b.unlessPaused(pauses, stop, b.watchOrder(receive))
 	}
 	conn, err := Connect(maintaining, b.Settings, session, receive)
 	if err != nil {

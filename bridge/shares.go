@@ -116,7 +116,7 @@ func TryShares(ctx context.Context, settings config.Bridge, patterns []string, s
 
 // doubted returns the patterns of the shares that are wanted on a broker which is not known to serve them, and their digest.
 func (b *Bridge) doubted() (patterns map[string]bool, digest uint64) {
-	if !b.claimed || b.features.NoSharing || b.brand() == Mosquitto || b.brand() == EMQX {
+	if !b.claimed || b.features.NoSharing || b.brand().Proven() {
 		return nil, 0
 	}
 	patterns = map[string]bool{}

@@ -166,18 +166,18 @@ func (c *brokerCheck) checkSubscriptions(ctx context.Context, workspace Workspac
 	close(listened)
 	trial.Wait()
 
-	switch known := c.terms.Brand == bridge.Mosquitto || c.terms.Brand == bridge.EMQX; {
+	switch {
 	case verdict == bridge.Served:
 		c.add(OK, "it serves shared subscriptions")
 	case verdict == bridge.Unserved:
 		c.add(Failure, "it grants shared subscriptions and sends nothing under them, so a node loses messages until it has found that out: set shared = false")
 	case verdict == bridge.Rejected, c.terms.NoSharing && c.settings.Shared != config.ShareNever:
 		c.add(Warning, "it has no shared subscriptions, so an unordered row is not split between nodes")
-	case len(shared) > 0 && !known:
+	case len(shared) > 0 && !c.terms.Brand.Proven():
 		c.add(Warning, "nothing came to show that it serves shared subscriptions: try again under traffic, or set shared = false")
 	}
 	cached = slices.DeleteFunc(cached, func(pattern string) bool { return stored[pattern] })
-	if len(cached) > 0 && c.terms.Brand != bridge.Mosquitto && c.terms.Brand != bridge.EMQX {
+	if len(cached) > 0 && !c.terms.Brand.Proven() {
 		c.add(Warning, "it replayed no retained value under %s: it has none or, like RabbitMQ, it replays only to exact topics, so give each cached topic a row", abridge(cached))
 	}
 }
@@ -237,7 +237,7 @@ func settingsAdvice(brand bridge.Brand) string {
 	case bridge.Mosquitto:
 		return "Mosquitto does not show its settings, and its defaults lose data: set max_queued_messages well above 1000, persistence true and, for QoS 2, max_inflight_messages 65534"
 	case bridge.EMQX:
-		return "EMQX does not show its settings, and its defaults lose data: set force_shutdown.enable = false, mqtt.max_mqueue_len well above 1000, and mqtt.max_inflight = 4096"
+		return "EMQX does not show its settings, and its defaults lose data: set force_shutdown.enable = false, mqtt.max_mqueue_len well above 1000, mqtt.max_inflight = 4096 and retainer.max_publish_rate = infinity"
 	case bridge.RabbitMQ:
 		return "RabbitMQ does not show its settings: " + brand.QueueAdvice()
 	}

@@ -94,7 +94,7 @@ groups:
         expr: time() - sluice_broker_last_loss_timestamp_seconds < 600
         labels: {severity: critical}
         annotations:
-          summary: "The broker of bridge {{ $labels.bridge }} has lost messages before Sluice had them ({{ $labels.kind }}). The rows' status_detail says what to set."
+          summary: "The broker of bridge {{ $labels.bridge }} has lost or reordered messages before Sluice had them ({{ $labels.kind }}). The rows' status_detail says what to set."
 
       - alert: SluiceROS2OutputFailing
         expr: |

@@ -54,7 +54,7 @@ var (
 	spoolLimit  = define(gauge, "spool_limit_bytes", "The spool's limit.")
 	cached      = define(gauge, "cache_values", "Retained values in the cache.")
 	peer        = define(gauge, "peer", "Always 1: another node, and how this one sees it.", "node_id", "state")
-	losses      = define(counter, "broker_losses_total", "Losses at the broker: messages for queue_full, and events for the other kinds.", "bridge", "kind")
+	losses      = define(counter, "broker_losses_total", "Losses at the broker: messages for queue_full and reordered, and events for the other kinds.", "bridge", "kind")
 	lastLoss    = define(gauge, "broker_last_loss_timestamp_seconds", "When that was last noticed, also by an earlier process.", "bridge", "kind")
 	counted     = define(gauge, "broker_drops_counted", "1 if the broker's count of drops can be read. If not, queue_full goes unseen.", "bridge")
 	build       = define(gauge, "build_info", "Always 1.", "version", "node_id")

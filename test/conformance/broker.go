@@ -79,7 +79,11 @@ func (b *broker) try(only string) []result {
 	for i, g := range chosen {
 		running.Go(func() error {
 			results[i] = result{name: g.name, verdict: holds}
-			err := rig.Run(func(t rig.T) { results[i].detail = g.try(newTrial(t, b)) })
+			err := rig.Run(func(t rig.T) {
+				tr := newTrial(t, b)
+				said := g.try(tr)
+				results[i].detail = cmp.Or(said, tr.disorder)
+			})
 			switch {
 			case err != nil:
 				results[i].verdict, results[i].detail = fails, err.Error()

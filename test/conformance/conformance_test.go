@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -8,11 +9,15 @@ import (
 )
 
 // conforms runs the suite. Every guarantee has to hold, but for those that have to be reported with some text.
-func conforms(t *testing.T, server string, shortfalls map[string]string) {
+// Any may be reported with one of the texts that are left to chance.
+func conforms(t *testing.T, server string, shortfalls map[string]string, byChance ...string) {
 	t.Helper()
 	b, err := reach(server, nil, usualSizes)
 	rig.Must(t, err)
 	for _, r := range b.try("") {
+		if r.verdict == reported && shortfalls[r.name] == "" && slices.ContainsFunc(byChance, func(text string) bool { return strings.Contains(r.detail, text) }) {
+			continue
+		}
 		want := holds
 		if shortfalls[r.name] != "" {
 			want = reported

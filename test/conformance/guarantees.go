@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 	"time"
@@ -42,7 +41,8 @@ func overlap(t *trial) string {
 }
 
 func edits(t *trial) string {
-	s := t.start(t.row("+/pose"))
+	s := t.start(t.row("+/pose"), t.row("#")) // so that it is ready only once the narrow row has settled
+	s.Edit(t.row("+/pose"))
 	sent := t.stream("r1/pose", func() {
 		for range 3 {
 			s.Edit(t.row("+/pose"), t.row("#"))
@@ -65,7 +65,7 @@ func restart(t *trial) string {
 	})
 	s.Start()
 	t.expect("killed", sent, true)
-	if said := warning(s, "lost a session"); said != "" {
+	if said := t.warning("lost a session"); said != "" {
 		t.Fatalf("nothing was lost, and yet: %s", said)
 	}
 	return ""
@@ -78,7 +78,7 @@ func longBacklog(t *trial) string {
 	s.Start()
 	t.flush("n")
 	if got := t.arrived("n").distinct; got < t.backlog {
-		return t.awaitWarning(s, "the broker has lately", fmt.Sprintf("%d of %d arrived", got, t.backlog))
+		return t.awaitWarning("the broker has lately", fmt.Sprintf("%d of %d arrived", got, t.backlog))
 	}
 	return ""
 }
@@ -88,7 +88,7 @@ func lostSession(t *trial) string {
 	s.Stop()
 	t.endSessions()
 	s.Start()
-	t.awaitWarning(s, "lost a session", "the session was ended")
+	t.awaitWarning("lost a session", "the session was ended")
 	t.count("n", 1, 0, 10)
 	t.expect("n", 10, false)
 	return ""
@@ -102,9 +102,9 @@ func exactlyOnce(t *trial) string {
 	s.Start()
 	t.expect("n", 200, false)
 	if t.device.MaxQoS < 2 {
-		return t.awaitWarning(s, "granted only QoS", "it has no QoS 2")
+		return t.awaitWarning("granted only QoS", "it has no QoS 2")
 	}
-	return warning(s, "granted only QoS")
+	return t.warning("granted only QoS")
 }
 
 func wildcardCache(t *trial) string {
@@ -117,7 +117,7 @@ func wildcardCache(t *trial) string {
 			t.Fatalf("the load of %d values has not ended", t.retained)
 		}
 	}
-	if said := warning(s, "retained value"); said != "" {
+	if said := t.warning("retained value"); said != "" {
 		// What it learns live, a load that proves nothing must not take away.
 		t.retain("v/live", 1)
 		rig.Until(t, "a live value is cached", func() bool { return len(t.peer.Values(t.root+"/v/live/0")) == 1 })
@@ -162,7 +162,7 @@ func sharing(t *trial) string {
 		}
 		return true
 	})
-	if said := cmp.Or(warning(first, "shared subscriptions"), warning(second, "shared subscriptions")); said != "" {
+	if said := t.warning("shared subscriptions"); said != "" {
 		return said
 	}
 	if first.Rows()[0].Counters.Received == 0 || second.Rows()[0].Counters.Received == 0 {
@@ -196,7 +196,7 @@ func single(t *trial) string {
 	s.Start()
 	t.expect("r1/pose", 200, false)
 	if len(t.peer.Values(t.root+"/v/0")) == 0 {
-		return t.awaitWarning(s, "retained value", "a stored value is not cached")
+		return t.awaitWarning("retained value", "a stored value is not cached")
 	}
 	return ""
 }

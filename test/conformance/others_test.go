@@ -19,5 +19,5 @@ func TestRabbitMQ(t *testing.T) {
 
 func TestNATS(t *testing.T) {
 	t.Parallel()
-	conforms(t, rig.StartNATS(t), map[string]string{"shared subscriptions": "sent nothing under them"})
+	conforms(t, rig.StartNATS(t), map[string]string{"shared subscriptions": "sent nothing under them"}, "behind newer ones")
 }

@@ -23,6 +23,9 @@ import (
 // countWait covers the minute after which EMQX publishes its count of drops.
 const countWait = 75 * time.Second
 
+// redeliveryWait covers the 30 seconds after which nats-server sends again what was not acknowledged.
+const redeliveryWait = 45 * time.Second
+
 // retainRate is how many values are stored a second. Past 1,000, EMQX acknowledges them and stores nothing.
 const retainRate = 700
 
@@ -35,6 +38,9 @@ type trial struct {
 	peer    *rig.Peer
 	samples *rig.Samples
 	device  *bridge.Conn
+	nodes   []*rig.Sluice
+	// disorder is what a row has said of messages that came late or twice.
+	disorder string
 }
 
 func newTrial(t rig.T, b *broker) *trial {
@@ -82,6 +88,7 @@ func (t *trial) node(id int, rows ...string) *rig.Sluice {
 	s.Env = append(slices.Clone(t.variables),
 		"SLUICE_BRIDGES_0_CLIENT_ID_PREFIX="+t.root, "SLUICE_BRIDGES_0_GROUP="+t.root, "SLUICE_BRIDGES_0_CONCURRENT_CLIENT_LIMIT=1")
 	s.SetPolicies(rows...)
+	t.nodes = append(t.nodes, s)
 	return s
 }
 
@@ -174,20 +181,28 @@ func (t *trial) flush(name string) {
 	})
 }
 
-// expect fails unless some numbers have come in order, and unless they may repeat, once.
+// expect fails unless some numbers have all come. They have to come in order and, unless they may repeat, once, or a row has to say so.
 func (t *trial) expect(name string, count int, mayRepeat bool) {
 	t.flush(name)
-	if a := t.arrived(name); a.distinct != count || a.late > 0 || a.repeats > 0 && !mayRepeat {
-		t.Fatalf("of %d messages, %d arrived, %d late and %d again", count, a.distinct, a.late, a.repeats)
+	for deadline := time.Now().Add(redeliveryWait); t.arrived(name).distinct < count && time.Now().Before(deadline); {
+		time.Sleep(100 * time.Millisecond)
+	}
+	switch a := t.arrived(name); {
+	case a.distinct != count:
+		t.Fatalf("of %d messages, %d arrived", count, a.distinct)
+	case a.late > 0, a.repeats > 0 && !mayRepeat:
+		t.disorder = t.awaitWarning("behind newer ones", fmt.Sprintf("of %d messages, %d came late and %d again", count, a.late, a.repeats))
 	}
 }
 
 // warning returns the part of a row's status that holds some text, or else empty.
-func warning(s *rig.Sluice, text string) string {
-	for _, row := range s.Rows() {
-		for part := range strings.SplitSeq(row.Detail, "; ") {
-			if strings.Contains(part, text) {
-				return part
+func (t *trial) warning(text string) string {
+	for _, s := range t.nodes {
+		for _, row := range s.Rows() {
+			for part := range strings.SplitSeq(row.Detail, "; ") {
+				if strings.Contains(part, text) {
+					return part
+				}
 			}
 		}
 	}
@@ -195,9 +210,9 @@ func warning(s *rig.Sluice, text string) string {
 }
 
 // awaitWarning fails with what is missing unless a row comes to have a warning with some text.
-func (t *trial) awaitWarning(s *rig.Sluice, text, missing string) string {
+func (t *trial) awaitWarning(text, missing string) string {
 	for deadline := time.Now().Add(countWait); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if found := warning(s, text); found != "" {
+		if found := t.warning(text); found != "" {
 			return missing + ": " + found
 		}
 	}

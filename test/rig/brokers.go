@@ -8,11 +8,11 @@ import (
 	"strings"
 )
 
-// StartNATS runs a nats-server with MQTT and otherwise stock settings, and returns its MQTT address.
+// StartNATS runs a nats-server with MQTT, a short ack_wait and otherwise stock settings, and returns its MQTT address.
 func StartNATS(t T) string {
 	t.Helper()
 	folder, address := t.TempDir(), FreeAddress(t)
-	conf := fmt.Sprintf("server_name: test\nlisten: %s\njetstream {store_dir: %q}\nmqtt {listen: %s}\n", FreeAddress(t), folder, address)
+	conf := fmt.Sprintf("server_name: test\nlisten: %s\njetstream {store_dir: %q}\nmqtt {listen: %s, ack_wait: \"5s\"}\n", FreeAddress(t), folder, address)
 	Start(t, exec.Command(Tool(t, "nats-server"), "-c", Write(t, folder, "nats.conf", conf))).AwaitListening(t, address)
 	return address
 }
