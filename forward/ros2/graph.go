@@ -12,8 +12,6 @@ import (
 	"sync"
 	"unique"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/sluice-bridge/sluice/forward/ros2/owners"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
@@ -160,7 +158,7 @@ func (g *Graph) add(at endpoint, name, wireType string) {
 		g.lastID++
 	}
 	token := g.token(g.lastID, "MP") + "/" + strings.ReplaceAll(name, "/", "%") + "/" + wireType + "/" + at.qos()
-	publisher := &Publisher{endpoint: at, id: g.lastID, token: token, gid: xxh3.HashString128(token)}
+	publisher := &Publisher{endpoint: at, id: g.lastID, token: token, gid: gidOf(token)}
 	g.publishers[at], g.byAge = publisher, append(g.byAge, publisher)
 	g.changed.Send()
 }

@@ -32,7 +32,7 @@ type Publisher struct {
 	endpoint
 	id       int
 	token    string
-	gid      xxh3.Uint128
+	gid      GID
 	sequence atomic.Uint64
 }
 
@@ -48,9 +48,13 @@ func (p *Publisher) Sequence() uint64 { return p.sequence.Load() }
 
 // AppendAttachment appends rmw_zenoh's 33 bytes.
 func (p *Publisher) AppendAttachment(dst []byte, sequence uint64, source time.Time) []byte {
-	const gidBytes = 16
-	dst = binary.LittleEndian.AppendUint64(dst, sequence)
-	dst = binary.LittleEndian.AppendUint64(dst, uint64(source.UnixNano()))
-	dst = binary.LittleEndian.AppendUint64(append(dst, gidBytes), p.gid.Lo)
-	return binary.LittleEndian.AppendUint64(dst, p.gid.Hi)
+	return Attachment{sequence, source.UnixNano(), p.gid}.Append(dst)
+}
+
+// gidOf returns the gid that the ROS graph gives a token's entity.
+func gidOf(token string) (gid GID) {
+	hash := xxh3.HashString128(token)
+	binary.LittleEndian.PutUint64(gid[:], hash.Lo)
+	binary.LittleEndian.PutUint64(gid[8:], hash.Hi)
+	return gid
 }

@@ -1,0 +1,42 @@
+package ros2
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sluice-bridge/sluice/forward/ros2/cdr"
+)
+
+// Sample is a ROS message, or a service's request, as rmw_zenoh sends it.
+type Sample struct {
+	Key                 string
+	Payload, Attachment []byte
+}
+
+// Sample encodes a message whose JSON has the type's field names, as the first of a publisher that is not Sluice's.
+func (c *Catalog) Sample(name, typeName string, message []byte) (Sample, error) {
+	name = "/" + strings.TrimPrefix(name, "/")
+	if cleaned, err := cleanName(name[1:]); err != nil {
+		return Sample{}, err
+	} else if cleaned != name {
+		return Sample{}, fmt.Errorf("%q is %w; did you mean %s?", name, ErrInvalidName, cleaned)
+	}
+	t, err := c.library.Resolve(strings.TrimSpace(typeName))
+	if err != nil {
+		return Sample{}, err
+	}
+	encoder, err := cdr.Compile(t, cdr.Mapping{})
+	if err != nil {
+		return Sample{}, err
+	}
+	now := time.Now()
+	payload, err := encoder.Encode(nil, Input{Payload: message, Arrived: now})
+	if err != nil {
+		return Sample{}, err
+	}
+	first := Attachment{Sequence: 1, Time: now.UnixNano()}
+	rand.Read(first.GID[:])
+	return Sample{c.domain + name + "/" + wireType(t, c.library), payload, first.Append(nil)}, nil
+}
