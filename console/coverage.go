@@ -68,5 +68,6 @@ func (c *coverage) fate(name traffic.TopicName) message.Fate {
 	if known == nil { // another node's bridge: leave its word standing
 		return message.Forwarded
 	}
-	return known().Decide(&message.Message{Topic: []byte(name.Topic)}).Fate
+	// Its row decides, whichever way the topic flows.
+	return known().DecideUnread(&message.Message{Topic: []byte(name.Topic)}).Route.Fate
 }

@@ -32,6 +32,8 @@ func (p *Publisher) watchSilence(ctx context.Context, now time.Time, node Report
 		switch {
 		case !brokerUp || !node.Ready:
 			return stale.Deaf
+		case accompanied && r.Outbound(): // any node may be the one that publishes
+			return stale.Part
 		case r.Elsewhere:
 			return stale.Elsewhere
 		case accompanied && !r.Ordered:

@@ -187,3 +187,21 @@ func TestStatusGivesTheOverview(t *testing.T) {
 	s.Stop()
 	exitsWith(t, s.Sluice, 1, argv("status"), "no Sluice answers", "start it")
 }
+
+func TestCommandsHaveOutcomesAndAreTraced(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{Top: quickReplay}, "r/#", out("r/+/cmd"), `{"pattern": "r/+/mode", "direction": "both"}`)
+	trace, peer := rig.Start(t, s.Command("trace", "r/#")), s.Peer()
+	awaitOutput(t, trace, "Tracing")
+	peer.Command("r/7/cmd", "go")
+	peer.Command("r/7/mode", "auto")
+	awaitOutput(t, trace, `out  forwarded +r/7/cmd  go`)
+	awaitOutput(t, trace, `out  forwarded +r/7/mode  auto`)
+	rig.Until(t, "both have fallen silent, as forwarded", func() bool {
+		time.Sleep(100 * time.Millisecond)
+		topics := rig.Get[[]view.Topic](s.Sluice, "/topics")
+		return len(topics) == 2 && !slices.ContainsFunc(topics, func(topic view.Topic) bool {
+			return topic.Rate > 0 || topic.Fate != "forwarded" || topic.Outcome.Direction != "out"
+		})
+	})
+}

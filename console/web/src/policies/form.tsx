@@ -12,7 +12,7 @@ import { Counts, LiveTopics } from "./aside";
 import { Conditions } from "./conditions";
 import { defaults, type Draft, draftOf, rowOf } from "./draft";
 import { useExample } from "./example";
-import { Outputs } from "./outputs";
+import { AsJSON, Outputs } from "./outputs";
 import { type Editor, Meanwhile, useEditor } from "./saving";
 import { TryMessage } from "./try";
 
@@ -22,6 +22,11 @@ const options = {
   action: [
     ["forward", "Forward"],
     ["deny", "Deny", "Cuts a hole in a broader policy, and subscribes to nothing."],
+  ],
+  direction: [
+    ["in", "In", "From the broker to the mesh."],
+    ["out", "Out", "From the mesh to the broker, for commands."],
+    ["both", "Both", "Either way. It needs MQTT 5."],
   ],
   qos: [
     ["0", "0", "Subscribes at QoS 0: the lowest latency, and no confirmation."],
@@ -170,6 +175,7 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
     <>
       <div class="columns">
         <Choice label="Action" options={options.action} {...bind("action")} />
+        {draft.action !== "deny" && <Choice label="Direction" options={options.direction} {...bind("direction")} />}
         {(named.length > 1 || initial.bridge) && (
           <Choice label="Bridge" options={[["", "All"], ...named.map((name) => [name, name] as const)]} {...bind("bridge")} />
         )}
@@ -224,7 +230,7 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
             </details>
             <details class="fold" open={unfolded.ros2} onToggle={(event) => setUnfolded({ ...unfolded, ros2: event.currentTarget.open })}>
               <summary>ROS 2</summary>
-              <Outputs editor={editor} example={example} />
+              {draft.direction === "in" ? <Outputs editor={editor} example={example} /> : <AsJSON editor={editor} />}
             </details>
           </div>
         </>

@@ -42,7 +42,8 @@ function formatFor(fields: RosField[], { sample, json }: Example): string {
 }
 
 /** Builds a row's ROS 2 outputs on an example message. The JSON below them is the draft, and can say all that they cannot. */
-export function Outputs({ editor: { draft, setDraft, bind }, example }: { editor: Editor<Draft>; example: Example }) {
+export function Outputs({ editor, example }: { editor: Editor<Draft>; example: Example }) {
+  const { draft, setDraft } = editor;
   const types = usePoll<string[]>("/ros2/types", 600_000).data ?? [];
   const { run, error } = useAction();
   const outputs = listOf(draft.ros2);
@@ -79,6 +80,15 @@ export function Outputs({ editor: { draft, setDraft, bind }, example }: { editor
         value=""
         onChange={add}
       />
+      <AsJSON editor={editor} error={error} />
+    </div>
+  );
+}
+
+/** The outputs as text, which is all that the form has for those that read ROS 2 messages. */
+export function AsJSON({ editor: { draft, bind }, error }: { editor: Editor<Draft>; error?: string }) {
+  return (
+    <div class="stack">
       {draft.ros2.trim() && <Switch label="Publish the plain Zenoh key too" {...bind("raw")} />}
       <TextField
         label="Outputs as JSON"

@@ -214,6 +214,8 @@ function Crossings({ crossings }: Pick<PolicySummary, "crossings">) {
 
 function traits(policy: Policy): string[] {
   return [
+    policy.direction === "out" && "To the broker",
+    policy.direction === "both" && "Both ways",
     policy.read_only && "From the configuration",
     policy.bridge && `On ${policy.bridge}`,
     policy.priority === "high" && "High priority",
