@@ -117,8 +117,30 @@ func checkRows(workspace Workspace, store string) []Finding {
 			findings = append(findings, Finding{Warning, "policy " + row.Name(), "it is disabled, and could not be enabled: " + err.Error()})
 		}
 	}
+	findings = append(findings, checkCommands(workspace.Rules)...)
 	for _, crossing := range workspace.Crossings(crossingsShown) {
 		findings = append(findings, Finding{Warning, "policy " + crossing.Loser, crossing.Warning(crossing.Loser)})
+	}
+	return findings
+}
+
+// checkCommands names each row that lets the mesh command devices.
+func checkCommands(rules []*policy.Rule) (findings []Finding) {
+	for _, rule := range rules {
+		if !rule.Outbound() || !rule.Forwards() {
+			continue
+		}
+		subject, detail := "policy "+rule.Name(), "sends commands from the mesh to the broker"
+		if rule.Inbound() {
+			detail += ", and forwards the other way too"
+		}
+		if rule.Call != nil {
+			detail += fmt.Sprintf("; a call waits %v for its answer", rule.Call.Timeout)
+		}
+		findings = append(findings, Finding{OK, subject, detail})
+		if rule.MaxAgeMS == 0 {
+			findings = append(findings, Finding{Warning, subject, "after an outage a device gets its commands however old they are: set max_age_ms"})
+		}
 	}
 	return findings
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
@@ -26,13 +27,23 @@ func accessControl(z config.Zenoh, table *policy.Table) (json.RawMessage, string
 	return block, digest
 }
 
+var onLoopback = strings.NewReplacer("/0.0.0.0:", "/127.0.0.1:", "/[::]:", "/[::1]:")
+
+// MeshClient returns a client of the router that a node with these settings uses, or is.
+func MeshClient(z config.Zenoh) *zenoh.Client {
+	if len(z.Listen) > 0 {
+		return &zenoh.Client{Endpoints: []string{onLoopback.Replace(z.Listen[0])}, File: z.Config}
+	}
+	return &zenoh.Client{Endpoints: z.Connect, File: z.Config}
+}
+
 func openMesh(cfg *config.Config) (meshSide, error) {
 	z := cfg.Zenoh
 	if err := zenoh.CheckFile(z.Config); err != nil {
 		return meshSide{}, cfg.Blame("zenoh.config", err)
 	}
 	if len(z.Listen) == 0 {
-		client := &zenoh.Client{Endpoints: z.Connect, File: z.Config}
+		client := MeshClient(z)
 		return meshSide{client, "zenoh", func(json.RawMessage) {}, client.Close}, nil
 	}
 	router := &zenoh.Router{Listen: z.Listen, Connect: z.Connect, File: z.Config, UsersFile: z.UsersFile}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-bridge/sluice/forward/meshclient"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/node"
@@ -23,12 +24,15 @@ import (
 
 // Exit codes, besides 0.
 const (
-	exitFailed = 1
-	exitUsage  = 2
+	exitFailed  = 1
+	exitUsage   = 2
+	exitUnheard = 3 // nobody listens to a call or a confirmed publish
 )
 
 // failure is an error of a command that was called correctly. Any other is one of usage.
 type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
 
 // usageError is a bad argument or setting that only the running command finds.
 type usageError struct{ error }
@@ -39,16 +43,17 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 func Main(ctx context.Context, args []string) int {
 	root := &cobra.Command{
 		Use:   "sluice",
-		Short: "Forward MQTT topics into Zenoh and ROS 2",
-		Long: `Sluice runs beside an MQTT broker and forwards the topics that its policies name into Zenoh and ROS 2.
+		Short: "Bridge MQTT with Zenoh and ROS 2",
+		Long: `Sluice runs beside an MQTT broker and forwards the topics that its policies name into Zenoh and ROS 2, and commands back.
 
-Exit codes: 0 done, 1 failed or timed out, 2 bad usage or configuration.`,
+Exit codes: 0 done, 1 failed or timed out, 2 bad usage or configuration, 3 nobody listens.`,
 		Example: `  sluice run --broker 127.0.0.1:1883 --forward 'robots/#' --zenoh-listen tcp/127.0.0.1:7447
   sluice sub --mesh 'robots/#'
   sluice pub robots/r1/hello hi`,
 		Version: node.Version, SilenceUsage: true, SilenceErrors: true,
 	}
-	root.AddCommand(runCommand(), consoleCommand(), checkCommand(), statusCommand(), traceCommand(), explainCommand(), policyCommand(), pubCommand(), subCommand(), waitCommand(),
+	root.AddCommand(runCommand(), consoleCommand(), checkCommand(), statusCommand(), traceCommand(), explainCommand(), policyCommand(),
+		pubCommand(), subCommand(), waitCommand(), callCommand(),
 		aclCommand(), retireCommand(), backupCommand(), healthcheckCommand(), versionCommand())
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
@@ -57,6 +62,9 @@ Exit codes: 0 done, 1 failed or timed out, 2 bad usage or configuration.`,
 	}
 	for line := range strings.Lines("sluice: " + err.Error()) {
 		fmt.Fprintln(os.Stderr, text.Printable(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
+	}
+	if errors.Is(err, meshclient.ErrUnheard) {
+		return exitUnheard
 	}
 	if errors.As(err, new(failure)) {
 		return exitFailed

@@ -22,16 +22,19 @@ type client struct {
 	willPayload      string
 }
 
-var clientFlags = []settingFlag{
-	brokerFlag,
+var loginFlags = []settingFlag{
 	{name: "username", path: "bridges.0.username", usage: "log in with this `name`"},
 	{name: "password", path: "bridges.0.password", usage: "and this `password`, which other users of the machine can see"},
 	{name: "password-file", path: "bridges.0.password_file", usage: "or the password in this `file`"},
+}
+
+var clientFlags = append([]settingFlag{
+	brokerFlag,
 	{name: "mqtt-version", path: "bridges.0.mqtt_ver", usage: "the protocol `version`: 5 or 3.1.1 (default 5)"},
 	{name: "root-cert", path: "bridges.0.root_cert", usage: "trust the CA in this PEM `file`"},
 	{name: "client-cert", path: "bridges.0.client_cert", usage: "show the certificate in this PEM `file`"},
 	{name: "client-key", path: "bridges.0.client_key", usage: "whose key is in this PEM `file`"},
-}
+}, loginFlags...)
 
 func clientOf(command *cobra.Command, more ...settingFlag) *client {
 	c := &client{settings: settingsOf(command, append(more, clientFlags...)...)}

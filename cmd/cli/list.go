@@ -58,12 +58,12 @@ func printRows(stored, configured []policy.Row) error {
 	rows := slices.Concat(stored, configured)
 	details, notes := footnote(rows)
 	table := newTable()
-	say(table, "STATUS\tPATTERN\tACTION\tQOS\tRETAINED\tBRIDGE\tDETAIL")
+	say(table, "STATUS\tPATTERN\tACTION\tDIRECTION\tQOS\tRETAINED\tBRIDGE\tDETAIL")
 	for i, row := range rows {
 		if i >= len(stored) {
 			details[i] = strings.TrimSuffix("from the configuration; "+details[i], "; ")
 		}
-		say(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s", shownStatus(row), row.Pattern, row.Action, row.QoS, row.Retained, cmp.Or(row.Bridge, "all"), details[i])
+		say(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", shownStatus(row), row.Pattern, row.Action, shownDirection(row), row.QoS, row.Retained, cmp.Or(row.Bridge, "all"), details[i])
 	}
 	if err := table.Flush(); err != nil || notes == nil {
 		return err
@@ -116,6 +116,16 @@ func shownStatus(row policy.Row) string {
 		return "disabled"
 	}
 	return string(row.Status)
+}
+
+func shownDirection(row policy.Row) string {
+	switch {
+	case row.Action == policy.Deny:
+		return policy.Both
+	case row.Reply != nil:
+		return row.Direction + "+reply"
+	}
+	return cmp.Or(row.Direction, policy.In)
 }
 
 var errNoStatus = errors.New("the running node did not give them")

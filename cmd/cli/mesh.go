@@ -18,49 +18,56 @@ import (
 	"github.com/sluice-bridge/sluice/policy"
 )
 
-// defaultEncoding is what Zenoh reports for a sample that has none.
-const defaultEncoding = "zenoh/bytes"
-
-var onLoopback = strings.NewReplacer("/0.0.0.0:", "/127.0.0.1:", "/[::]:", "/[::1]:")
-
-func (w *watcher) meshClient(cfg *config.Config) (client *zenoh.Client, err error) {
-	client = &zenoh.Client{Endpoints: cfg.Zenoh.Connect, File: cfg.Zenoh.Config}
-	if len(cfg.Zenoh.Listen) > 0 && !w.command.Flags().Changed(zenohConnectFlag.name) {
-		client.Endpoints = []string{onLoopback.Replace(cfg.Zenoh.Listen[0])}
+// joinMesh opens a session with the router.
+func (s *settings) joinMesh(cfg *config.Config) (_ *zenoh.Session, err error) {
+	settings := cfg.Zenoh
+	if s.command.Flags().Changed(zenohConnectFlag.name) {
+		settings.Listen = nil
 	}
+	client := node.MeshClient(settings)
 	// The broker's configured login is not for the router, but one on the command line is.
-	client.Username, _ = w.command.Flags().GetString("username")
+	client.Username = s.meshUser()
 	if client.Username != "" {
 		client.Password, err = cfg.Bridges[0].Password.Read()
+		if err != nil {
+			return nil, err
+		}
 	}
-	return client, err
+	return client.Open()
 }
 
-func (w *watcher) listenInMesh(ctx context.Context, filters []string) error {
-	cfg, store, err := w.openStore()
+func (s *settings) meshUser() string {
+	name, _ := s.command.Flags().GetString("username")
+	return name
+}
+
+// meshWorkspace is workspace for a client of the mesh, which may have no right to read the policies.
+func (s *settings) meshWorkspace(ctx context.Context) (node.Workspace, error) {
+	cfg, store, err := s.openStore()
 	if err != nil {
-		return err
+		return node.Workspace{}, err
 	}
 	workspace, err := node.LoadWorkspace(ctx, cfg, store)
 	if err != nil {
 		say(os.Stderr, "no rewrite rule is applied, because %s", err.Error())
-		workspace, err = node.Compile(cfg, policy.Snapshot{})
-		if err != nil {
-			return err
-		}
+		return node.Compile(cfg, policy.Snapshot{})
 	}
-	client, err := w.meshClient(cfg)
+	return workspace, nil
+}
+
+func (w *watcher) listenInMesh(ctx context.Context, filters []string) error {
+	workspace, err := w.meshWorkspace(ctx)
 	if err != nil {
 		return err
 	}
-	session, err := client.Open()
+	session, err := w.joinMesh(workspace.Config)
 	if err != nil {
 		return err
 	}
 	defer session.Close()
 	for _, filter := range filters {
 		if rule := workspace.Subscribe.Find([]byte(filter)); rule != nil {
-			renamed, err := rule.Apply(nil, []byte(filter), policy.Sender{Username: []byte(client.Username), ClientID: []byte(w.clientID)})
+			renamed, err := rule.Apply(nil, []byte(filter), policy.Sender{Username: []byte(w.meshUser()), ClientID: []byte(w.clientID)})
 			if err != nil {
 				return usagef("the rewrite rule for %s needs --username or --client-id", rule.SourceTopic)
 			}
@@ -80,10 +87,7 @@ func (w *watcher) listenInMesh(ctx context.Context, filters []string) error {
 
 // subscribeInMesh subscribes to the keys of a filter's topics, and to those of the ROS topics that it matches.
 func (w *watcher) subscribeInMesh(ctx context.Context, session *zenoh.Session, workspace node.Workspace, filter string) error {
-	feed, cfg := zenoh.Live, workspace.Config
-	if w.history {
-		feed = zenoh.WithHistory
-	}
+	cfg := workspace.Config
 	rosFilter := strings.TrimPrefix(filter, "/")
 	rosKeys := key.Expression(strconv.Itoa(cfg.ROS2.DomainID), rosFilter)
 	if !strings.HasSuffix(filter, "#") {
@@ -100,7 +104,7 @@ func (w *watcher) subscribeInMesh(ctx context.Context, session *zenoh.Session, w
 		}
 	}
 	keys := key.Expression(cfg.Zenoh.Scope, filter)
-	if err := cmp.Or(session.Subscribe(keys, feed, receiver(false)), session.Subscribe(rosKeys, feed, receiver(true)), session.Sync()); err != nil {
+	if err := cmp.Or(session.Follow(keys, w.history, receiver(false)), session.Follow(rosKeys, w.history, receiver(true)), session.Sync()); err != nil {
 		return err
 	}
 	say(os.Stderr, "subscribed to %s in the mesh", keys)
@@ -123,8 +127,8 @@ func meshSighting(sample zenoh.Received, workspace node.Workspace) sighting {
 	if !ours {
 		s.Topic = s.Key
 	}
-	if encoding := string(sample.Encoding); encoding != defaultEncoding {
-		s.ContentType = strings.TrimPrefix(encoding, defaultEncoding+";")
+	if encoding := string(sample.Encoding); encoding != render.DefaultEncoding {
+		s.ContentType = strings.TrimPrefix(encoding, render.DefaultEncoding+";")
 	}
 	s.Properties = render.ReadAttachment(sample.Attachment)
 	s.Retain = len(s.Properties) > 0 && s.Properties[0][0] == render.RetainName

@@ -14,15 +14,10 @@ import (
 	"github.com/sluice-bridge/sluice/forward/mesh"
 )
 
-// Command is one put, delete or query, as an application would send it.
-type Command struct {
-	Key                           string
-	Payload, Encoding, Attachment []byte
-	High                          bool
-	Delete                        bool
-}
+// Command is a put, delete or query.
+type Command = mesh.Command
 
-func (c Command) samples() *mesh.Samples {
+func samplesOf(c Command) *mesh.Samples {
 	all := mesh.One(c.Key, c.Payload, c.Encoding, c.Attachment)
 	if c.Delete {
 		all.List[0].Flags |= mesh.Delete
@@ -32,7 +27,7 @@ func (c Command) samples() *mesh.Samples {
 
 // Send puts or deletes. Its key must be valid.
 func (s *Session) Send(c Command) error {
-	return s.Put(c.samples(), Manner{Class: mesh.Class{Reliable: true, High: c.High}, Express: true, Slow: time.Minute}, new(uint32))
+	return s.Put(samplesOf(c), Manner{Class: mesh.Class{Reliable: true, High: c.High}, Express: true, Slow: time.Minute}, new(uint32))
 }
 
 // Call sends a query to every queryable of its key, and passes on the replies and errors until the last, or ctx's deadline.
@@ -84,7 +79,7 @@ func (s *Session) Get(expression string, timeout time.Duration, receive func(Rec
 }
 
 func (s *Session) get(c Command, timeout time.Duration, receive func(Received)) (<-chan struct{}, error) {
-	done, all := make(chan struct{}), c.samples()
+	done, all := make(chan struct{}), samplesOf(c)
 	return done, s.callOn(c.Key, func(session *C.z_loaned_session_t, key *C.char) C.int {
 		return C.sluice_get(session, key, (*C.sluice_sample)(unsafe.Pointer(&all.List[0])),
 			(*C.uint8_t)(unsafe.SliceData(all.Data)), (*C.uint8_t)(unsafe.SliceData(all.Borrowed)), C.bool(c.High),

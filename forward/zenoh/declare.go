@@ -18,13 +18,8 @@ import (
 	"github.com/sluice-bridge/sluice/forward/mesh"
 )
 
-// Received is a sample from the mesh. Its slices are valid only during the call that it is passed to.
-type Received struct {
-	Key, Encoding, Attachment, Payload []byte
-	Time                               uint64 // of its timestamp, in NTP64, or zero
-	Deleted                            bool
-	Failed                             bool // it is an error in reply to a query, and has only a payload
-}
+// Received is a sample or a reply.
+type Received = mesh.Received
 
 // Feed is what a subscription receives.
 type Feed int
@@ -47,7 +42,10 @@ func (c callbacks) handle() C.uintptr_t { return C.uintptr_t(cgo.NewHandle(&c)) 
 
 //export sluiceOnSample
 func sluiceOnSample(handle C.uintptr_t, r *C.sluice_received) {
-	cgo.Handle(handle).Value().(*callbacks).sample(Received{view(r.key), view(r.encoding), view(r.attachment), view(r.payload), uint64(r.time), bool(r.deleted), bool(r.failed)})
+	cgo.Handle(handle).Value().(*callbacks).sample(Received{
+		Key: view(r.key), Encoding: view(r.encoding), Attachment: view(r.attachment), Payload: view(r.payload),
+		Time: uint64(r.time), Deleted: bool(r.deleted), Failed: bool(r.failed),
+	})
 }
 
 //export sluiceOnQuery
