@@ -76,7 +76,7 @@ func (m *member) awaitPlan(ctx context.Context) error {
 	return nil
 }
 
-// fanOut wraps the single connection's receiver, so that the counts, a load and the cache's feed get their part.
+// fanOut wraps the single connection's receiver, so that the counts, a load, the cache's feed and the calls get their part.
 func (b *Bridge) fanOut(receive func(*message.Batch)) func(*message.Batch) {
 	return func(batch *message.Batch) {
 		b.watchDrops(batch)
@@ -87,8 +87,9 @@ func (b *Bridge) fanOut(receive func(*message.Batch)) func(*message.Batch) {
 			load.receive(batch)
 		}
 		pool := batch.Origin.Pool
-		batch.Origin.Pool = FeedPool
-		b.Receive(batch)
+		for _, batch.Origin.Pool = range [...]int{FeedPool, AnswerPool} {
+			b.Receive(batch)
+		}
 		batch.Origin.Pool = pool
 		receive(batch)
 	}

@@ -38,7 +38,9 @@ func (p *packet) abandoned() bool {
 	return p.link != nil && p.link.dropped || p.request != nil && p.request.ended
 }
 
-func packetID(number uint64) uint16 { return uint16(wire.FirstPacketID + number%maxWindow) }
+func (o *Outbox) packetID(number uint64) uint16 {
+	return uint16(wire.FirstPacketID + uint64(o.Number-1)*maxWindow + number%maxWindow)
+}
 
 // fill appends what is due, as far as the broker's window allows.
 func (o *Outbox) fill(out []byte) []byte {
@@ -84,7 +86,7 @@ func (o *Outbox) takeJob() bool {
 		p.item = &j.shipment.Items[j.next]
 		var m message.Message
 		j.shipment.Record(p.item).Read(&m)
-		p.id, p.qos = m.ID, min(m.QoS, o.conn.MaxQoS)
+		p.id, p.qos = m.ID, min(m.QoS, o.conn.HighestQoS())
 		o.flight.Push(p)
 		j.next++
 	}
@@ -99,13 +101,17 @@ func (o *Outbox) hasRoom(p *packet) bool {
 	case p.qos == 2 && !o.Settings.MQTT5():
 		return o.exact < usualExactWindow
 	}
-	return p.qos == 0 || o.open < cmp.Or(o.conn.ReceiveMaximum, maxWindow)
+	window := cmp.Or(o.conn.ReceiveMaximum, maxWindow)
+	if o.conn.Shared {
+		window = max(window/2, 1)
+	}
+	return p.qos == 0 || o.open < window
 }
 
 // send appends what a connection that has not had a message is to be sent of it.
 func (o *Outbox) send(out []byte, p *packet, now time.Time) []byte {
 	var m message.Message
-	id, due := packetID(o.unsent), p.stage != finished && !p.abandoned() && p.shipment.Open(p.item, now, &m)
+	id, due := o.packetID(o.unsent), p.stage != finished && !p.abandoned() && p.shipment.Open(p.item, now, &m)
 	switch {
 	case p.stage == finished:
 		return out
@@ -140,7 +146,7 @@ var errNoRetain = errors.New("the broker retains nothing, so there is no value t
 // encode appends a message as the broker takes it, or says why it does not.
 func (o *Outbox) encode(out []byte, head wire.Publish, row *delivery.Row, m *message.Message, age time.Duration) ([]byte, message.Fate, error) {
 	if head.QoS < m.QoS {
-		o.Book.Warn(row.Counters, fmt.Sprintf("the broker takes only QoS %d", head.QoS))
+		o.Book.Warn(row.Counters, fmt.Sprintf("the connection to the broker takes only QoS %d", head.QoS))
 	}
 	head.Retain = m.Retain && !o.conn.NoRetain
 	if head.Retain != m.Retain && len(m.Payload) == 0 {
@@ -207,8 +213,8 @@ func refusal(answer wire.Answer) error {
 func (o *Outbox) answered(answers []wire.Answer) {
 	o.mutex.Lock()
 	for _, answer := range answers {
-		at := uint64(answer.ID-packetID(o.first)) % maxWindow
-		if answer.ID < wire.FirstPacketID || at >= o.unsent-o.first || o.flight.Items()[at].stage == finished {
+		at := uint64(answer.ID-o.packetID(o.first)) % maxWindow
+		if answer.ID-o.packetID(0) >= maxWindow || at >= o.unsent-o.first || o.flight.Items()[at].stage == finished {
 			continue
 		}
 		switch p := &o.flight.Items()[at]; {

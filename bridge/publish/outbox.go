@@ -24,7 +24,7 @@ import (
 
 const (
 	// maxWindow is how many messages may await an answer, if the broker allows as many.
-	maxWindow = 1<<16 - wire.FirstPacketID
+	maxWindow = wire.PacketIDs
 	// MQTT 3.1.1 does not announce a window. A stock Mosquitto takes this many QoS 2 messages at once, and drops more.
 	usualExactWindow = 20
 	// writeBytes is about the size of one write.
@@ -35,7 +35,7 @@ const (
 
 // Broker is what an outbox needs of a bridge.
 type Broker interface {
-	Egress(ctx context.Context, number int, fresh bool) (*bridge.Conn, error)
+	Egress(ctx context.Context, number int, fresh bool) (*bridge.Egress, error)
 	Reconnected() <-chan struct{}
 }
 
@@ -43,7 +43,7 @@ type Broker interface {
 type Options struct {
 	Broker   Broker
 	Settings config.Bridge
-	Number   int // tells a bridge's outboxes apart
+	Number   int // tells a bridge's two outboxes apart: 1 or 2
 	Stamper  message.Stamper
 	Book     *tally.Book
 	// CatchUp is called on each new connection, while the confirmed lane has no link if replace was called.
@@ -66,7 +66,7 @@ type Outbox struct {
 	away  atomic.Bool
 
 	mutex   sync.Mutex
-	conn    *bridge.Conn // nil while away
+	conn    *bridge.Egress // nil while away
 	problem error
 	jobs    fifo.Queue[job]
 	// flight holds the messages from the oldest that awaits an answer on. The first has the number first, which gives its packet id.
@@ -126,14 +126,14 @@ func (o *Outbox) Run(ctx context.Context) {
 }
 
 // use writes to a connection until it is lost, or ctx ends.
-func (o *Outbox) use(ctx context.Context, conn *bridge.Conn) error {
-	conn.Wire().OnAnswers(o.answered)
+func (o *Outbox) use(ctx context.Context, conn *bridge.Egress) error {
+	conn.Wire().OnAnswers(o.Number-1, o.answered)
 	o.CatchUp(ctx, func() { o.dropLink(delivery.Confirmed) })
 	o.resume(conn)
 	defer o.Wake()
 	defer o.suspend(conn)
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, conn.Wire().Abort) })() // a write can block
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, conn.Abort) })() // a write can block
 	var packets []byte
 	for conn.Err() == nil && ctx.Err() == nil {
 		packets = o.fill(packets[:0])
@@ -155,7 +155,7 @@ func (o *Outbox) use(ctx context.Context, conn *bridge.Conn) error {
 }
 
 // resume makes a connection the outbox's, on which all that awaits an answer is sent again.
-func (o *Outbox) resume(conn *bridge.Conn) {
+func (o *Outbox) resume(conn *bridge.Egress) {
 	o.mutex.Lock()
 	o.conn, o.problem, o.unsent, o.open, o.exact, o.releases = conn, nil, o.first, 0, 0, nil
 	for i := range o.flight.Items() {
@@ -175,7 +175,7 @@ func (o *Outbox) resume(conn *bridge.Conn) {
 var errUnanswered = errors.New("the connection to the broker was lost before it answered, so the message may or may not have arrived")
 
 // suspend gives up what is not to be sent again: best effort, and requests.
-func (o *Outbox) suspend(conn *bridge.Conn) {
+func (o *Outbox) suspend(conn *bridge.Egress) {
 	o.dropLink(delivery.BestEffort)
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
@@ -191,7 +191,7 @@ func (o *Outbox) suspend(conn *bridge.Conn) {
 }
 
 // blame gives up a message that the broker keeps hanging up on, since some refuse that way. It would hold up all the others.
-func (o *Outbox) blame(conn *bridge.Conn) {
+func (o *Outbox) blame(conn *bridge.Egress) {
 	if !conn.EndedByBroker() || o.open == 0 {
 		return
 	}

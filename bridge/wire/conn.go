@@ -79,7 +79,7 @@ type Conn struct {
 
 	silence  atomic.Int64 // how long a read may wait, in nanoseconds
 	overrun  atomic.Bool
-	answered atomic.Pointer[func([]Answer)] // see OnAnswers
+	answered [2]atomic.Pointer[func([]Answer)] // see OnAnswers
 	ping     *time.Ticker
 	alive    context.Context
 	end      context.CancelCauseFunc

@@ -9,8 +9,11 @@ import (
 
 // The library waits for each acknowledgement on a goroutine of its own. Publishing in bulk goes past it, as receiving does.
 
-// FirstPacketID starts the packet ids of bulk publishing. The library's own count up from 1.
-const FirstPacketID = 1 << 15
+// Bulk publishing has two ranges of PacketIDs ids each, from FirstPacketID on. The library's own count up from 1.
+const (
+	FirstPacketID = 1 << 15
+	PacketIDs     = 1 << 14
+)
 
 // Answer is a broker's word on a PUBLISH or a PUBREL.
 type Answer struct {
@@ -24,8 +27,8 @@ type Answer struct {
 // Refused reports whether the broker did not take the message.
 func (a Answer) Refused() bool { return a.Code >= 0x80 }
 
-// OnAnswers has the answers of each read passed to a function, and no longer to the library. It must not block.
-func (c *Conn) OnAnswers(receive func([]Answer)) { c.answered.Store(&receive) }
+// OnAnswers has the answers of each read passed to the user of a range of ids, who picks out its own. It must not block.
+func (c *Conn) OnAnswers(idRange int, receive func([]Answer)) { c.answered[idRange].Store(&receive) }
 
 // Send writes whole packets.
 func (c *Conn) Send(packets []byte) error {
@@ -35,7 +38,7 @@ func (c *Conn) Send(packets []byte) error {
 
 // takeAnswer reports whether a packet is an answer to bulk publishing.
 func (r *reader) takeAnswer(kind byte, body []byte) bool {
-	if kind != puback && kind != pubrec && kind != pubcomp || len(body) < 2 || r.conn.answered.Load() == nil {
+	if kind != puback && kind != pubrec && kind != pubcomp || len(body) < 2 || r.conn.answered[0].Load() == nil && r.conn.answered[1].Load() == nil {
 		return false
 	}
 	answer := Answer{ID: binary.BigEndian.Uint16(body), Received: kind == pubrec}
@@ -52,10 +55,12 @@ func (r *reader) takeAnswer(kind byte, body []byte) bool {
 }
 
 func (r *reader) passAnswers() {
-	if len(r.answers) > 0 {
-		(*r.conn.answered.Load())(r.answers)
-		r.answers = r.answers[:0]
+	for i := range r.conn.answered {
+		if receive := r.conn.answered[i].Load(); receive != nil && len(r.answers) > 0 {
+			(*receive)(r.answers)
+		}
 	}
+	r.answers = r.answers[:0]
 }
 
 // Publish is the head of a PUBLISH packet.

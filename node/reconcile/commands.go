@@ -2,6 +2,8 @@ package reconcile
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/bridge/call"
@@ -34,6 +36,14 @@ func (b *bridgePlan) awaitedForCommands(rule *policy.Rule) string {
 // No filter lies inside another, since an answer that came twice could be taken for the next call's.
 func (b *bridgePlan) planAnswers(scope *policy.Scope) func(*policy.Rule) grant {
 	filterOf := func(rule *policy.Rule) string { return cmp.Or(rule.Call.Filter, call.ResponseTopic(b.Config)) }
+	if b.settings.SingleConnection {
+		return func(rule *policy.Rule) grant {
+			if rule.Call == nil {
+				return grant{}
+			}
+			return forwardedAnswers(scope, filterOf(rule))
+		}
+	}
 	var filters []string
 	for _, rule := range scope.Rules {
 		if rule.Call != nil && rule.Forwards() {
@@ -52,4 +62,14 @@ func (b *bridgePlan) planAnswers(scope *policy.Scope) func(*policy.Rule) grant {
 		own := filterOf(rule)
 		return grants[index.First([]byte(own), func(i int) bool { return topic.Covers(filters[i], own) })]
 	}
+}
+
+// forwardedAnswers is for a single connection, where a subscription of their own would repeat the messages of the rows that it overlaps.
+func forwardedAnswers(scope *policy.Scope, filter string) grant {
+	if slices.ContainsFunc(scope.Index.Overlapping(filter), func(position int) bool {
+		return scope.Rules[position].Subscribes() && topic.Covers(scope.Rules[position].Pattern, filter)
+	}) {
+		return grant{}
+	}
+	return grant{problem: fmt.Errorf("with single_connection the answers come through another row: add one that forwards %s", filter)}
 }

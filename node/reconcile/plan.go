@@ -94,6 +94,7 @@ type grant struct {
 // add makes a grant also wait for another, or fail with it.
 func (s *grant) add(other grant) {
 	s.unanswered, s.refusal, s.awaited = s.unanswered || other.unanswered, cmp.Or(s.refusal, other.refusal), cmp.Or(s.awaited, other.awaited)
+	s.problem = cmp.Or(s.problem, other.problem)
 }
 
 // want adds subscriptions to the plan, and returns how they stand.

@@ -19,7 +19,7 @@ const (
 	downTime = 2 * time.Second
 	// A session that is lost to a node out of sight is left to that one for firstRest, and twice as long each time.
 	firstRest, longestRest = 10 * time.Second, 2 * time.Minute
-	// A session is taken back this often within kickTime. Of two nodes that both do so, one that is cut off gives up first.
+	// A session is taken back this often in a row, with less than kickTime in between. Of two nodes that both do so, one that is cut off gives up first.
 	maxKicks, maxKicksCutOff = 6, 2
 	kickTime                 = 3 * time.Second
 )
@@ -68,13 +68,15 @@ type tenure struct {
 	ending   bool
 	lostAt   time.Time
 	outage   bool // the broker has been away since then
-	kicks    int  // since kickedAt
+	disputed bool // it began while a mate that may have the session was out of sight
+	kicks    int
 	kickedAt time.Time
 }
 
 type rest struct {
-	until  time.Time
-	length time.Duration
+	until   time.Time
+	length  time.Duration
+	forMate bool // the session was left to a mate, so the rest ends when all are in sight
 }
 
 // NewCustodian returns that of a node whose last process had some sessions.
@@ -132,6 +134,9 @@ func (c *Custodian) observe(in *Inputs) {
 		}
 	}
 	c.downSince = down
+	if !in.Joined.IsZero() && !slices.ContainsFunc(in.Mates, func(mate Mate) bool { return mate.Presence != Live && !mate.vacated() }) {
+		maps.DeleteFunc(c.rests, func(_ bridge.Member, r rest) bool { return r.forMate })
+	}
 }
 
 // down reports whether a running mate has lost a broker that this node still has.
@@ -202,9 +207,9 @@ func (c *Custodian) resume(in *Inputs, session bridge.Member, stage bridge.Stage
 		return nil
 	case stage != bridge.Lost:
 		if in.Now.Sub(t.kickedAt) > kickTime {
-			t.kicks, t.kickedAt = 0, in.Now
+			t.kicks = 0
 		}
-		t.kicks++
+		t.kicks, t.kickedAt = t.kicks+1, in.Now
 		if t.kicks > maxKicks || t.kicks > maxKicksCutOff && in.cutOff() {
 			return c.rest(in, session)
 		}
@@ -218,7 +223,7 @@ func (c *Custodian) rest(in *Inputs, session bridge.Member) []Order {
 	if last := c.rests[session]; in.Now.Sub(last.until) < longestRest {
 		length = min(2*last.length, longestRest)
 	}
-	c.rests[session] = rest{in.Now.Add(length), length}
+	c.rests[session] = rest{in.Now.Add(length), length, c.tenures[session].disputed || in.cutOff()}
 	return c.release(session)
 }
 
@@ -253,7 +258,7 @@ func (c *Custodian) claim(in *Inputs, session bridge.Member) []Order {
 		case !in.cutOff() && !mate.Leaving && expected(in, mate):
 			return nil
 		default:
-			contest = true
+			contest, t.disputed = true, true
 		}
 	}
 	if t.awaiting != nil && in.Stale[session] {

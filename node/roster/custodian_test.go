@@ -159,3 +159,18 @@ func TestWhatOneNodeHasCoveredIsNotBroughtBackByAnother(t *testing.T) {
 		t.Fatalf("covered: %v and %v", cover[3].Covered(), late[3].Covered())
 	}
 }
+
+func TestNoSessionIsLeftIdleAfterAShortCut(t *testing.T) {
+	eachWorld(t, func(w *world) {
+		for ticks := range 12 {
+			n := w.pick()
+			n.spooled = true // so that it defends its sessions
+			w.move(n, 0)
+			w.run(time.Duration(1+ticks) * tick)
+			n.spooled = false
+			w.move(n, 1)
+			w.run(2 * time.Second)
+			w.checkHeld("a short cut")
+		}
+	})
+}

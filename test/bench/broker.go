@@ -18,15 +18,20 @@ func serverAt(address string) string { return fmt.Sprintf("server = %q\n", addre
 func publish(t rig.T, broker string, clients int, qos byte, gap time.Duration) {
 	for client := range clients {
 		device, name := rig.NewDevice(t, broker), fleetTopic(client)
-		go func() {
-			for due := time.Now(); device.Publish(context.Background(), bridge.Publication{Topic: name, Payload: stamp(), QoS: qos}) == nil; {
-				// Go's own sleep rounds up to a millisecond, which would send in bursts.
-				due = due.Add(gap)
-				if time.Until(due) > 0 {
-					_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(time.Until(due)))), nil)
-				}
-			}
-		}()
+		go pace(gap, func() error {
+			return device.Publish(context.Background(), bridge.Publication{Topic: name, Payload: stamp(), QoS: qos})
+		})
+	}
+}
+
+// pace sends with a gap, until that fails.
+func pace(gap time.Duration, send func() error) {
+	for due := time.Now(); send() == nil; {
+		// Go's own sleep rounds up to a millisecond, which would send in bursts.
+		due = due.Add(gap)
+		if time.Until(due) > 0 {
+			_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(time.Until(due)))), nil)
+		}
 	}
 }
 

@@ -26,8 +26,8 @@ type service struct {
 	p50, p99 series
 }
 
-// A way starts what stands between a broker and a receiver, and returns the process to measure.
-type way func(t rig.T, broker *rig.Mosquitto, qos byte, receive func(payload []byte)) *rig.Process
+// A way starts a stream and what stands between it and a receiver, and returns the process to measure.
+type way func(t rig.T, broker *rig.Mosquitto, s stream, receive func(payload []byte)) *rig.Process
 
 // everydayRounds is how often each way is started. They take turns, so that a slow minute hits them all.
 const everydayRounds = 2
@@ -45,12 +45,10 @@ func (s stream) through(ways ...way) []service {
 func (r *service) measure(t rig.T, s stream, start way) {
 	broker, ages := rig.StartMosquitto(t, rig.Roomy, "log_dest none"), &latencies{}
 	var delivered atomic.Uint64
-	process := start(t, broker, s.qos, func(payload []byte) {
+	process := start(t, broker, s, func(payload []byte) {
 		delivered.Add(1)
 		ages.add(payload)
 	})
-	clients := 1 + int(s.qos)*s.rate/2500 // each waits for its acks
-	publish(t, broker.Address, clients, s.qos, time.Duration(clients)*time.Second/time.Duration(s.rate))
 	var p50, p99 series
 	sampled := make(chan struct{})
 	go func() {
@@ -63,18 +61,29 @@ func (r *service) measure(t rig.T, s stream, start way) {
 	r.p50, r.p99 = append(r.p50, p50...), append(r.p99, p99...)
 }
 
-func direct(t rig.T, broker *rig.Mosquitto, qos byte, receive func([]byte)) *rig.Process {
-	subscribe(t, broker.Address, qos, func(batch *message.Batch) {
+func (s stream) publish(t rig.T, broker *rig.Mosquitto) {
+	clients := 1 + int(s.qos)*s.rate/2500 // each waits for its acks
+	publish(t, broker.Address, clients, s.qos, time.Duration(clients)*time.Second/time.Duration(s.rate))
+}
+
+func (s stream) subscribe(t rig.T, broker *rig.Mosquitto, receive func([]byte)) {
+	subscribe(t, broker.Address, s.qos, func(batch *message.Batch) {
 		for _, m := range batch.Messages {
 			receive(m.Payload)
 		}
 	})
+}
+
+func direct(t rig.T, broker *rig.Mosquitto, s stream, receive func([]byte)) *rig.Process {
+	s.subscribe(t, broker, receive)
+	s.publish(t, broker)
 	return nil
 }
 
-func mosquittoBridge(t rig.T, broker *rig.Mosquitto, qos byte, receive func([]byte)) *rig.Process {
+func mosquittoBridge(t rig.T, broker *rig.Mosquitto, s stream, receive func([]byte)) *rig.Process {
 	bridge := startMosquittoBridge(t, broker.Address)
-	direct(t, bridge, qos, receive)
+	s.subscribe(t, bridge, receive)
+	s.publish(t, broker)
 	return bridge.Process
 }
 
@@ -85,15 +94,22 @@ func routerFor(t rig.T, receive func([]byte)) (endpoint string) {
 }
 
 func sluiceWith(row string) way {
-	return func(t rig.T, broker *rig.Mosquitto, _ byte, receive func([]byte)) *rig.Process {
+	return func(t rig.T, broker *rig.Mosquitto, s stream, receive func([]byte)) *rig.Process {
+		defer s.publish(t, broker)
 		return trial{rows: []string{row}}.startNode(t, 1, serverAt(broker.Address), connectTo(routerFor(t, receive))).Process
 	}
 }
 
-func bareLoop(t rig.T, broker *rig.Mosquitto, _ byte, receive func([]byte)) *rig.Process {
+func bareLoop(t rig.T, broker *rig.Mosquitto, s stream, receive func([]byte)) *rig.Process {
 	process := startSelf(t, "loop", routerFor(t, receive), broker.Address)
 	rig.Until(t, "the loop has subscribed", func() bool { return strings.Contains(process.Output(), "subscribed") })
+	s.publish(t, broker)
 	return process
+}
+
+// describe sets a service against one with nothing in between.
+func (r *service) describe(m service) string {
+	return fmt.Sprintf("%s; adds %s ms at p50 and %s at p99", m.cpu.in("µs CPU"), round((m.p50.median()-r.p50.median())/1000), round((m.p99.median()-r.p99.median())/1000))
 }
 
 // everyday measures the rates that fleets really send, where the cost is wake-ups.
@@ -109,10 +125,7 @@ func everyday(r *results) {
 		}
 		all := s.through(direct, mosquittoBridge, sluiceWith("fleet/#"), bareLoop, sluiceWith(promptRow))
 		base, peer, usual, loop, prompt := all[0], all[1], all[2], all[3], all[4]
-		describe := func(m service) string {
-			return fmt.Sprintf("%s; adds %s ms at p50 and %s at p99", m.cpu.in("µs CPU"),
-				round((m.p50.median()-base.p50.median())/1000), round((m.p99.median()-base.p99.median())/1000))
-		}
+		describe := base.describe
 		r.add(name+"Sluice", "**%s**; **%.2fx** Mosquitto's messages for each CPU second; ran at %s",
 			describe(usual), peer.cpu.median()/usual.cpu.median(), usual.rate.in("msg/s"))
 		r.add(name+"Mosquitto's bridge to a subscriber", "%s", describe(peer))

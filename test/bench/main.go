@@ -29,6 +29,7 @@ var sections = []struct {
 	run  func(*results)
 }{
 	{"peers", peers}, {"everyday", everyday}, {"sizes", sizes}, {"features", features}, {"broker", realBroker}, {"priority", priority}, {"spool", spool},
+	{"commands", commands}, {"calls", calls},
 	{"nodes", nodes}, {"stalls", stalls}, {"strain", strain}, {"cache", cache},
 	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"saving", saving}, {"interfaces", interfaces},
 	{"console", console}, {"outcomes", outcomes}, {"footprint", footprint}, {"endurance", endurance},

@@ -216,9 +216,9 @@ func (c trial) viaMosquitto(subscriber bool) (result throughput) {
 	return result
 }
 
-func startMosquittoBridge(t rig.T, source string) *rig.Mosquitto {
-	return rig.StartMosquitto(t, rig.Roomy, "max_inflight_messages 65534", "log_dest none", "connection source",
-		"address "+source, "topic fleet/# in 1", "bridge_protocol_version mqttv50", "try_private false", "notifications false")
+func startMosquittoBridge(t rig.T, source string, more ...string) *rig.Mosquitto {
+	return rig.StartMosquitto(t, append([]string{rig.Roomy, "max_inflight_messages 65534", "log_dest none", "connection source",
+		"address " + source, "topic fleet/# in 1", "bridge_protocol_version mqttv50", "try_private false", "notifications false"}, more...)...)
 }
 
 func subscribe(t rig.T, broker string, qos byte, receive func(*message.Batch)) {

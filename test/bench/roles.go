@@ -33,14 +33,19 @@ func must[T any](value T, err error) T {
 // runFloor puts ready-made samples in a loop: no bridge can do better.
 func runFloor(router, payloadSize, topics string) {
 	session := must((&zenoh.Client{Endpoints: []string{router}}).Open())
-	samples := mesh.Samples{Borrowed: make([]byte, must(strconv.Atoi(payloadSize)))}
-	for n := range must(strconv.Atoi(topics)) {
+	samples := fleetSamples(must(strconv.Atoi(topics)), make([]byte, must(strconv.Atoi(payloadSize))))
+	for stop := new(uint32); session.Put(samples, blocking, stop) == nil; {
+	}
+}
+
+func fleetSamples(topics int, payload []byte) *mesh.Samples {
+	samples := &mesh.Samples{Borrowed: payload}
+	for n := range topics {
 		samples.List = append(samples.List, mesh.Sample{
-			Key: samples.Extend(append(samples.Data, fleetTopic(n)...)), Payload: mesh.Span{Length: uint32(len(samples.Borrowed))}, Flags: mesh.Borrowed,
+			Key: samples.Extend(append(samples.Data, fleetTopic(n)...)), Payload: mesh.Span{Length: uint32(len(payload))}, Flags: mesh.Borrowed,
 		})
 	}
-	for stop := new(uint32); session.Put(&samples, blocking, stop) == nil; {
-	}
+	return samples
 }
 
 // runLoop reads a message and puts it, on one thread that never enters Go's scheduler to wait.

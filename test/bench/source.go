@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/topic"
 )
@@ -31,13 +32,17 @@ type load struct {
 // urgentTopic gets a message with the time in it every two milliseconds, if it is subscribed to.
 const urgentTopic = "urgent"
 
-// source stands in for a broker that is never the limit: it replays ready-made packets as fast as they are taken.
+const urgentCommand = "stop"
+
+// source stands in for a broker that is never the limit: it replays ready-made packets as fast as they are taken, and acknowledges what it is sent.
 type source struct {
 	load
 	listener net.Listener
 	started  chan struct{}
 	stopped  atomic.Bool
 	sent     atomic.Uint64
+	taken    atomic.Uint64 // messages that were published to it
+	urgent   latencies     // of those on urgentCommand
 	building sync.WaitGroup
 }
 
@@ -88,7 +93,7 @@ func (c *session) write(data []byte) error {
 func (c *session) serve() {
 	defer c.conn.Close()
 	in := bufio.NewReaderSize(c.conn, 64<<10)
-	var body, releases []byte
+	var body, replies []byte
 	for {
 		kind, _ := in.ReadByte()
 		length, err := binary.ReadUvarint(in)
@@ -97,19 +102,28 @@ func (c *session) serve() {
 			return
 		}
 		switch kind >> 4 {
+		case 3: // PUBLISH
+			name, rest, _ := message.CutString(body)
+			if string(name) == urgentCommand {
+				c.urgent.add(rest[len(rest)-len(stamp()):])
+			}
+			if kind&6 != 0 {
+				replies = append(replies, 0x40, 2, rest[0], rest[1])
+			}
+			c.taken.Add(1)
 		case 4, 7: // PUBACK, PUBCOMP
 			c.inFlight.Add(-1)
 		case 5: // PUBREC
-			releases = append(releases, 0x62, 2, body[0], body[1])
+			replies = append(replies, 0x62, 2, body[0], body[1])
 		case 14: // DISCONNECT, after which a client waits for the broker to hang up
 			return
 		default:
 			c.answer(kind>>4, body)
 		}
 		if in.Buffered() == 0 {
-			if len(releases) > 0 {
-				go c.write(releases) //nolint:errcheck // the reads fail too
-				releases = nil
+			if len(replies) > 0 {
+				go c.write(replies) //nolint:errcheck // the reads fail too
+				replies = nil
 			}
 			c.acked.Send()
 		}

@@ -107,3 +107,23 @@ func TestExactlyOneNodeAnswersACall(t *testing.T) {
 	callAtOnce(t, peer, 50, key)
 	equal(t, "requests", len(door.All()), 101)
 }
+
+func TestCommandsAndCallsOnASingleConnection(t *testing.T) {
+	inBothVersions(t, func(t *testing.T, o options) {
+		o.Broker, o.Bridge = nil, o.Bridge+"\nsingle_connection = true"
+		rows := []string{out("urgent", `"priority": "high"`), out("orders"), out("next/+/+", `"reply": {"topic": "stat/$1"}`)}
+		s := rig.StartStack(t, o, rows...)
+		s.AwaitStatus("next/+/+", policy.Error, "add one that forwards stat/+")
+		s.Edit(append(rows, "stat/#")...)
+		robot, peer := s.Inbox("+"), s.Peer()
+		echoing(t, s, "next/#", toStat)
+		callAtOnce(t, peer, 10, func(int) string { return "next/a/0" })
+		for round := range 3 {
+			command(peer, "urgent", 100*round, 100*round+100)
+			command(peer, "orders", 100*round, 100*round+100)
+			s.BrokerLink.Cut()
+		}
+		numbered(t, robot.Samples, "urgent", 300)
+		numbered(t, robot.Samples, "orders", 300)
+	})
+}
