@@ -182,7 +182,7 @@ func TestASecondProcessWithTheSameNodeIDIsToldSo(t *testing.T) {
 
 	twin := rig.NewSluice(t, "%s", s.Configuration(options{}))
 	twin.SetPolicies("n")
-	twin.Start("run", "--adopt")
+	twin.Launch("run", "--adopt")
 	before := len(s.Broker.Output())
 	s.AwaitStatus("n", policy.Active, "give each Sluice process its own node_id")
 	time.Sleep(2 * time.Second)
