@@ -24,27 +24,35 @@ const (
 type ages struct {
 	start  time.Time
 	clocks map[uint64]*clock
+	last   *clock // most samples have the same as the one before
 }
 
 // A lag is the difference between a sample's arrival and its timestamp, at some time.
 type lag struct{ length, at time.Duration }
 
-type clock struct{ least, late lag }
+type clock struct {
+	id          uint64
+	least, late lag
+}
 
 func (a *ages) delay(arrival *mesh.Arrival, now time.Time) time.Duration {
 	if arrival.Time == 0 {
 		return 0
 	}
-	c := a.clocks[arrival.Clock]
+	c := a.last
+	if c == nil || c.id != arrival.Clock {
+		c = a.clocks[arrival.Clock]
+	}
 	if a.clocks == nil || c == nil && len(a.clocks) == maxClocks {
 		a.start, a.clocks = now, map[uint64]*clock{}
 	}
 	at := now.Sub(a.start)
 	this := lag{at - time.Duration(arrival.Time>>32)*time.Second - time.Duration(arrival.Time&math.MaxUint32*1e9>>32), at}
 	if c == nil {
-		c = &clock{least: this}
+		c = &clock{id: arrival.Clock, least: this}
 		a.clocks[arrival.Clock] = c
 	}
+	a.last = c
 	delay := this.length - c.least.length - (at-c.least.at)/drift
 	switch {
 	case delay < leastDelay:

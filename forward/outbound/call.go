@@ -28,7 +28,7 @@ const (
 	// confirmTime is how long a confirmed publish waits for the broker.
 	confirmTime = 5 * time.Second
 	// So many calls may wait, with so many bytes. Further ones are refused at once.
-	maxCalls, maxCallBytes = 32_768, 32 << 20
+	maxCalls, maxCallBytes = 16_384, 32 << 20
 	// takenBit makes, of a query's id, the one by which the publisher reports that it has begun on it.
 	takenBit = 1 << 63
 )
@@ -78,8 +78,13 @@ func (c *call) timeout() time.Duration {
 	return confirmTime
 }
 
+// replying bounds the replies under way. Each takes a thread for as long as the router makes it wait.
+var replying = make(chan struct{}, 2)
+
 // end replies, with the device's answer if there is one.
 func (c *call) end(answer message.Record, err error) {
+	replying <- struct{}{}
+	defer func() { <-replying }()
 	defer c.query.release()
 	switch {
 	case err != nil:

@@ -53,13 +53,15 @@ func (t *taker) run(inbox mesh.Inbox) {
 		if overflow > 0 {
 			t.Outlets[0].lose(t.plan.routes, overflow, errOverflow)
 		}
+		asked := false // a caller waits, and so may the next
 		for i := range arrivals {
+			asked = asked || arrivals[i].Query != nil
 			t.take(&arrivals[i])
 		}
 		// In a steady stream it gathers, as the reader of a broker does. A pause would slow a stream that fills the inbox within it.
 		steady := since < t.BatchDelay/2 || gather > 0 && len(arrivals) > 1
 		gather = 0
-		if prompt := t.flush(); steady && !prompt && len(arrivals) < 512 {
+		if prompt := t.flush(); steady && !prompt && !asked && len(arrivals) < 512 {
 			gather = t.BatchDelay - time.Since(t.now)
 		}
 	}
