@@ -2,8 +2,13 @@ package e2e
 
 import (
 	"bytes"
+	"crypto/tls"
+	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
@@ -35,6 +41,15 @@ func TestEachConnectionFailureNamesItsCauseAndTheNextStep(t *testing.T) {
 	mute, err := net.Listen("tcp", "127.0.0.1:0")
 	rig.Must(t, err)
 	defer mute.Close()
+	strict, other := rig.StartMosquitto(t, "max_keepalive 30"), newTestCA(t)
+	other.issue(other.folder, "client")
+	rig.Write(t, other.folder, "locked.key", string(pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: []byte("sealed")})))
+	rig.Write(t, other.folder, "client.der", string(other.certificate.Raw))
+	pair := func(certificate, key string) string {
+		return fmt.Sprintf("root_cert = %q\nclient_cert = %q\nclient_key = %q", ca.file("ca.pem"), other.file(certificate), other.file(key))
+	}
+	named, noPath := startALPNFront(t, ca, open.Address), httptest.NewServer(http.NotFoundHandler())
+	defer noPath.Close()
 	trusting, v4 := fmt.Sprintf("root_cert = %q", ca.file("ca.pem")), "mqtt_ver = 'v4'\n"
 	cases := map[string]struct{ server, keys, cause, step string }{
 		"closed":       {rig.FreeAddress(t), "", "nothing is listening", "start the broker"},
@@ -45,6 +60,18 @@ func TestEachConnectionFailureNamesItsCauseAndTheNextStep(t *testing.T) {
 		"no websocket": {"ws://" + open.Address + "/?token=hunter2", "", "took no WebSocket", "the broker's WebSocket port"},
 		"unknown ca":   {"mqtts://" + tls, "", "is not trusted", "set root_cert"},
 		"no cert":      {"mqtts://" + mutual, trusting, mutual, "client_cert"},
+		"other ca":     {"mqtts://" + tls, fmt.Sprintf("root_cert = %q", other.file("ca.pem")), "is not trusted", "root_cert is not its CA"},
+		"other name":   {"mqtts://localhost:" + rig.Port(tls), trusting, "is not trusted", "a name that it lists (127.0.0.1)"},
+		"strange cert": {"mqtts://" + mutual, pair("client.pem", "client.key"), mutual, "client_cert"},
+		"passphrase":   {"mqtts://" + mutual, pair("client.pem", "locked.key"), "has a passphrase", "openssl pkey"},
+		"swapped":      {"mqtts://" + mutual, pair("client.key", "client.pem"), "holds no certificate", "swapped"},
+		"other key":    {"mqtts://" + mutual, pair("client.pem", "server.key"), "does not go with client_cert", "give the key"},
+		"der":          {"mqtts://" + mutual, pair("client.der", "client.key"), "not in PEM form", "convert"},
+		"alpn":         {"mqtts://" + named, trusting + "\nalpn = 'h2'", "no application protocol", "set alpn"},
+		"path":         {"ws://" + noPath.Listener.Addr().String(), "", "took no WebSocket", "correct the path"},
+		"keepalive":    {strict.Address, v4 + "keepalive = '60s'", "does not allow a keepalive of 1m0s", "max_keepalive"},
+		"banned":       {refusing(0x8A), "", "has banned this client", "lift the ban"},
+		"will":         {refusing(0x9A), "", "does not take the last_will", "leave out retain"},
 		"version":      {refusing(0x01), "", "does not speak this protocol version", `set mqtt_ver = "v4"`},
 		"version 4":    {refusing(0x84), v4, "does not speak this protocol version", `set mqtt_ver = "v5"`},
 		"id":           {refusing(0x85), "", "rejected the client id sluice-local:id:", "set a client_id_prefix"},
@@ -77,6 +104,28 @@ func TestEachConnectionFailureNamesItsCauseAndTheNextStep(t *testing.T) {
 	sluice.AwaitStatus("a/#", policy.Pending, "waiting for the broker")
 	equal(t, "readiness", sluice.Ready(), false)
 	equal(t, "secrets in the log and status", strings.Count(fmt.Sprint(sluice.Output(), sluice.Status()), "hunter2"), 0)
+}
+
+// startALPNFront serves MQTT over TLS only to a client that names it, as a broker on port 443 does.
+func startALPNFront(t *testing.T, ca *testCA, broker string) (address string) {
+	pair, err := tls.LoadX509KeyPair(ca.file("server.pem"), ca.file("server.key"))
+	rig.Must(t, err)
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"mqtt"}, VerifyConnection: func(state tls.ConnectionState) error {
+		if state.NegotiatedProtocol == "" {
+			return errors.New("no protocol was named")
+		}
+		return nil
+	}})
+	rig.Must(t, err)
+	return serveFront(t, listener, broker, tampering(func(*mqttPacket) bool { return true }))
+}
+
+func TestALPN(t *testing.T) {
+	t.Parallel()
+	ca := newTestCA(t)
+	server := "mqtts://" + startALPNFront(t, ca, rig.StartMosquitto(t).Address)
+	equal(t, "a connection without it", bridge.TryTwo(t.Context(), rig.Settings(t, server, "root_cert", ca.file("ca.pem"))) == nil, false)
+	rig.Must(t, bridge.TryTwo(t.Context(), rig.Settings(t, server, "root_cert", ca.file("ca.pem"), "alpn", "other, mqtt")))
 }
 
 func TestAnotherClientWithOurID(t *testing.T) {

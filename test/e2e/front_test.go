@@ -32,9 +32,10 @@ type mqttPacket struct {
 }
 
 const (
-	kindConnack   = 0x20
-	kindPublish   = 0x30
-	kindSubscribe = 0x82
+	kindConnack     = 0x20
+	kindPublish     = 0x30
+	kindSubscribe   = 0x82
+	kindUnsubscribe = 0xA2
 )
 
 // A tamperer changes a packet that passes either way, or returns false to hang up.
@@ -44,6 +45,10 @@ type tamperer func(*mqttPacket) bool
 func startFront(t *testing.T, broker string, newTamperer func() tamperer) (address string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	rig.Must(t, err)
+	return serveFront(t, listener, broker, newTamperer)
+}
+
+func serveFront(t *testing.T, listener net.Listener, broker string, newTamperer func() tamperer) (address string) {
 	t.Cleanup(func() { _ = listener.Close() })
 	relay := func(to, from net.Conn, tamper tamperer) {
 		defer to.Close()

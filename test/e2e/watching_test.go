@@ -82,7 +82,7 @@ func awaitStaleMetric(t *testing.T, node *rig.Stack, count int) {
 }
 
 func countsStale(node *rig.Stack, count int) bool {
-	return regexp.MustCompile(fmt.Sprintf(`sluice_stale_topics\{.*\} %d\n`, count)).MatchString(metricsOf(node))
+	return regexp.MustCompile(fmt.Sprintf(`sluice_stale_topics\{.*\} %d\n`, count)).MatchString(metricsOf(node.Sluice))
 }
 
 func TestASilentRobotIsStaleUntilItIsDismissed(t *testing.T) {
@@ -122,7 +122,7 @@ func TestNodesAgreeOnWhatIsStaleAndAreAllTraced(t *testing.T) {
 		awaitStaleMetric(t, node, 1)
 	}
 	holder, other := c.nodes[0], c.nodes[1]
-	if strings.Contains(metricsOf(other), `sluice_messages_received_total{pattern="robots/#",policy_id="`+other.Rows()[0].ID+`"} 1`) {
+	if strings.Contains(metricsOf(other.Sluice), `sluice_messages_received_total{pattern="robots/#",policy_id="`+other.Rows()[0].ID+`"} 1`) {
 		holder, other = other, holder
 	}
 	holder.Stop()
@@ -135,11 +135,6 @@ func TestNodesAgreeOnWhatIsStaleAndAreAllTraced(t *testing.T) {
 			return countsStale(node, 0)
 		})
 	}
-}
-
-func metricsOf(node *rig.Stack) string {
-	_, metrics := node.Request(http.MethodGet, "/metrics", "")
-	return metrics
 }
 
 func TestPolicyListShowsEntriesAndSaysASharedWarningOnce(t *testing.T) {
