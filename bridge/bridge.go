@@ -127,7 +127,8 @@ type Bridge struct {
 	surveying sync.Mutex // taken before mutex
 	surveyDue bool       // of the common sessions; under surveying once the node id is claimed
 
-	known bool // the record was made under this claim's name
+	known    bool // the record was made under this claim's name
+	hadPools bool // the record is from before single_connection was set
 
 	// These are read for each batch of a single connection.
 	rowHasCount atomic.Bool // a row forwards the broker's count of drops

@@ -84,6 +84,7 @@ func (b *Bridge) loadRecord() error {
 	for clientID, session := range record.Sessions {
 		if b.Settings.SingleConnection && clientID != b.lockID() {
 			b.Log.Warn("a session from before single_connection is left at the broker, with any messages that it holds", zap.String("client_id", clientID))
+			b.hadPools = true
 			continue
 		}
 		m := b.memberWithID(clientID, session.Member)

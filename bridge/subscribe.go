@@ -174,14 +174,14 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 func (m *member) ask(ctx context.Context, conn *Conn, filter Filter) (granted byte, err error) {
 	b := m.bridge
 	b.mutex.Lock()
-	unshared, strange := b.unshared, conn.SessionPresent && !m.granted[filter.Text]
+	unshared, strange := b.unshared, b.hadPools && conn.SessionPresent && !m.granted[filter.Text]
 	b.mutex.Unlock()
 	if unshared && isShare(filter.Text) {
 		return 0, &Refusal{filter.Text, "it serves no shared subscriptions, so leave out $share/GROUP/"}
 	}
 	// A broker that goes by the login may have this filter from a pool. Mosquitto 2.0 would
 	// then keep its retain flag on live messages, which here would pass for stored ones.
-	if m.Member == SingleMember && conn.Mosquitto && strange {
+	if conn.Mosquitto && strange {
 		if err := conn.Unsubscribe(ctx, filter.Text); err != nil {
 			return 0, err
 		}

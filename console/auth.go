@@ -117,9 +117,9 @@ func (a *authenticator) askSupabase(ctx context.Context, ask func() (*supabase.U
 }
 
 // withPassword counts every failure, repeated or not, since each spends the sign-ins that Supabase allows this host.
-func (a *authenticator) withPassword(r *http.Request, email, password string) (*login, error) {
+func (a *authenticator) withPassword(r *http.Request, email, password, code string) (*login, error) {
 	return a.passwords.attempt(r, rand.Text(), func() (*login, error) {
-		return a.askSupabase(r.Context(), func() (*supabase.User, error) { return a.options.Supabase.SignIn(r.Context(), email, password) })
+		return a.askSupabase(r.Context(), func() (*supabase.User, error) { return a.options.Supabase.SignIn(r.Context(), email, password, code) })
 	})
 }
 

@@ -48,6 +48,7 @@ func (c *console) readLogin(r *http.Request) (*login, error) {
 		Token    string `json:"token"`
 		Email    string `json:"email"`
 		Password string `json:"password"`
+		Code     string `json:"code"`
 	}
 	switch err := readJSON(r, &given); {
 	case err != nil:
@@ -57,7 +58,7 @@ func (c *console) readLogin(r *http.Request) (*login, error) {
 	case c.Supabase == nil:
 		return nil, badRequest("token is required: without Supabase there are no accounts")
 	}
-	return c.auth.withPassword(r, given.Email, given.Password)
+	return c.auth.withPassword(r, given.Email, given.Password, given.Code)
 }
 
 func (c *console) session(call call) (any, error) { return c.describe(call.who), nil }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -64,6 +65,9 @@ func OpenEditor(cfg *config.Config, store Store) (editor edit.Editor, closeEdito
 	backend, err := openLiveState(cfg)
 	if err != nil {
 		return editor, nil, err
+	}
+	if store.Supabase != nil {
+		store.Supabase.KeepCopy(filepath.Join(cfg.StateDir, "supabase.cache"))
 	}
 	v := validator{directory{cfg, store, view.New(backend), nil}, compiler.Catalog, func() *policy.Access { return nil }}
 	editor = edit.Editor{Store: store.Store, Compile: v.compile}

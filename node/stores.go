@@ -32,7 +32,7 @@ func OpenStore(cfg *config.Config, log *zap.Logger) (Store, error) {
 		// Only the name: a folder that is moved or mounted elsewhere is the same store.
 		return Store{Store: store, file: store, Name: cfg.Policies.File, source: "file " + filepath.Base(cfg.Policies.File)}, nil
 	}
-	store, err := supabase.New(supabase.Options{URL: s.URL, OrgID: cfg.OrgID, Email: s.Email, Key: s.Key.Read, Password: s.Password.Read, Bridges: cfg.Bridges.Names(), Log: log})
+	store, err := supabase.New(supabase.Options{URL: s.URL, OrgID: cfg.OrgID, Email: s.Email, Key: s.Key.Read, Password: s.Password.Read, Code: string(s.Code), Bridges: cfg.Bridges.Names(), Log: log})
 	if err != nil {
 		return Store{}, cfg.Blame("supabase", err)
 	}

@@ -68,7 +68,7 @@ func (e editing) run(work func(editSession) error) error {
 	var refusal *policy.Refusal
 	switch {
 	case errors.Is(err, policy.ErrForbidden):
-		return fmt.Errorf("%w: sign in as an admin, with --email and --password-file", err)
+		return fmt.Errorf("%w: sign in as an admin, with --email, --password-file and, if it has a second factor, --code", err)
 	case errors.As(err, &refusal) && refusal.Forcible:
 		return fmt.Errorf("%w\nNothing was written. --force writes it anyway", err)
 	}

@@ -18,6 +18,7 @@ var storeFlags = []settingFlag{
 	policiesFlag, stateFlag,
 	{name: "email", path: "supabase.email", usage: "sign in to Supabase with this `address`"},
 	{name: "password-file", path: "supabase.password_file", usage: "a `file` with that user's password"},
+	{name: "code", path: "supabase.code", usage: "the `code` from that user's authenticator app, if it has one"},
 }
 
 func policyCommand() *cobra.Command {

@@ -47,6 +47,7 @@ type Supabase struct {
 	Key      Secret `toml:"key"`
 	Email    string `toml:"email"`
 	Password Secret `toml:"password"`
+	Code     Text   `toml:"code"`
 }
 
 // Zenoh is the mesh.

@@ -107,6 +107,9 @@ func newRoute(spec Spec, bridge *Bridge, origin message.Origin, policies *policy
 	qos := spec.QoS
 	if entry := spec.Entry; entry != nil {
 		r.localTopic = localTopic(entry.Local.Topic)
+		if entry.ExpiryInterval != nil {
+			r.expiry = entry.ExpiryInterval.Std()
+		}
 		if entry.Local.QoS != nil {
 			qos = [...]string{policy.QoS0, policy.QoS1, policy.QoS1}[*entry.Local.QoS]
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/supabase-community/postgrest-go"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 )
 
 // maxAnswerBytes leaves room for policy.MaxRows rows.
@@ -27,9 +28,13 @@ type project struct {
 	transport http.RoundTripper
 	timing    timing
 	bridges   []string
+	copyPath  string // see KeepCopy
+	// userTokens paces the console's sign-ins and refreshes.
+	userTokens *rate.Limiter
 
 	// last saves a download. It is given out only once the database has confirmed it to the user who asks.
 	last         atomic.Pointer[loaded]
+	lastStatuses atomic.Pointer[map[string]*statusBucket]
 	bridgesKnown atomic.Bool // to the database
 }
 

@@ -25,6 +25,9 @@ const (
 	codeTimeout   = "57014"
 )
 
+// codeCaptcha is Auth's.
+const codeCaptcha = "captcha_failed"
+
 // An httpError is an answer with a status from 300. Its message holds no secret.
 type httpError struct {
 	status        int
@@ -62,6 +65,10 @@ func (e *httpError) Error() string {
 
 func (e *httpError) wrongRole() bool {
 	return e.code == codePrivilege && e.status == http.StatusForbidden && !strings.HasPrefix(e.message, "permission denied")
+}
+
+func (e *httpError) unmigrated() bool {
+	return e.code == "PGRST202" || e.code == "PGRST205" || e.code == "42883" || e.code == "42P01" || e.code == "42703"
 }
 
 // badValue covers SQLSTATE class 22, the data exceptions.
@@ -136,7 +143,7 @@ func (p *project) explainCall(err error, granted grant) error {
 		return fmt.Errorf("%s may not do this (%w): change its role, or sign in as another user", text.Printable(granted.email), e)
 	case e.code == codePrivilege:
 		return fmt.Errorf("a grant is missing in the Supabase project (%w): run the files of supabase/migrations that end in _grants.sql again, in order", e)
-	case e.code == "PGRST202" || e.code == "PGRST205" || e.code == "42883" || e.code == "42P01" || e.code == "42703":
+	case e.unmigrated():
 		return fmt.Errorf(`the Supabase project lacks Sluice's migrations (%w): apply supabase/migrations with "supabase db push" or the SQL editor`, e)
 	case e.status == http.StatusUnauthorized && strings.HasPrefix(e.code, "PGRST3") && !keyAlone:
 		return fmt.Errorf("the access token has expired or is not accepted, even when renewed (%w): check the project's JWT keys and expiry", e)

@@ -14,13 +14,28 @@ import (
 const (
 	loginPause    = 20 * time.Second
 	maxLoginPause = 5 * time.Minute
+
+	// Sign-ins and refreshes share one allowance there: 30 at once, and 150 in five minutes.
+	// The console's users get about a third, so that the nodes can always renew their own tokens.
+	userTokenBurst = 12
+	userTokenEvery = 6 * time.Second
 )
+
+// awaitUserTurn waits until the console may ask Auth for a token, unless that would outlast ctx.
+func (p *project) awaitUserTurn(ctx context.Context) error {
+	if p.userTokens.Wait(ctx) != nil {
+		return errors.New("too many sign-ins are under way, and Supabase's allowance is kept for the nodes: try again in a minute")
+	}
+	return nil
+}
 
 // A session keeps a grant fresh, as it is used.
 type session struct {
 	project *project
 	// login gets a grant when there is no token to refresh.
 	login func(ctx context.Context, key string) (grant, error)
+	// ofUser is true of a console user's session.
+	ofUser bool
 
 	turn       chan struct{} // a lock that a context can give up on; it guards the rest
 	granted    grant
@@ -37,16 +52,16 @@ type pause struct {
 func (p pause) holds() bool { return time.Now().Before(p.until) }
 
 // ownSession acts as the configured user or, without one, with the key alone.
-func (p *project) ownSession(email string, password func() (string, error)) *session {
+func (p *project) ownSession(email string, password func() (string, error), code string) *session {
 	s := &session{project: p, turn: make(chan struct{}, 1), login: p.keyLogin()}
 	if email != "" {
-		s.login = p.passwordLogin(email, password)
+		s.login = p.passwordLogin(email, password, code)
 	}
 	return s
 }
 
 func (p *project) userSession(granted grant) *session {
-	return &session{project: p, turn: make(chan struct{}, 1), granted: granted, login: func(context.Context, string) (grant, error) {
+	return &session{project: p, turn: make(chan struct{}, 1), granted: granted, ofUser: true, login: func(context.Context, string) (grant, error) {
 		return grant{}, fmt.Errorf("%w: the session has ended, so sign in again", ErrBadLogin)
 	}}
 }
@@ -67,7 +82,7 @@ func (p *project) keyLogin() func(context.Context, string) (grant, error) {
 	}
 }
 
-func (p *project) passwordLogin(email string, readPassword func() (string, error)) func(context.Context, string) (grant, error) {
+func (p *project) passwordLogin(email string, readPassword func() (string, error), code string) func(context.Context, string) (grant, error) {
 	var refusal pause
 	var refused string
 	return func(ctx context.Context, key string) (grant, error) {
@@ -80,9 +95,11 @@ func (p *project) passwordLogin(email string, readPassword func() (string, error
 		case password == refused && refusal.holds():
 			return grant{}, refusal.err
 		}
-		granted, err := p.signIn(ctx, key, email, password)
+		granted, err := p.signIn(ctx, key, email, password, code)
 		if errors.Is(err, ErrBadLogin) {
 			err = fmt.Errorf("signing in to Supabase as %s: %w: check supabase.email and supabase.password, and that the user is confirmed", email, err)
+		}
+		if errors.Is(err, ErrBadLogin) || errors.Is(err, ErrCaptcha) {
 			refusal, refused = pause{err, time.Now().Add(loginPause)}, password
 		}
 		return granted, err
@@ -145,6 +162,11 @@ func (s *session) renew(ctx context.Context) (grant, error) {
 	key, err := s.project.readKey()
 	if err != nil {
 		return grant{}, err
+	}
+	if s.granted.refreshToken != "" && s.ofUser {
+		if err := s.project.awaitUserTurn(ctx); err != nil {
+			return grant{}, err
+		}
 	}
 	if s.granted.refreshToken != "" {
 		if granted, err := s.project.refresh(ctx, key, s.granted); !errors.Is(err, ErrBadLogin) {

@@ -30,6 +30,8 @@ create table auth.users (id uuid primary key);
 create function auth.uid() returns uuid language sql stable return (nullif(current_setting('request.jwt.claims', true), '')::jsonb ->> 'sub')::uuid;
 grant usage on schema auth, public to anon, authenticated, service_role, project_owner;
 grant references on auth.users to project_owner;
+create table auth.mfa_factors (user_id uuid, status text);
+grant select on auth.mfa_factors to project_owner;
 grant create on schema public to project_owner;
 grant create on database postgres to project_owner;
 alter default privileges for role project_owner in schema public grant all on tables to anon, authenticated, service_role;
@@ -80,6 +82,8 @@ func TestOnPostgreSQL(t *testing.T) {
 	t.Run("the calls of a released node", db.testReleasedCalls)
 	t.Run("the history's limit", db.testHistoryLimit)
 	t.Run("who may do what", db.testPrivileges)
+	t.Run("a second factor", db.testSecondFactor)
+	t.Run("search paths", db.testSearchPaths)
 	t.Run("patterns", db.testPatterns)
 	t.Run("characters", db.testCharacters)
 	t.Run("values", db.testValues)
@@ -94,8 +98,9 @@ func (db database) as(t *testing.T, who, sql string, args ...any) string {
 	rig.Must(t, err)
 	defer func() { _ = tx.Rollback(t.Context()) }()
 	role, claims := who, ""
-	if user := db.users[who]; user != "" {
-		role, claims = "authenticated", fmt.Sprintf(`{"sub": %q}`, user)
+	name, level, _ := strings.Cut(who, " at ")
+	if user := db.users[name]; user != "" {
+		role, claims = "authenticated", fmt.Sprintf(`{"sub": %q, "aal": %q}`, user, level)
 	}
 	rig.Must(t, errorOf(tx.Exec(t.Context(), "select set_config('role', $1, true), set_config('request.jwt.claims', $2, true)", role, claims)))
 	tag, err := tx.Exec(t.Context(), strings.ReplaceAll(sql, "ORG", "'"+db.org+"'"), args...)
@@ -105,6 +110,38 @@ func (db database) as(t *testing.T, who, sql string, args ...any) string {
 	}
 	rig.Must(t, err)
 	return fmt.Sprint(tag.RowsAffected())
+}
+
+func (db database) testSecondFactor(t *testing.T) {
+	defer db.Exec("delete from auth.mfa_factors")
+	writes := []string{
+		"update mqtt_topic_policy set qos = '0'", "insert into mqtt_topic_rewrite (org_id, source_topic, dest_topic) values (ORG, 1, 2)",
+		"update mqtt_workspace_acl set publishers = '{a}' where org_id = ORG", "select sluice_write(ORG, '', '{}')",
+		`select sluice_save_policies(ORG, '[{"pattern": "new"}]')`, "select sluice_retire(ORG, 1)",
+	}
+	expect := func(who string, allowed bool, statements ...string) {
+		t.Helper()
+		for _, sql := range statements {
+			if got := db.as(t, who, sql); (got == "1") != allowed {
+				t.Errorf("%s: %s gave %q", who, sql, got)
+			}
+		}
+	}
+	db.Exec("insert into auth.mfa_factors values ($1, 'unverified')", db.users["admin"])
+	expect("admin at aal1", true, writes...)
+	db.Exec("insert into auth.mfa_factors values ($1, 'verified'), ($2, 'verified')", db.users["admin"], db.users["bridge"])
+	expect("admin at aal1", false, writes...)
+	expect("admin at aal1", true, "select from mqtt_topic_policy where org_id = ORG", "select where sluice_role(ORG) ->> 'role' = 'viewer'")
+	expect("admin at aal2", true, writes...)
+	expect("bridge at aal1", true, "select sluice_retire(ORG, 1)")
+}
+
+// Supabase's advisor flags any function that has none.
+func (db database) testSearchPaths(t *testing.T) {
+	if loose := db.Text(`select coalesce(string_agg(proname, ' '), '') from pg_proc
+		where pronamespace::regnamespace::text in ('public', 'sluice') and coalesce(proconfig::text, '') not like '%search_path%'`); loose != "" {
+		t.Errorf("no search_path on %s", loose)
+	}
 }
 
 func (db database) testPrivileges(t *testing.T) {
@@ -135,6 +172,7 @@ func (db database) testPrivileges(t *testing.T) {
 		"select sluice.trim_history(ORG)":                                                                    nobody,
 		"select from sluice.last_edit(ORG) where change > 0":                                                 members,
 		`select sluice_history(ORG, '{"limit": 1, "edits": 1, "offset": 0}')`:                                members,
+		`select sluice_changes(ORG, '{"policies": {}, "statuses": {}}')`:                                     members,
 		"select sluice_bridges(ORG)":                                                                         members,
 		"select sluice_report_bridges(ORG, 1, '[]')":                                                         "bridge",
 		"select sluice.hold_revision(ORG)":                                                                   "admin",

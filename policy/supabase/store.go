@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/uuid"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice-bridge/sluice/policy"
 )
@@ -23,6 +24,8 @@ type Options struct {
 	URL, OrgID, Email string
 	// Key and Password are read again at each sign-in.
 	Key, Password func() (string, error)
+	// Code is that of the user's second factor. It serves for one sign-in.
+	Code string
 	// Bridges are the node's, which its reports make known to the org.
 	Bridges []string
 	Log     *zap.Logger
@@ -34,11 +37,6 @@ type Store struct {
 	session *session
 
 	failing atomic.Bool // the last Load failed
-}
-
-type loaded struct {
-	revision string
-	snapshot policy.Snapshot
 }
 
 type timing struct {
@@ -68,11 +66,11 @@ func New(options Options) (*Store, error) {
 	case options.Email != "" && options.Password == nil:
 		return nil, errors.New("supabase.password is missing: give the password of the bridge's user")
 	}
-	p := &project{url: address.String(), org: org.String(), key: options.Key, bridges: options.Bridges, log: options.Log, transport: newTransport(), timing: usualTiming}
+	p := &project{url: address.String(), org: org.String(), key: options.Key, bridges: options.Bridges, log: options.Log, transport: newTransport(), timing: usualTiming, userTokens: rate.NewLimiter(rate.Every(userTokenEvery), userTokenBurst)}
 	if p.log == nil {
 		p.log = zap.NewNop()
 	}
-	return &Store{project: p, session: p.ownSession(strings.TrimSpace(options.Email), options.Password)}, nil
+	return &Store{project: p, session: p.ownSession(strings.TrimSpace(options.Email), options.Password, options.Code)}, nil
 }
 
 // Load implements policy.Store. Every status in it is pending, so that it changes only with an edit.
@@ -100,41 +98,4 @@ func (s *Store) LoadWithStatus(ctx context.Context) (policy.Snapshot, error) {
 		}
 	}
 	return snapshot, nil
-}
-
-// load returns the snapshot and, if asked, each id's status and detail.
-func (s *Store) load(ctx context.Context, withStatus bool) (*loaded, map[string][2]string, error) {
-	last := s.last.Load()
-	if last == nil {
-		last = &loaded{}
-	}
-	var answer struct {
-		envelope
-		Revision string               `json:"revision"`
-		Snapshot *policy.Snapshot     `json:"snapshot"`
-		Statuses map[string][2]string `json:"statuses"`
-	}
-	if err := s.call(ctx, "sluice_snapshot", arguments{"known": last.revision, "with_status": withStatus}, &answer); err != nil {
-		return nil, nil, err
-	}
-	switch {
-	case answer.Revision == "" || withStatus && answer.Statuses == nil:
-		return nil, nil, s.unexpected("half an answer")
-	case answer.Revision == last.revision:
-		return last, answer.Statuses, nil
-	case answer.Snapshot == nil || answer.Snapshot.Rows == nil || answer.Snapshot.Rewrites == nil:
-		return nil, nil, s.unexpected("half an answer")
-	}
-	return s.remember(answer.Revision, *answer.Snapshot), answer.Statuses, nil
-}
-
-// remember keeps a snapshot for as long as the database says that its revision is the latest.
-func (p *project) remember(revision string, snapshot policy.Snapshot) *loaded {
-	for _, record := range snapshot.Records() {
-		stored := record.Meta()
-		stored.OrgID, stored.Status, stored.StatusDetail = p.org, policy.Pending, ""
-	}
-	current := &loaded{revision, snapshot}
-	p.last.Store(current)
-	return current
 }

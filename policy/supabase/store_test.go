@@ -44,6 +44,7 @@ func TestOnLite(t *testing.T) {
 		{"conflicts of rules and lists", testRuleAndListConflicts},
 		{"a write that times out", testAWriteThatTimesOut},
 		{"bridges", testBridges},
+		{"only changes are fetched", testOnlyChangesAreFetched},
 		// These change the schema, so they come last.
 		{"a later column", testLaterColumn},
 		{"missing migrations", testMissingMigrations},
@@ -127,7 +128,7 @@ func testSecretKey(t *testing.T, project *rig.Supabase, org string) {
 	}
 
 	email, password := project.AddUser(org, "viewer")
-	viewer, err := service.SignIn(t.Context(), email, password)
+	viewer, err := service.SignIn(t.Context(), email, password, "")
 	rig.Must(t, err)
 	wantIs(t, storetest.Store{Store: viewer, T: t}.Delete(policy.KindPolicy, row.ID), policy.ErrForbidden)
 	wantIs(t, errorOf(service.UserOf(t.Context(), project.SecretKey)), supabase.ErrBadLogin)
@@ -145,7 +146,7 @@ func testUsers(t *testing.T, project *rig.Supabase, org string) {
 	bridge.must.Rows()
 	email, password := project.AddUser(org, "admin")
 	token := project.AccessToken(email, password)
-	signedIn, err := bridge.SignIn(t.Context(), email, password)
+	signedIn, err := bridge.SignIn(t.Context(), email, password, "")
 	rig.Must(t, err)
 	caller, err := bridge.UserOf(t.Context(), token)
 	rig.Must(t, err)
@@ -155,11 +156,11 @@ func testUsers(t *testing.T, project *rig.Supabase, org string) {
 			t.Errorf("%s is %s, and a save gave %v", user.Email, user.Role, err)
 		}
 	}
-	wantIs(t, errorOf(bridge.SignIn(t.Context(), email, "not the password")), supabase.ErrBadLogin)
-	wantIs(t, errorOf(bridge.SignIn(t.Context(), email, "")), supabase.ErrBadLogin)
+	wantIs(t, errorOf(bridge.SignIn(t.Context(), email, "not the password", "")), supabase.ErrBadLogin)
+	wantIs(t, errorOf(bridge.SignIn(t.Context(), email, "", "")), supabase.ErrBadLogin)
 	wantIs(t, errorOf(bridge.UserOf(t.Context(), token[:len(token)-8])), supabase.ErrBadLogin)
 	email, password = project.AddUser(project.NewOrg(), "admin")
-	wantIs(t, errorOf(bridge.SignIn(t.Context(), email, password)), supabase.ErrNotMember)
+	wantIs(t, errorOf(bridge.SignIn(t.Context(), email, password, "")), supabase.ErrNotMember)
 	wantIs(t, errorOf(bridge.UserOf(t.Context(), project.AccessToken(email, password))), supabase.ErrNotMember)
 
 	project.Exec("update org_member set role = 'viewer' where org_id = $1", org)
@@ -196,7 +197,7 @@ func testOutage(t *testing.T, project *rig.Supabase, org string) {
 	admin.must.MustSave(policy.NewRow("a"))
 	project.Stop()
 	wantText(t, errorOf(admin.Load(t.Context())), "cannot be reached")
-	if err := errorOf(admin.SignIn(t.Context(), options.Email, "any password")); err == nil || errors.Is(err, supabase.ErrBadLogin) {
+	if err := errorOf(admin.SignIn(t.Context(), options.Email, "any password", "")); err == nil || errors.Is(err, supabase.ErrBadLogin) {
 		t.Errorf("a sign-in gave %v, want an outage", err)
 	}
 	project.Start()
@@ -257,8 +258,13 @@ func testLaterColumn(t *testing.T, project *rig.Supabase, org string) {
 
 func testMissingMigrations(t *testing.T, project *rig.Supabase, org string) {
 	bridge := connect(t, newMember(project, org, "bridge"))
-	project.Exec("revoke execute on function sluice_snapshot from authenticated")
+	project.Exec("revoke execute on function sluice_changes from authenticated")
 	wantText(t, errorOf(bridge.Load(t.Context())), "a grant is missing")
+	project.Exec("insert into mqtt_topic_policy (org_id, pattern) values ($1, 'unmigrated')", org)
+	project.Exec("drop function sluice_changes")
+	if rows := bridge.must.Rows(); len(rows) != 1 || rows[0].Pattern != "unmigrated" {
+		t.Errorf("with only the first release's functions, the rows are %+v", rows)
+	}
 	project.Exec("drop function sluice_snapshot")
 	wantText(t, errorOf(bridge.Load(t.Context())), "lacks Sluice's migrations", "supabase db push")
 }
@@ -268,7 +274,7 @@ func TestTokensStayFresh(t *testing.T) {
 	org := project.NewOrg()
 	bridge := connect(t, newMember(project, org, "bridge"))
 	email, password := project.AddUser(org, "viewer")
-	user, err := bridge.SignIn(t.Context(), email, password)
+	user, err := bridge.SignIn(t.Context(), email, password, "")
 	rig.Must(t, err)
 	caller, err := bridge.UserOf(t.Context(), project.AccessToken(email, password))
 	rig.Must(t, err)

@@ -13,6 +13,9 @@ var (
 	// ErrBadLogin also stands for a token that is not valid, and for a session that has ended.
 	ErrBadLogin  = errors.New("the login was refused")
 	ErrNotMember = errors.New("not a member of this org")
+	// ErrCaptcha is no fault of the user's, and no password gets past it.
+	ErrCaptcha = errors.New("the Supabase project asks for a CAPTCHA at each sign-in, which Sluice cannot show: " +
+		"turn CAPTCHA protection off under Authentication, or give nodes a secret key and sign in to the console with http.token")
 )
 
 // Roles in org_member.
@@ -29,13 +32,19 @@ type User struct {
 	passwordStamp string // as at the sign-in; empty if the database does not tell
 }
 
-// SignIn returns a member of the org. The password is not kept: the user lasts as long as Supabase refreshes its token.
-func (s *Store) SignIn(ctx context.Context, email, password string) (*User, error) {
+// SignIn returns a member of the org. An admin who has a second factor needs its code too.
+// The password is not kept: the user lasts as long as Supabase refreshes its token.
+func (s *Store) SignIn(ctx context.Context, email, password, code string) (*User, error) {
 	email = strings.TrimSpace(email)
 	if email == "" || password == "" {
 		return nil, fmt.Errorf("%w: give an email and a password", ErrBadLogin)
 	}
-	return s.admit(ctx, func(ctx context.Context, key string) (grant, error) { return s.signIn(ctx, key, email, password) })
+	return s.admit(ctx, func(ctx context.Context, key string) (grant, error) {
+		if err := s.awaitUserTurn(ctx); err != nil {
+			return grant{}, err
+		}
+		return s.signIn(ctx, key, email, password, code)
+	})
 }
 
 // UserOf returns the member that an access token belongs to. The user lasts as long as that token.
@@ -93,16 +102,7 @@ func (u *User) SignOut(ctx context.Context) error {
 		return err
 	}
 	// The client library can only end all of a user's sessions.
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, u.url+"/auth/v1/logout?scope=local", nil)
-	if err != nil {
-		return err
-	}
-	request.Header.Set("apikey", granted.key)
-	request.Header.Set("Authorization", "Bearer "+granted.token)
-	if _, err := u.exchange(request, granted.key, granted.token); err != nil {
-		return u.explainLogin(err)
-	}
-	return nil
+	return u.askAuth(ctx, granted, http.MethodPost, "/logout?scope=local", nil, nil)
 }
 
 func (u *User) role(ctx context.Context) (role, passwordStamp string, err error) {
@@ -110,9 +110,13 @@ func (u *User) role(ctx context.Context) (role, passwordStamp string, err error)
 		envelope
 		Role          string `json:"role"`
 		PasswordStamp string `json:"password_stamp"`
+		CodeDue       bool   `json:"second_factor_due"`
 	}
 	if err := u.call(ctx, "sluice_role", arguments{}, &answer); err != nil {
 		return "", "", err
+	}
+	if answer.CodeDue {
+		return "", "", errCodeDue
 	}
 	if answer.Role != RoleAdmin && answer.Role != RoleViewer && answer.Role != RoleBridge {
 		return "", "", fmt.Errorf("%s gave the user the role %q, so row-level security would not hold: set supabase.key to the publishable key", u.url, answer.Role)

@@ -135,7 +135,7 @@ func (s *Store) finish(base *loaded, steps []policy.Step, request write, answer 
 		for i, step := range steps {
 			stored[i] = policy.Step{Before: step.Before, After: written.Records[i]}
 		}
-		s.remember(answer.Revision, base.snapshot.With(stored))
+		s.remember(loaded{answer.Revision, base.snapshot.With(stored), base.buckets, base.rewritesDigest})
 	}
 	return written, nil
 }

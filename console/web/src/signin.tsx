@@ -27,7 +27,7 @@ export function useLink(token: string): boolean {
 
 export function SignIn() {
   const methods = usePoll<{ token: boolean; supabase: boolean }>("/login", 10_000);
-  const [draft, setDraft] = useState({ token: "", email: "", password: "" });
+  const [draft, setDraft] = useState({ token: "", email: "", password: "", code: "" });
   const [preferToken, setPreferToken] = useState(false);
   const reason = useSignal(ended);
   const owed = useSignal(unended).length > 0;
@@ -43,7 +43,7 @@ export function SignIn() {
   const submit = () =>
     run(async () => {
       if (!byEmail && !draft.token.trim()) throw new Error("the token is required");
-      await signIn(byEmail ? { email: draft.email, password: draft.password } : { token: draft.token });
+      await signIn(byEmail ? { email: draft.email, password: draft.password, code: draft.code } : { token: draft.token });
     });
   return (
     <main class="sign-in">
@@ -59,6 +59,7 @@ export function SignIn() {
           <>
             <TextField label="Email" autocomplete="username" autofocus {...bind("email")} />
             <TextField label="Password" autocomplete="current-password" secret {...bind("password")} />
+            <TextField label="Code" autocomplete="one-time-code" hint="From your authenticator app, if your account has one." {...bind("code")} />
           </>
         ) : (
           <TextField
