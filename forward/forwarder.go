@@ -107,7 +107,7 @@ func New(options Options) *Forwarder {
 	f.control = shared.newSink(mesh.Class{}, options.Changed)
 	f.control.need()
 	for i := range f.listening {
-		f.listening[i] = shared.newSink(mesh.Class{High: i == 1}, options.Changed)
+		f.listening[i] = shared.newSink(mesh.Class{High: i == 1, Listens: true}, options.Changed)
 	}
 	f.health.require(f.normal.bestEffort, f.normal.confirmed)
 	f.normal.connect()

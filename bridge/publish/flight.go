@@ -29,6 +29,7 @@ type packet struct {
 	shipment *delivery.Shipment
 	item     *delivery.Item
 	id       uint64 // the message's
+	end      uint64 // of its packet, as Outbox.filled counts
 	qos      byte
 	stage    stage
 }
@@ -39,13 +40,11 @@ func (p *packet) abandoned() bool {
 }
 
 func (o *Outbox) packetID(number uint64) uint16 {
-	return uint16(wire.FirstPacketID + uint64(o.Number-1)*maxWindow + number%maxWindow)
+	return uint16(wire.FirstPacketID + uint64(o.position())*maxWindow + number%maxWindow)
 }
 
-// fill appends what is due, as far as the broker's window allows.
+// fill appends what is due, as far as the broker's window allows. It needs the mutex.
 func (o *Outbox) fill(out []byte) []byte {
-	o.mutex.Lock()
-	defer o.mutex.Unlock()
 	for _, id := range o.releases {
 		out = wire.AppendRelease(out, id)
 	}
@@ -62,7 +61,10 @@ func (o *Outbox) fill(out []byte) []byte {
 		if p.stage != finished && !o.hasRoom(p) {
 			break
 		}
+		before := len(out)
 		out = o.send(out, p, now)
+		o.filled += uint64(len(out) - before)
+		p.end = o.filled
 		o.unsent++
 	}
 	return out
@@ -101,11 +103,16 @@ func (o *Outbox) hasRoom(p *packet) bool {
 	case p.qos == 2 && !o.Settings.MQTT5():
 		return o.exact < usualExactWindow
 	}
+	return p.qos == 0 || o.open < o.window()
+}
+
+// window is how many messages may await an answer.
+func (o *Outbox) window() int {
 	window := cmp.Or(o.conn.ReceiveMaximum, maxWindow)
 	if o.conn.Shared {
-		window = max(window/2, 1)
+		return max(window/2, 1)
 	}
-	return p.qos == 0 || o.open < window
+	return window
 }
 
 // send appends what a connection that has not had a message is to be sent of it.
@@ -210,14 +217,16 @@ func refusal(answer wire.Answer) error {
 }
 
 // answered is called by the connection's reader.
-func (o *Outbox) answered(answers []wire.Answer) {
+func (o *Outbox) answered(answers []wire.Answer) wire.Pause {
 	o.mutex.Lock()
 	for _, answer := range answers {
 		at := uint64(answer.ID-o.packetID(o.first)) % maxWindow
 		if answer.ID-o.packetID(0) >= maxWindow || at >= o.unsent-o.first || o.flight.Items()[at].stage == finished {
 			continue
 		}
-		switch p := &o.flight.Items()[at]; {
+		p := &o.flight.Items()[at]
+		o.read = max(o.read, p.end)
+		switch {
 		case answer.Refused():
 			o.count(p, -1)
 			o.finish(p, message.Refused, refusal(answer))
@@ -229,23 +238,18 @@ func (o *Outbox) answered(answers []wire.Answer) {
 		}
 	}
 	prompt, more := o.advance(), len(o.releases)+o.jobs.Len() > 0 || o.unsent < o.first+uint64(o.flight.Len())
+	var pause wire.Pause
+	if count := o.patience(); count > 1 && !prompt {
+		pause = wire.Pause{Answers: count, Longest: o.BatchDelay}
+	}
 	o.mutex.Unlock()
 	if more {
-		o.work.Send()
+		o.push()
 	}
 	if prompt {
 		o.Wake()
 	}
-}
-
-// written follows a write. What needs no answer is then confirmed.
-func (o *Outbox) written() {
-	o.mutex.Lock()
-	prompt := o.conn.Err() == nil && o.advance()
-	o.mutex.Unlock()
-	if prompt {
-		o.Wake()
-	}
+	return pause
 }
 
 // advance forgets the oldest messages while they are finished, and reports whether that confirms a prompt marker.

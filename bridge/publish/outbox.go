@@ -27,8 +27,6 @@ const (
 	maxWindow = wire.PacketIDs
 	// MQTT 3.1.1 does not announce a window. A stock Mosquitto takes this many QoS 2 messages at once, and drops more.
 	usualExactWindow = 20
-	// writeBytes is about the size of one write.
-	writeBytes = 128 << 10
 	// A message that the broker hangs up on this often, with nothing else under way, is given up.
 	maxHangUps = 3
 )
@@ -41,11 +39,12 @@ type Broker interface {
 
 // Options describes an Outbox.
 type Options struct {
-	Broker   Broker
-	Settings config.Bridge
-	Number   int // tells a bridge's two outboxes apart: 1 or 2
-	Stamper  message.Stamper
-	Book     *tally.Book
+	Broker     Broker
+	Settings   config.Bridge
+	High       bool // it serves the rows of high priority
+	BatchDelay time.Duration
+	Stamper    message.Stamper
+	Book       *tally.Book
 	// CatchUp is called on each new connection, while the confirmed lane has no link if replace was called.
 	CatchUp func(ctx context.Context, replace func())
 	// Finished is told the id of each message that the outbox is done with. It must not block.
@@ -65,18 +64,24 @@ type Outbox struct {
 	links [2]atomic.Pointer[link] // by delivery.LaneID
 	away  atomic.Bool
 
+	writing sync.Mutex // taken before mutex
+	packets []byte     // under writing: those that are filled in, and not yet written
+
 	mutex   sync.Mutex
 	conn    *bridge.Egress // nil while away
 	problem error
 	jobs    fifo.Queue[job]
 	// flight holds the messages from the oldest that awaits an answer on. The first has the number first, which gives its packet id.
-	flight   fifo.Queue[packet]
-	first    uint64
-	unsent   uint64 // the number of the first that this connection has not had
-	open     int    // how many of those before it await an answer
-	exact    int    // and how many of those are at QoS 2
-	releases []uint16
-	hangUps  int // in a row, with the same message first in flight
+	flight fifo.Queue[packet]
+	first  uint64
+	unsent uint64 // the number of the first that this connection has not had
+	open   int    // how many of those before it await an answer
+	exact  int    // and how many of those are at QoS 2
+	// filled is how many bytes of PUBLISH packets have been made, and read how many of them the broker is known to have read.
+	filled, read uint64
+	requested    time.Time // when the last request came
+	releases     []uint16
+	hangUps      int // in a row, with the same message first in flight
 }
 
 // New returns an outbox that connects once it runs and is needed.
@@ -85,6 +90,14 @@ func New(options Options) *Outbox {
 	o.Need = sync.OnceFunc(func() { close(o.needed) })
 	o.away.Store(true)
 	return o
+}
+
+// position tells a bridge's two outboxes apart.
+func (o *Outbox) position() int {
+	if o.High {
+		return 1
+	}
+	return 0
 }
 
 // Problem says why the broker is away, or is nil.
@@ -105,7 +118,7 @@ func (o *Outbox) Run(ctx context.Context) {
 	// What an earlier process had under way is sent again from the spool, so its session is of no use.
 	for fresh := true; ctx.Err() == nil; {
 		began, reconnected := time.Now(), o.Broker.Reconnected()
-		conn, err := o.Broker.Egress(ctx, o.Number, fresh)
+		conn, err := o.Broker.Egress(ctx, o.position()+1, fresh)
 		if err == nil {
 			fresh, reconnected = false, nil
 			err = o.use(ctx, conn)
@@ -127,24 +140,15 @@ func (o *Outbox) Run(ctx context.Context) {
 
 // use writes to a connection until it is lost, or ctx ends.
 func (o *Outbox) use(ctx context.Context, conn *bridge.Egress) error {
-	conn.Wire().OnAnswers(o.Number-1, o.answered)
+	conn.Wire().OnAnswers(o.position(), o.answered)
 	o.CatchUp(ctx, func() { o.dropLink(delivery.Confirmed) })
 	o.resume(conn)
 	defer o.Wake()
 	defer o.suspend(conn)
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, conn.Abort) })() // a write can block
-	var packets []byte
 	for conn.Err() == nil && ctx.Err() == nil {
-		packets = o.fill(packets[:0])
-		if len(packets) > 0 && conn.Wire().Send(packets) == nil {
-			o.written()
-			continue
-		}
-		if cap(packets) > 4*writeBytes {
-			packets = nil
-		}
-		o.written()
+		o.drain()
 		select {
 		case <-o.work:
 		case <-conn.Done():
@@ -157,6 +161,7 @@ func (o *Outbox) use(ctx context.Context, conn *bridge.Egress) error {
 // resume makes a connection the outbox's, on which all that awaits an answer is sent again.
 func (o *Outbox) resume(conn *bridge.Egress) {
 	o.mutex.Lock()
+	o.read = o.filled
 	o.conn, o.problem, o.unsent, o.open, o.exact, o.releases = conn, nil, o.first, 0, 0, nil
 	for i := range o.flight.Items() {
 		if p := &o.flight.Items()[i]; !conn.SessionPresent && p.stage != finished {
@@ -177,9 +182,11 @@ var errUnanswered = errors.New("the connection to the broker was lost before it 
 // suspend gives up what is not to be sent again: best effort, and requests.
 func (o *Outbox) suspend(conn *bridge.Egress) {
 	o.dropLink(delivery.BestEffort)
+	o.writing.Lock()
+	defer o.writing.Unlock()
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
-	o.conn = nil
+	o.conn, o.packets = nil, nil
 	o.away.Store(true)
 	o.blame(conn)
 	for i := range o.flight.Items() {

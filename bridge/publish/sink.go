@@ -32,7 +32,7 @@ func (s sink) Link() delivery.Link {
 
 func (s sink) Flush() {
 	if l := s.links[s.lane].Load(); l != nil && l.added.Swap(false) {
-		s.work.Send()
+		s.push()
 	}
 }
 
@@ -127,8 +127,9 @@ func (o *Outbox) Publish(ctx context.Context, row *delivery.Row, m *message.Mess
 	} else {
 		o.jobs.Push(job{shipment: &r.Shipment, request: r})
 	}
+	o.requested = arrived
 	o.mutex.Unlock()
-	o.work.Send()
+	o.push()
 	select {
 	case err := <-r.done:
 		return err

@@ -31,7 +31,7 @@ type Options struct {
 	// Budget is charged for packets that do not fit the reader's own buffer.
 	Budget *budget.Budget
 	// Gather, if set, is the Gather of the socket under the connection. BatchDelay is the most that it is given.
-	Gather         func(time.Duration)
+	Gather         func(delay time.Duration, enough int)
 	BatchDelay     time.Duration
 	ReceiveMaximum int // as announced, or zero
 }
@@ -79,7 +79,7 @@ type Conn struct {
 
 	silence  atomic.Int64 // how long a read may wait, in nanoseconds
 	overrun  atomic.Bool
-	answered [2]atomic.Pointer[func([]Answer)] // see OnAnswers
+	answered [2]atomic.Pointer[func([]Answer) Pause] // see OnAnswers
 	ping     *time.Ticker
 	alive    context.Context
 	end      context.CancelCauseFunc

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"math/bits"
+	"time"
 
 	"github.com/sluice-bridge/sluice/internal/message"
 )
@@ -27,8 +28,16 @@ type Answer struct {
 // Refused reports whether the broker did not take the message.
 func (a Answer) Refused() bool { return a.Code >= 0x80 }
 
+// Pause lets the next read wait for some answers, for at most some time.
+type Pause struct {
+	Answers int
+	Longest time.Duration
+}
+
 // OnAnswers has the answers of each read passed to the user of a range of ids, who picks out its own. It must not block.
-func (c *Conn) OnAnswers(idRange int, receive func([]Answer)) { c.answered[idRange].Store(&receive) }
+func (c *Conn) OnAnswers(idRange int, receive func([]Answer) Pause) {
+	c.answered[idRange].Store(&receive)
+}
 
 // Send writes whole packets.
 func (c *Conn) Send(packets []byte) error {
@@ -57,7 +66,9 @@ func (r *reader) takeAnswer(kind byte, body []byte) bool {
 func (r *reader) passAnswers() {
 	for i := range r.conn.answered {
 		if receive := r.conn.answered[i].Load(); receive != nil && len(r.answers) > 0 {
-			(*receive)(r.answers)
+			const answerBytes = 4 // at least
+			pause := (*receive)(r.answers)
+			r.gather, r.enough = pause.Longest, min(answerBytes*pause.Answers, gatherBytes)
 		}
 	}
 	r.answers = r.answers[:0]

@@ -25,6 +25,7 @@ type reader struct {
 	conn      *Conn
 	parser    parser
 	gather    time.Duration // how long the next read may wait for more
+	enough    int           // the bytes that end a gathering early
 	batch     message.Batch
 	acks      []byte
 	answers   []Answer
@@ -78,7 +79,7 @@ func (r *reader) run() error {
 		}
 		filled = copy(buffer, buffer[used:filled])
 		if gather := r.conn.options.Gather; gather != nil && filled == 0 { // the rest of a packet is never waited for
-			gather(r.gather)
+			gather(r.gather, r.enough)
 		}
 		r.gather = 0
 	}
@@ -241,6 +242,6 @@ func (r *reader) deliver() error {
 	}
 	c.options.Receive(&r.batch)
 	receipt.Settle()
-	r.gather = c.pacer.next(&r.batch)
+	r.gather, r.enough = c.pacer.next(&r.batch), gatherBytes
 	return nil
 }

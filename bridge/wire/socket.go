@@ -5,21 +5,20 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 const (
 	// gatherBytes ends a gathering early: a read of this size is efficient, and the broker's socket must not fill.
 	gatherBytes = 32 << 10
-	// The scheduler takes the processor from a goroutine that has not yielded for 10 ms, and polls hard after that.
-	yieldAfter = 7 * time.Millisecond
 	// Reads that are further apart wait in Go's poller. The scheduler would poll hard for the processor of each.
-	busyGap = 2 * yieldAfter
+	busyGap = 2 * nudge.TurnTime
 	// A wait with no deadline looks for one this often.
 	deadlineCheck = time.Second
 )
@@ -37,12 +36,13 @@ type Socket struct {
 	opened          time.Time
 
 	// These belong to the reader.
-	gather            time.Duration
-	lowWater          int
-	drained           bool // the last read took all that there was
-	busy              bool
-	lastRead, yielded time.Time
-	reading           transfer
+	gather           time.Duration
+	enough, lowWater int
+	drained          bool // the last read took all that there was
+	busy             bool
+	lastRead         time.Time
+	turn             nudge.Turn
+	reading          transfer
 }
 
 // transfer is one Read, kept in the socket so that reading allocates nothing.
@@ -76,8 +76,8 @@ func NewSocket(conn *net.TCPConn) (*Socket, error) {
 	return s, err
 }
 
-// Gather makes the next Read wait this long for more to arrive, unless much is there. Only the reader calls it.
-func (s *Socket) Gather(delay time.Duration) { s.gather = delay }
+// Gather makes the next Read wait this long for more to arrive, unless enough bytes are there. Only the reader calls it.
+func (s *Socket) Gather(delay time.Duration, enough int) { s.gather, s.enough = delay, enough }
 
 // Read implements net.Conn.
 func (s *Socket) Read(into []byte) (int, error) {
@@ -93,9 +93,8 @@ func (s *Socket) Read(into []byte) (int, error) {
 func (s *Socket) yield() {
 	now := time.Now()
 	s.busy, s.lastRead = now.Sub(s.lastRead) < busyGap, now
-	if s.busy && now.Sub(s.yielded) >= yieldAfter {
-		s.yielded = now
-		runtime.Gosched()
+	if s.busy {
+		s.turn.Renew(now)
 	}
 }
 
@@ -108,7 +107,7 @@ func (s *Socket) read(descriptor int, into []byte) (int, error) {
 		switch {
 		case ready:
 		case gathers:
-			s.setLowWater(descriptor, gatherBytes)
+			s.setLowWater(descriptor, s.enough)
 			poll(descriptor, unix.POLLIN, gather)
 			gather = 0
 		default:

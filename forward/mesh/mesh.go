@@ -65,6 +65,8 @@ func ClockOf(key []byte) uint64 { return xxh3.Hash(key) | 1 }
 type Class struct {
 	Reliable bool // routers wait for a slow subscriber, and do not drop
 	High     bool
+	// Listens says that the link is for an inbox alone, which may then hold back all that comes in while it gathers.
+	Listens bool
 }
 
 // Dialer opens links.

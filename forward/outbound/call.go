@@ -62,7 +62,9 @@ type call struct {
 	message message.Message
 	why     error // if the message has its fate already
 	arrived time.Time
-	timer   *time.Timer // while a node that stands by keeps it
+	// These are for a node that stands by.
+	timer *time.Timer
+	taken bool // the publisher has begun on it
 }
 
 func newCall(query *sharedQuery, row *delivery.Row, m message.Message, why error, now time.Time) *call {
@@ -111,8 +113,10 @@ func (s *Source) ask(o *Outlet, c *call) {
 		s.start(o, c)
 		return
 	case o.spend(id), len(o.queries) >= maxCalls:
+		o.spend(id | takenBit)
 		c.query.release()
 	default:
+		c.taken = o.spend(id | takenBit)
 		o.queries[id] = append(o.queries[id], c)
 		c.timer = time.AfterFunc(c.timeout()+time.Second, func() {
 			o.mutex.Lock()
@@ -148,9 +152,27 @@ func (o *Outlet) dropQuery(id uint64) bool {
 	}
 	c := o.queries[id][0]
 	o.removeQuery(c)
-	o.spend(id | takenBit)
 	c.query.release()
 	return true
+}
+
+// markTaken notes that the publisher has begun on a call, and reports whether one was kept. It needs the mutex.
+func (o *Outlet) markTaken(id uint64) bool {
+	at := slices.IndexFunc(o.queries[id], func(c *call) bool { return !c.taken })
+	if at >= 0 {
+		o.queries[id][at].taken = true
+	}
+	return at >= 0
+}
+
+// dropUntaken lets go of the calls from before a time that the publisher has not reported at all. It had
+// answered them before it knew of this node. It needs the mutex.
+func (o *Outlet) dropUntaken(before int64) {
+	for id, calls := range o.queries {
+		if !calls[0].taken && calls[0].arrived.UnixNano() < before {
+			o.dropQuery(id)
+		}
+	}
 }
 
 // untaken removes the calls that the last publisher had not begun on, and returns them, oldest first. It needs the mutex.
@@ -158,7 +180,7 @@ func (o *Outlet) untaken() (calls []*call) {
 	all := slices.Concat(slices.Collect(maps.Values(o.queries))...)
 	slices.SortStableFunc(all, func(a, b *call) int { return a.arrived.Compare(b.arrived) })
 	for _, c := range all {
-		if !o.spend(c.message.ID | takenBit) {
+		if !c.taken {
 			o.removeQuery(c)
 			calls = append(calls, c)
 		}

@@ -193,13 +193,16 @@ func (o *Outlet) Forget(ids []uint64, age time.Duration) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	for _, id := range ids {
-		if !o.dropQuery(id) && len(o.credits[0]) < maxFinished {
+		if kept := o.dropQuery(id) || id&takenBit != 0 && o.markTaken(id&^takenBit); !kept && len(o.credits[0]) < maxFinished {
 			o.credits[0][id]++
 		}
 	}
 	settled := int64(math.MinInt64)
 	if age >= 0 {
 		settled = time.Now().Add(-age - reportLag).UnixNano()
+	}
+	if age >= 0 {
+		o.dropUntaken(settled)
 	}
 	for i := range o.kept {
 		for kept := &o.kept[i]; kept.Len() > 0 && (o.spend(kept.Items()[0].ID()) || kept.Items()[0].Arrived() < settled); {

@@ -118,12 +118,32 @@ func (c *Client) Dial(ctx context.Context, class mesh.Class, patience time.Durat
 	})
 }
 
-func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string, patience time.Duration) (err error) {
-	for _, session := range []**Session{&l.witness, &l.session} {
-		*session, err = c.open(endpoint, patience)
-		if err != nil {
-			return err
-		}
+func (c *Client) openSessions(l *witnessed, endpoint string, patience time.Duration) (err error) {
+	list := func() connections { return nil }
+	if l.manner.Listens && !l.manner.High {
+		opening.Lock()
+		defer opening.Unlock()
+		list = listConnections
+	} else {
+		opening.RLock()
+		defer opening.RUnlock()
+	}
+	before := list()
+	l.witness, err = c.open(endpoint, patience)
+	if err != nil {
+		return err
+	}
+	between := list()
+	l.session, err = c.open(endpoint, patience)
+	if err == nil {
+		l.session.socket = secondSocket(before, between, list())
+	}
+	return err
+}
+
+func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string, patience time.Duration) error {
+	if err := c.openSessions(l, endpoint, patience); err != nil {
+		return err
 	}
 	l.router = l.session.Router()
 	if l.router != l.witness.Router() {

@@ -3,12 +3,16 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
 // Zenoh's thread waits while the inbox holds FULL bytes, which slows the router. It waits no
 // longer than PATIENCE_S, since the router's other clients would suffer. What comes then is only counted.
 enum { FULL = 256 << 10, PATIENCE_S = 1 };
+// The socket gathers up to ENOUGH bytes. What it then holds is waited for for at most DRAIN_US.
+enum { ENOUGH = 32 << 10, DRAIN_US = 1000 };
 
 typedef struct {
   uint8_t *data;
@@ -21,7 +25,8 @@ struct sluice_inbox {
   buffer filling, taken;
   size_t max_payload;
   uint64_t overflow;
-  bool waiting, stuck, closed;
+  int socket;
+  bool waiting, draining, stuck, closed;
   uint64_t changes, holders;  // atomic; changes is odd while a declaration is being withdrawn
 };
 
@@ -30,15 +35,16 @@ typedef struct {
   sluice_inbox *inbox;
 } source;
 
-sluice_inbox *sluice_inbox_open(size_t max_payload) {
+sluice_inbox *sluice_inbox_open(size_t max_payload, int socket) {
   sluice_inbox *inbox = calloc(1, sizeof *inbox);
   pthread_condattr_t monotonic;
   pthread_condattr_init(&monotonic);
   pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
   pthread_mutex_init(&inbox->mutex, NULL);
-  pthread_cond_init(&inbox->filled, NULL);
+  pthread_cond_init(&inbox->filled, &monotonic);
   pthread_cond_init(&inbox->emptied, &monotonic);
   inbox->max_payload = max_payload;
+  inbox->socket = socket;
   inbox->holders = 1;
   return inbox;
 }
@@ -53,6 +59,7 @@ void sluice_inbox_close(sluice_inbox *inbox) {
 
 void sluice_inbox_drop(sluice_inbox *inbox) {
   if (__atomic_sub_fetch(&inbox->holders, 1, __ATOMIC_ACQ_REL) > 0) return;
+  if (inbox->socket >= 0) close(inbox->socket);
   free(inbox->filling.data);
   free(inbox->taken.data);
   free(inbox);
@@ -60,13 +67,44 @@ void sluice_inbox_drop(sluice_inbox *inbox) {
 
 void sluice_inbox_changing(sluice_inbox *inbox) { __atomic_add_fetch(&inbox->changes, 1, __ATOMIC_ACQ_REL); }
 
+static struct timespec after(long microseconds) {
+  struct timespec t;
+  clock_gettime(CLOCK_MONOTONIC, &t);
+  long nanoseconds = t.tv_nsec + 1000 * microseconds;
+  return (struct timespec){t.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+}
+
+static bool unread(int socket) {
+  int bytes = 0;
+  return socket >= 0 && ioctl(socket, FIONREAD, &bytes) == 0 && bytes > 0;
+}
+
+// set_low_water says how many bytes have to be there before the kernel wakes Zenoh. Lowering it wakes Zenoh for those that are.
+static void set_low_water(int socket, int bytes) {
+  if (socket >= 0) setsockopt(socket, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
+}
+
+// gather sleeps, and returns with the mutex held once Zenoh has passed on what came meanwhile.
+static void gather(sluice_inbox *inbox, uint32_t microseconds) {
+  set_low_water(inbox->socket, ENOUGH);
+  usleep(microseconds);
+  pthread_mutex_lock(&inbox->mutex);
+  inbox->draining = unread(inbox->socket);
+  pthread_mutex_unlock(&inbox->mutex);
+  set_low_water(inbox->socket, 1);
+  struct timespec limit = after(DRAIN_US);
+  pthread_mutex_lock(&inbox->mutex);
+  while (inbox->draining && pthread_cond_timedwait(&inbox->filled, &inbox->mutex, &limit) == 0) continue;
+  inbox->draining = false;
+}
+
 sluice_view sluice_inbox_take(sluice_inbox *inbox, uint32_t gather_us, uint64_t *overflow) {
   if (inbox->taken.capacity > 4 * FULL) {  // a large payload has grown it
     free(inbox->taken.data);
     inbox->taken = (buffer){0};
   }
-  if (gather_us > 0) usleep(gather_us);
-  pthread_mutex_lock(&inbox->mutex);
+  if (gather_us > 0) gather(inbox, gather_us);
+  else pthread_mutex_lock(&inbox->mutex);
   for (inbox->waiting = true; inbox->filling.used == 0 && !inbox->closed; inbox->waiting = true) pthread_cond_wait(&inbox->filled, &inbox->mutex);
   buffer full = inbox->filling;
   inbox->filling = (buffer){inbox->taken.data, 0, inbox->taken.capacity};
@@ -114,9 +152,7 @@ static uint8_t *reserve(sluice_inbox *inbox, size_t size) {
   buffer *b = &inbox->filling;
   pthread_mutex_lock(&inbox->mutex);
   if (b->used >= FULL) {
-    struct timespec limit;
-    clock_gettime(CLOCK_MONOTONIC, &limit);
-    limit.tv_sec += PATIENCE_S;
+    struct timespec limit = after(PATIENCE_S * 1000000);
     while (b->used >= FULL && !inbox->closed && !inbox->stuck) inbox->stuck = pthread_cond_timedwait(&inbox->emptied, &inbox->mutex, &limit) != 0 && b->used >= FULL;
   }
   if (inbox->closed || b->used >= FULL) {
@@ -161,8 +197,8 @@ static bool add(sluice_inbox *inbox, sluice_arrival arrival, sluice_view key, co
     to += arrival.key;
     if (arrival.encoding > 0) memcpy(to, z_string_data(z_loan(name)), arrival.encoding);
     copy_in(copy_in(to + arrival.encoding, attachment, arrival.attachment), payload, arrival.payload);
-    bool wake = inbox->waiting;
-    inbox->waiting = false;
+    bool wake = inbox->waiting || (inbox->draining && !unread(inbox->socket));
+    if (wake) inbox->waiting = inbox->draining = false;
     pthread_mutex_unlock(&inbox->mutex);
     if (wake) pthread_cond_signal(&inbox->filled);
   }

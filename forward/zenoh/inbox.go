@@ -1,6 +1,7 @@
 package zenoh
 
 /*
+#include <unistd.h>
 #include "inbox.h"
 */
 import "C"
@@ -11,12 +12,14 @@ import (
 	"unsafe"
 
 	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
 // inbox implements mesh.Inbox.
 type inbox struct {
 	session  *Session
 	arrivals []mesh.Arrival
+	turn     nudge.Turn
 
 	mutex sync.Mutex // over the end of c, and one withdrawal at a time
 	c     *C.sluice_inbox
@@ -25,7 +28,9 @@ type inbox struct {
 // Listen returns an inbox with no declaration yet. It leaves out payloads over a size.
 func (s *Session) Listen(maxPayload int) mesh.Inbox {
 	s.inboxes.Add(1)
-	return &inbox{session: s, c: C.sluice_inbox_open(C.size_t(maxPayload))}
+	socket := C.int(noSocket)
+	_ = s.call(func(*C.z_loaned_session_t) C.int { socket = C.dup(C.int(s.socket)); return C.Z_OK })
+	return &inbox{session: s, c: C.sluice_inbox_open(C.size_t(maxPayload), socket)}
 }
 
 // with calls use unless the inbox has ended.
@@ -65,6 +70,7 @@ func declareIn[T any](in *inbox, key string, create func(*C.z_loaned_session_t, 
 }
 
 func (in *inbox) Take(gather time.Duration) (arrivals []mesh.Arrival, overflow int) {
+	in.turn.Renew(time.Now())
 	var lost C.uint64_t
 	data := view(C.sluice_inbox_take(in.c, C.uint32_t(max(gather, 0).Microseconds()), &lost))
 	if len(data) == 0 {

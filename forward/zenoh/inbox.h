@@ -13,7 +13,8 @@ typedef struct {
   z_owned_query_t *query;  // NULL for a sample
 } sluice_arrival;
 
-sluice_inbox *sluice_inbox_open(size_t max_payload);
+// The inbox takes over socket, which is a descriptor for its session's connection, or negative.
+sluice_inbox *sluice_inbox_open(size_t max_payload, int socket);
 // Close ends the wait in take, and drop lets go of the inbox once nothing takes from it.
 void sluice_inbox_close(sluice_inbox *inbox);
 void sluice_inbox_drop(sluice_inbox *inbox);

@@ -27,6 +27,8 @@ import (
 	"time"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sluice-bridge/sluice/forward/mesh"
 )
 
@@ -69,6 +71,7 @@ type Session struct {
 	owned   *C.z_owned_session_t // in C memory, like all that Zenoh keeps a pointer into
 	closed  atomic.Bool
 	inboxes atomic.Int32
+	socket  int // a descriptor for its connection to the router, or noSocket
 
 	mutex    sync.Mutex
 	declared map[unsafe.Pointer]func()
@@ -84,7 +87,7 @@ func Open(file string, settings ...Setting) (*Session, error) {
 		C.z_config_drop(C.z_config_move(config))
 		return nil, ConfigError{err}
 	}
-	s := &Session{owned: allocate[C.z_owned_session_t](), declared: map[unsafe.Pointer]func(){}}
+	s := &Session{socket: noSocket, owned: allocate[C.z_owned_session_t](), declared: map[unsafe.Pointer]func(){}}
 	if C.z_open(s.owned, C.z_config_move(config), nil) != C.Z_OK {
 		C.free(unsafe.Pointer(s.owned))
 		return nil, lastError()
@@ -246,6 +249,9 @@ func (s *Session) Close() {
 	C.z_session_drop(C.z_session_move(s.owned))
 	C.free(unsafe.Pointer(s.owned))
 	s.owned = nil
+	if s.socket != noSocket {
+		_ = unix.Close(s.socket)
+	}
 }
 
 func intersects(a, b string) bool {

@@ -3,6 +3,7 @@ package nudge
 
 import (
 	"context"
+	"runtime"
 	"time"
 )
 
@@ -33,3 +34,17 @@ func (c Chan) Wait(ctx context.Context, longest time.Duration) bool {
 
 // Sleep is Wait with nobody to cut it short.
 func Sleep(ctx context.Context, duration time.Duration) bool { return Chan(nil).Wait(ctx, duration) }
+
+// TurnTime is how long a goroutine keeps its processor without yielding. The scheduler takes it after 10 ms, and polls hard after that.
+const TurnTime = 7 * time.Millisecond
+
+// Turn lets a goroutine that does its waiting in the kernel keep its processor.
+type Turn struct{ began time.Time }
+
+// Renew yields if that is due.
+func (t *Turn) Renew(now time.Time) {
+	if now.Sub(t.began) >= TurnTime {
+		t.began = now
+		runtime.Gosched()
+	}
+}

@@ -27,6 +27,7 @@ const (
 	reportGap, settleEvery = 2 * time.Millisecond, time.Second
 	// vacantTime is how long there may be no publisher before the rows say so.
 	vacantTime = time.Second
+	maxEarly   = 8 << 20 // bytes
 )
 
 // A publisher is a site's part in choosing the one node that publishes commands. The cluster's mutex guards the fields from duty on.
@@ -38,7 +39,8 @@ type publisher struct {
 	lastUp, lastHeld time.Time // when the broker was last there, and when some node last published
 	// previous is the mate that was last seen to publish, until it has said that it is done.
 	previous, yielded *int
-	problem           string // why commands do not get through, for the rows
+	early             map[int][]byte // the ids that nodes have reported before they were met
+	problem           string         // why commands do not get through, for the rows
 }
 
 // A progress is the publisher's report to its mates.
@@ -73,7 +75,8 @@ func (s *site) stepPublisher(ctx context.Context, leaving bool) roster.Outlet {
 	if since := c.Source.Since(); !since.IsZero() && !c.passive.Load() {
 		self.Outlet.Since = since.UnixNano()
 	}
-	p.outlet.SetAccompanied(len(rivals)+len(s.mates) > 0)
+	p.outlet.SetAccompanied(len(s.mates)+len(s.audience()) > 0)
+	s.takeEarly()
 	next := roster.NextDuty(self, rivals)
 	if c.line == nil && len(s.mates) > 0 || s.meeting && p.duty != roster.Publishing {
 		next = roster.StandingBy
@@ -228,7 +231,9 @@ func (s *site) report(ctx context.Context, news progress) {
 	for _, id := range p.outlet.Finished() {
 		news.Finished = binary.LittleEndian.AppendUint64(news.Finished, id)
 	}
-	l, mates := c.liveMates(s.settings.Name)
+	c.mutex.Lock()
+	l, mates := c.line, s.audience()
+	c.mutex.Unlock()
 	for _, mate := range mates {
 		// One mate that is frozen must not hold up the others' reports.
 		told := make(chan struct{})
@@ -243,15 +248,51 @@ func (s *site) report(ctx context.Context, news progress) {
 	}
 }
 
-// takeProgress is the other side of report.
-func (s *site) takeProgress(from int, news progress) {
+// audience returns the nodes in sight, less those that are known to be on another broker. It needs the mutex.
+func (s *site) audience() (all []process) {
+	if l := s.cluster.line; l != nil {
+		for node, sighted := range l.sightings {
+			if same, met := s.cluster.roster[node].SameBroker[s.settings.Name]; !sighted.vanished && (same || !met) {
+				all = append(all, sighted.process)
+			}
+		}
+	}
+	return all
+}
+
+// takeEarly takes the reports of the nodes that have turned out to be mates. It needs the mutex.
+func (s *site) takeEarly() {
+	for node, finished := range s.publisher.early {
+		same, met := s.cluster.roster[node].SameBroker[s.settings.Name]
+		if same {
+			s.publisher.forget(progress{Finished: finished, Settled: -1})
+		}
+		if met {
+			delete(s.publisher.early, node)
+		}
+	}
+}
+
+func (p *publisher) forget(news progress) {
 	ids := make([]uint64, len(news.Finished)/8)
 	for i := range ids {
 		ids[i] = binary.LittleEndian.Uint64(news.Finished[8*i:])
 	}
-	s.publisher.outlet.Forget(ids, news.Settled)
+	p.outlet.Forget(ids, news.Settled)
+}
+
+// takeProgress is the other side of report.
+func (s *site) takeProgress(from int, news progress) {
 	s.cluster.mutex.Lock()
 	defer s.cluster.mutex.Unlock()
+	if !s.cluster.roster[from].SameBroker[s.settings.Name] {
+		if len(s.publisher.early[from]) < maxEarly {
+			s.publisher.early[from] = append(s.publisher.early[from], news.Finished...)
+		}
+		return
+	}
+	s.takeEarly()
+	s.publisher.forget(news)
 	if news.Final {
 		s.publisher.yielded = &from
 	} else if news.Settled >= 0 { // only a publisher says so

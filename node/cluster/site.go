@@ -51,7 +51,7 @@ type site struct {
 func newSite(c *Cluster, settings config.Bridge, had []bridge.Member) *site {
 	s := &site{
 		cluster: c, settings: settings, custodian: roster.NewCustodian(c.self.node, had),
-		mirrored: map[bridge.Member]uint64{}, owed: map[bridge.Member]bool{}, covered: map[int]bool{},
+		mirrored: map[bridge.Member]uint64{}, owed: map[bridge.Member]bool{}, covered: map[int]bool{}, publisher: publisher{early: map[int][]byte{}},
 	}
 	s.changed.Store(true)
 	return s
