@@ -12,7 +12,7 @@ services:
       SLUICE_BRIDGES_0_ADMIN_SECRET: ${BROKER_API_SECRET:?run ./new-env.sh}
 
   broker:
-    image: docker.io/emqx/emqx:5.8.6
+    image: docker.io/emqx/emqx:5.8.9
     entrypoint: [sh, /sluice/start.sh]
     environment:
       BRIDGE_PASSWORD: ${BRIDGE_PASSWORD:?run ./new-env.sh}
@@ -27,14 +27,15 @@ services:
       EMQX_AUTHENTICATION__1__BACKEND: built_in_database
       EMQX_AUTHENTICATION__1__BOOTSTRAP_FILE: /tmp/users.csv
       EMQX_AUTHENTICATION__1__BOOTSTRAP_TYPE: plain
-      # Keeps each topic's order across several nodes of Sluice.
-      EMQX_MQTT__SHARED_SUBSCRIPTION_STRATEGY: hash_topic
       # The stock window is 32 messages and the stock queue 1,000, past which the oldest are dropped.
       EMQX_MQTT__MAX_INFLIGHT: "4096"
       EMQX_MQTT__MAX_MQUEUE_LEN: "1000000"
-      # A session that outgrows these is ended, queue and all.
-      EMQX_FORCE_SHUTDOWN__MAX_HEAP_SIZE: 512MB
-      EMQX_FORCE_SHUTDOWN__MAX_MAILBOX_SIZE: "100000"
+      EMQX_MQTT__MQUEUE_STORE_QOS0: "false"
+      # It would end a session with a long queue, and lose all of that.
+      EMQX_FORCE_SHUTDOWN__ENABLE: "false"
+      # Both are 1,000 a second. Past the first, a retained message is acknowledged and not stored.
+      EMQX_RETAINER__MAX_PUBLISH_RATE: infinity
+      EMQX_RETAINER__DELIVERY_RATE: infinity
     ports:
       - 127.0.0.1:${MQTT_PORT:-1883}:1883
       - 127.0.0.1:${DASHBOARD_PORT:-18083}:18083

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -181,6 +182,18 @@ func TestFlagsBeatVariablesAndVariablesBeatTheFile(t *testing.T) {
 	same(t, "the node and delay", [2]int64{int64(cfg.NodeID), int64(cfg.ReplayDelay)}, [2]int64{3, int64(24 * time.Hour)})
 	same(t, "the names", []string{cfg.OrgID, cfg.Bridges[0].Name, cfg.Bridges[11].Name, cfg.Bridges[11].Group}, []string{"variable", "first", "b11", "sluice-variable"})
 	same(t, "the paths", append(cfg.ROS2.MsgPaths, cfg.StateDir, cfg.Policies.File), []string{folder + "/msgs", "/opt", folder + "/sluice-state", "p.json"})
+}
+
+func TestKeysOfOlderRmqttFiles(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "bridge.toml")
+	const older = "retain_available = false\nstorage_available = false\n"
+	if err := os.WriteFile(file, []byte("[[bridges]]\n"+older+"[[bridges.entries]]\nremote.topic = 'a'\n"+older+"expiry_interval = '5m'"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	cfg, err := config.Load(file, nil)
+	if err != nil || cfg.Bridges[0].Entries[0].ExpiryInterval.Std() != 5*time.Minute {
+		t.Fatalf("got %+v, %v", cfg, err)
+	}
 }
 
 func TestServers(t *testing.T) {

@@ -3,6 +3,7 @@ package route
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
@@ -52,6 +53,18 @@ func TestWhichCopiesAreSurplus(t *testing.T) {
 	} {
 		if got := scope.Surplus(scope.Decide(&c.m).Route, &c.m, RowsPool); got != c.want {
 			t.Errorf("%s copy is surplus: %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestAnEntrysExpiryReplacesTheBridges(t *testing.T) {
+	for own, want := range map[config.Duration]bool{0: false, config.Duration(time.Second): true, config.Duration(time.Hour): false} {
+		entry := subscribed("#", 0, false)
+		entry.Entry = &config.Entry{ExpiryInterval: &own}
+		m := message.Message{Topic: []byte("a")}
+		r := tableOf(Bridge{Entries: []Spec{entry}, Expiry: time.Minute}).Scope(message.Origin{Bridge: "main"}).Decide(&m).Route
+		if got := r.Expired(&m, 2*time.Minute); got != want {
+			t.Errorf("under %v, a message of two minutes has expired: %v", own.Std(), got)
 		}
 	}
 }
