@@ -192,6 +192,9 @@ func (m *member) setProblem(err error) {
 func (m *member) session() (Session, error) {
 	b := m.bridge
 	session := Session{ClientID: m.clientID, Clean: true, Pool: m.Pool, MaxPayload: b.MaxPayload, Budget: b.Budget, BatchDelay: b.BatchDelay}
+	if m.Pool == AnswerPool { // a caller waits
+		session.BatchDelay = 0
+	}
 	if !m.persistent() {
 		return session, nil
 	}

@@ -221,6 +221,14 @@ static void on_sample(z_loaned_sample_t *sample, void *context) {
   add(from->inbox, arrival, key, z_sample_encoding(sample), z_sample_attachment(sample), z_sample_payload(sample));
 }
 
+// let_go empties some bytes. zenoh-c has no call for that on a loan, which is the owned value under another name.
+static void let_go(z_loaned_bytes_t *bytes) {
+  _Static_assert(sizeof(z_loaned_bytes_t) == sizeof(z_owned_bytes_t), "a loan is the owned value");
+  if (!bytes) return;
+  z_bytes_drop(z_bytes_move((z_owned_bytes_t *)bytes));
+  z_bytes_empty((z_owned_bytes_t *)bytes);
+}
+
 static void on_query(z_loaned_query_t *query, void *context) {
   static __thread run runs[4];
   static __thread const sluice_inbox *owners[4];
@@ -230,6 +238,9 @@ static void on_query(z_loaned_query_t *query, void *context) {
   if (further_copy(run_of(runs, from->inbox, owners), from, key) || (!payload && !attachment)) return;
   z_owned_query_t *kept = malloc(sizeof *kept);
   z_query_clone(kept, query);
+  // They would keep a whole receive buffer for as long as the call waits.
+  let_go(z_query_payload_mut(z_query_loan_mut(kept)));
+  let_go(z_query_attachment_mut(z_query_loan_mut(kept)));
   if (add(from->inbox, (sluice_arrival){.query = kept}, key, z_query_encoding(query), attachment, payload)) return;
   sluice_fail(kept, "Sluice cannot take more now: see its health");
   z_drop(z_move(*kept));

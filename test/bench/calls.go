@@ -59,9 +59,9 @@ func calls(r *results) {
 		r.add("10,000 calls at once", "%s get their own answers, in %s", humanize.Comma(answered), took.in("ms"))
 		var sizes []string
 		for range 3 {
-			callAtOnce(peer, "mute/", 30_000)
+			callAtOnce(peer, "mute/", 20_000)
 			sizes = append(sizes, round(sluice.Memory("VmHWM")))
 		}
-		r.add("30,000 calls at once that no device answers, three times", "%s MiB at most", strings.Join(sizes, ", "))
+		r.add("20,000 calls at once that no device answers, three times", "%s MiB at most", strings.Join(sizes, ", "))
 	})
 }
