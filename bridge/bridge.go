@@ -149,6 +149,7 @@ type Bridge struct {
 	mosquitto   bool  // see identify
 	told        Brand // by a CONNACK, or by a count of drops
 	unshared    bool  // see proveShares
+	marks       marks
 	drops       drops
 	losses      map[LossKind]Loss
 	epoch       uint64

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
@@ -56,7 +55,11 @@ func upgrade(ctx context.Context, conn net.Conn, url string, security *tls.Confi
 	//nolint:bodyclose // the library owns the body
 	socket, answer, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: client, Subprotocols: []string{"mqtt"}})
 	if err != nil {
-		return nil, webSocketError{err, cmp.Or(answer, new(http.Response)).StatusCode}
+		failure := webSocketError{cause: err}
+		if answer != nil {
+			failure.status = answer.StatusCode
+		}
+		return nil, failure
 	}
 	return webSocket{websocket.NetConn(context.WithoutCancel(ctx), socket, websocket.MessageBinary), socket}, nil
 }

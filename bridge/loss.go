@@ -122,12 +122,12 @@ func (b *Bridge) noteSession(ctx context.Context, conn *Conn) {
 	}
 	b.mutex.Lock()
 	m := b.members[conn.clientID]
-	missed, coverable := m != nil && m.missed(), m != nil && m.sharing()
+	missed, coverable := m != nil && m.missed(), m != nil && (m.sharing() || m.covering)
 	if m != nil {
 		clear(m.granted)
 	}
 	b.mutex.Unlock()
-	if missed && !((coverable || m.covering) && b.Others.Any() && m.endedByCover(ctx)) {
+	if missed && (!coverable || !m.endedByCover(ctx)) {
 		b.update(func() { b.lose(SessionGone, 1) })
 	}
 }

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync"
@@ -22,6 +23,9 @@ const (
 	// markQuiet is how long a silent broker may still send the mark. EMQX 6 pauses for up to 10 seconds.
 	markQuiet = 12 * time.Second
 )
+
+// marks are topics that have marked the end of a replay: the latest, and the latest that a wildcard brought.
+type marks struct{ latest, byWildcard string }
 
 // A replay follows the stored values that a broker sends.
 type replay struct {
@@ -45,6 +49,8 @@ func newReplay(filters []string, pass func(*message.Batch)) *replay {
 	return r
 }
 
+func (r *replay) allExact() bool { return len(r.exact) == len(r.filters) }
+
 func (r *replay) receive(batch *message.Batch) {
 	r.pass(batch)
 	r.mutex.Lock()
@@ -56,7 +62,7 @@ func (r *replay) receive(batch *message.Batch) {
 		}
 		r.lastAt = time.Now()
 		// Some brokers replay only to exact filters, so the mark has to show that this one does to wildcards.
-		if r.mark == "" && (!r.exact[string(m.Topic)] || len(r.exact) == len(r.filters)) {
+		if r.mark == "" && (!r.exact[string(m.Topic)] || r.allExact()) {
 			r.mark = string(m.Topic)
 		}
 		if r.mark == string(m.Topic) {
@@ -92,10 +98,17 @@ func (r *replay) awaitQuiet(ctx context.Context, conn *Conn, quiet time.Duration
 	return err
 }
 
-// awaitMark reports whether the mark has come.
-func (r *replay) awaitMark(ctx context.Context, conn *Conn) (bool, error) {
-	if found, err := r.await(ctx, conn, unmarkedQuiet, func() bool { return r.mark != "" }); !found {
+// awaitMark reports whether the mark has come. If the replay is empty, it falls back on an earlier one's.
+func (r *replay) awaitMark(ctx context.Context, conn *Conn, earlier string) (bool, error) {
+	if _, err := r.await(ctx, conn, unmarkedQuiet, func() bool { return r.mark != "" }); err != nil {
 		return false, err
+	}
+	r.mutex.Lock()
+	r.mark = cmp.Or(r.mark, earlier)
+	none := r.mark == ""
+	r.mutex.Unlock()
+	if none {
+		return false, nil
 	}
 	before := len(topic.NewIndex(r.filters).Overlapping(r.mark)) // each of those brings a copy of its own
 	if _, err := conn.Subscribe(ctx, Filter{Text: r.mark, Replay: true}); err != nil {
@@ -127,7 +140,10 @@ func (b *Bridge) Replay(ctx context.Context, filters []string, receive func(*mes
 		}
 	}
 	b.mutex.Lock()
-	brand := b.brand()
+	brand, earlier := b.brand(), b.marks.byWildcard
+	if r.allExact() {
+		earlier = b.marks.latest
+	}
 	b.mutex.Unlock()
 	switch {
 	case err != nil:
@@ -137,5 +153,17 @@ func (b *Bridge) Replay(ctx context.Context, filters []string, receive func(*mes
 	case b.Settings.SingleConnection: // a mark's subscription would repeat the live messages of its topic
 		return false, r.awaitQuiet(ctx, conn, unmarkedQuiet)
 	}
-	return r.awaitMark(ctx, conn)
+	ended, err = r.awaitMark(ctx, conn, earlier)
+	conn.Close() // after which the receiver no longer runs
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	switch {
+	case ended && r.allExact():
+		b.marks.latest = r.mark
+	case ended:
+		b.marks = marks{r.mark, r.mark}
+	case err == nil && r.mark != "": // it has been cleared
+		b.marks = marks{}
+	}
+	return ended, err
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
@@ -112,10 +114,8 @@ func wildcardCache(t *trial) string {
 	s := t.node(1, t.row("v/#", cached))
 	s.Launch()
 	// EMQX replays 1,000 values a second, and a load has two passes.
-	for deadline := time.Now().Add(rig.Patience + time.Duration(t.retained)*5*time.Millisecond); !s.Ready(); time.Sleep(100 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("the load of %d values has not ended", t.retained)
-		}
+	if !within(rig.Patience+time.Duration(t.retained)*5*time.Millisecond, s.Ready) {
+		t.Fatalf("the load of %d values has not ended", t.retained)
 	}
 	if said := t.warning("retained value"); said != "" {
 		// What it learns live, a load that proves nothing must not take away.
@@ -136,13 +136,16 @@ func exactCache(t *trial) string {
 	s := t.start(t.row("v/0", cached, `"qos": "0"`), t.row("v/1", cached, `"qos": "0"`))
 	rig.Until(t, "a get gives both values", func() bool { return len(t.peer.Values(t.root+"/v/*")) == 2 })
 	s.Stop()
-	rig.Must(t, t.publish("v/0", "", 1, true))
-	rig.Must(t, t.publish("v/1", "changed", 1, true))
+	// RabbitMQ refuses a message while it deletes the queue of a subscriber that has left.
+	rig.Until(t, "the broker takes two changes", func() bool { return cmp.Or(t.publish("v/0", "", 1, true), t.publish("v/1", "changed", 1, true)) == nil })
 	s.Start()
-	rig.Until(t, "a get gives only the changed value", func() bool {
-		values := t.peer.Values(t.root + "/v/*")
-		return len(values) == 1 && values[t.root+"/v/1"] == "changed"
-	})
+	var values map[string]string
+	if !within(countWait, func() bool { // which leaves time for a second load
+		values = t.peer.Values(t.root + "/v/*")
+		return maps.Equal(values, map[string]string{t.root + "/v/1": "changed"})
+	}) {
+		t.Fatalf("after one value was cleared and one changed, a get gives %v, and the rows say %q", values, t.warning("cached values"))
+	}
 	return ""
 }
 

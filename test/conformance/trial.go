@@ -184,9 +184,7 @@ func (t *trial) flush(name string) {
 // expect fails unless some numbers have all come. They have to come in order and, unless they may repeat, once, or a row has to say so.
 func (t *trial) expect(name string, count int, mayRepeat bool) {
 	t.flush(name)
-	for deadline := time.Now().Add(redeliveryWait); t.arrived(name).distinct < count && time.Now().Before(deadline); {
-		time.Sleep(100 * time.Millisecond)
-	}
+	within(redeliveryWait, func() bool { return t.arrived(name).distinct >= count })
 	switch a := t.arrived(name); {
 	case a.distinct != count:
 		t.Fatalf("of %d messages, %d arrived", count, a.distinct)
@@ -211,11 +209,22 @@ func (t *trial) warning(text string) string {
 
 // awaitWarning fails with what is missing unless a row comes to have a warning with some text.
 func (t *trial) awaitWarning(text, missing string) string {
-	for deadline := time.Now().Add(countWait); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if found := t.warning(text); found != "" {
-			return missing + ": " + found
+	var found string
+	if !within(countWait, func() bool {
+		found = t.warning(text)
+		return found != ""
+	}) {
+		t.Fatalf("%s, and no row says so", missing)
+	}
+	return missing + ": " + found
+}
+
+// within reports whether a condition comes to hold in time.
+func within(limit time.Duration, holds func() bool) bool {
+	for deadline := time.Now().Add(limit); !holds(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
 		}
 	}
-	t.Fatalf("%s, and no row says so", missing)
-	return ""
+	return true
 }

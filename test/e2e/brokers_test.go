@@ -171,6 +171,16 @@ func TestALoadThatProvesNothingDeletesNothing(t *testing.T) {
 	awaitValues(t, peer, "**", want)
 }
 
+func TestAnEmptyReplayIsProvedByAnEarlierOnesMark(t *testing.T) {
+	t.Parallel()
+	b := startScripted(t, likeEMQX())
+	b.publish("robots/a", "stored", true)
+	s, _ := newNodeOn(t, b.address, "", cachedRobots)
+	s.Start()
+	s.Edit(cachedRobots, `{"pattern": "doors/#", "retained": "cache"}`)
+	equal(t, "the row with no values", s.AwaitStatus("doors/#", policy.Active, "").Detail, "")
+}
+
 func TestACopyThatLostItsIdentifierIsNoRepeat(t *testing.T) {
 	t.Parallel()
 	b := startScripted(t, likeEMQX())

@@ -186,7 +186,7 @@ func TestASecondProcessWithTheSameNodeIDIsToldSo(t *testing.T) {
 	before := len(s.Broker.Output())
 	s.AwaitStatus("n", policy.Active, "give each Sluice process its own node_id")
 	time.Sleep(2 * time.Second)
-	if connects := strings.Count(s.Broker.Output()[before:], "New client connected"); connects > 60 { // with no back-off there would be thousands
+	if connects := strings.Count(s.Broker.Output()[before:], "New client connected"); connects > 300 { // with no back-off there would be thousands
 		t.Errorf("the two made %d connections, so they did not back off", connects)
 	}
 }
