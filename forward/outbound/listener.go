@@ -22,6 +22,7 @@ type listener struct {
 	high     bool
 	wake     nudge.Chan
 	declared atomic.Pointer[declared]
+	ages     ages // its takers', one after another
 }
 
 // declared is what a listener's router has.

@@ -24,7 +24,6 @@ type taker struct {
 	*listener
 	plan    *plan
 	now     time.Time
-	ages    ages
 	delay   time.Duration // how long the messages of the batches were on their way
 	batches []message.Batch
 	space   []byte // holds their topics and properties

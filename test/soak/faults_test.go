@@ -9,43 +9,48 @@ import (
 // A fault strikes while the streams flow, and heals.
 type fault struct {
 	name    string
-	repeats repeats
+	effects effects
 	strike  func(w *world)
 }
 
-// repeats says which streams may see a message twice under a fault.
-type repeats int
+func (f *fault) may(some effects) bool { return f.effects&some != 0 }
+
+// effects is what a fault may do within the promise.
+type effects int
 
 const (
-	none       repeats = iota
-	handedOver         // those whose row changes
-	belowQoS2          // an ack is lost, so the broker sends again
-	all                // a confirmation is lost, so Sluice sends again
+	repeatMoved     effects = 1 << iota // repeat the messages whose row changes
+	repeatBelowQoS2                     // an ack is lost, so the broker sends again
+	repeatAll                           // a confirmation is lost, so Sluice sends again
+	miss                                // no node listens, so commands that are put are lost
+	delay                               // a stalled broker or link holds commands that cannot be called back
+
+	none effects = 0
 )
 
 var faults = []fault{
-	{"kill Sluice", all, func(w *world) { w.Kill(); w.linger(); w.Launch() }},
-	{"stop Sluice", none, func(w *world) { w.stopSluice(); w.linger(); w.Launch() }},
-	{"freeze Sluice", all, func(w *world) { w.Freeze(); w.linger(); w.Thaw() }},
+	{"kill Sluice", repeatAll | miss, func(w *world) { w.Kill(); w.linger(); w.Launch() }},
+	{"stop Sluice", miss, func(w *world) { w.stopSluice(); w.linger(); w.Launch() }},
+	{"freeze Sluice", repeatAll | miss, func(w *world) { w.Freeze(); w.linger(); w.Thaw() }},
 
-	{"cut the mesh link", all, func(w *world) {
+	{"cut the mesh link", repeatAll | miss, func(w *world) {
 		for range 1 + w.random.IntN(5) {
 			w.MeshLink.Cut()
 			time.Sleep(time.Duration(w.random.IntN(30)) * time.Millisecond)
 		}
 	}},
 	// Each new link starts with a burst of repeats, and a cut must find no put that waits on a goroutine which is needed.
-	{"cut each new mesh link", all, func(w *world) {
+	{"cut each new mesh link", repeatAll | miss, func(w *world) {
 		for range 10 {
 			w.MeshLink.Cut()
 			time.Sleep(time.Duration(30+w.random.IntN(100)) * time.Millisecond)
 		}
 	}},
-	{"silence the mesh link", all, func(w *world) { w.MeshLink.Silence(); w.linger(); w.MeshLink.Restore() }},
-	{"silence and cut the mesh link", all, func(w *world) { w.MeshLink.Silence(); w.linger(); w.healMesh() }},
-	{"freeze the router", all, func(w *world) { w.router.freeze(); w.linger(); w.router.thaw() }},
-	{"kill the router", all, func(w *world) { w.router.kill(); w.linger(); w.router.start() }},
-	{"freeze a subscriber", all, func(w *world) {
+	{"silence the mesh link", repeatAll | miss, func(w *world) { w.MeshLink.Silence(); w.linger(); w.MeshLink.Restore() }},
+	{"silence and cut the mesh link", repeatAll | miss, func(w *world) { w.MeshLink.Silence(); w.linger(); w.healMesh() }},
+	{"freeze the router", repeatAll | miss, func(w *world) { w.router.freeze(); w.linger(); w.router.thaw() }},
+	{"kill the router", repeatAll | miss, func(w *world) { w.router.kill(); w.linger(); w.router.start() }},
+	{"freeze a subscriber", repeatAll | miss, func(w *world) {
 		subscriber := rig.StartSubscriber(w.t, w.router.address, "**")
 		subscriber.Freeze()
 		w.flood()
@@ -53,25 +58,26 @@ var faults = []fault{
 		subscriber.Kill()
 	}},
 
-	{"leave a subscriber frozen", all, func(w *world) {
+	{"leave a subscriber frozen", repeatAll | miss, func(w *world) {
 		rig.StartSubscriber(w.t, w.router.address, "**").Freeze()
 		w.flood()
 	}},
-	{"cut the broker link", belowQoS2, func(w *world) { w.BrokerLink.Cut() }},
-	{"silence the broker link", belowQoS2, func(w *world) { w.BrokerLink.Silence(); w.linger(); w.BrokerLink.Restore() }},
-	{"lose the acks", belowQoS2, func(w *world) { w.BrokerLink.Deafen(); w.linger(); w.BrokerLink.Cut(); w.BrokerLink.Restore() }},
-	{"freeze the broker", belowQoS2, func(w *world) { w.Broker.Freeze(); w.linger(); w.Broker.Thaw() }},
-	{"restart the broker", belowQoS2, func(w *world) { w.restartBroker(false) }},
-	{"kill the broker", belowQoS2, func(w *world) { w.restartBroker(true) }},
+	{"cut the broker link", repeatBelowQoS2, func(w *world) { w.BrokerLink.Cut() }},
+	{"silence the broker link", repeatBelowQoS2 | delay, func(w *world) { w.BrokerLink.Silence(); w.linger(); w.BrokerLink.Restore() }},
+	{"lose the acks", repeatBelowQoS2, func(w *world) { w.BrokerLink.Deafen(); w.linger(); w.BrokerLink.Cut(); w.BrokerLink.Restore() }},
+	{"freeze the broker", repeatBelowQoS2 | delay, func(w *world) { w.Broker.Freeze(); w.linger(); w.Broker.Thaw() }},
+	{"restart the broker", repeatBelowQoS2, func(w *world) { w.restartBroker(false) }},
+	{"kill the broker", repeatBelowQoS2, func(w *world) { w.restartBroker(true) }},
 
-	{"fill the disk", all, func(w *world) {
+	{"take the robot offline", repeatBelowQoS2, func(w *world) { w.commands.robot.Close(); time.Sleep(oldestMove + time.Second); w.connectRobot() }},
+	{"fill the disk", repeatAll | miss, func(w *world) {
 		w.FillDisk()
 		w.MeshLink.Silence()
 		w.linger()
 		w.healMesh()
 		w.FreeDisk()
 	}},
-	{"let another program fill the disk", all, func(w *world) {
+	{"let another program fill the disk", repeatAll | miss, func(w *world) {
 		w.disk.Fill()
 		w.MeshLink.Silence()
 		w.flood()
@@ -80,16 +86,16 @@ var faults = []fault{
 		w.linger()
 		w.disk.Free()
 	}},
-	{"stop Sluice on a silent mesh link", all, func(w *world) {
+	{"stop Sluice on a silent mesh link", repeatAll | miss, func(w *world) {
 		w.MeshLink.Silence()
 		w.linger()
 		w.stopSluice()
 		w.healMesh()
 		w.Launch()
 	}},
-	{"kill Sluice on a silent mesh link", all, killOnSilentLink},
-	{"kill Sluice with a full disk", all, func(w *world) { w.FillDisk(); killOnSilentLink(w) }},
-	{"kill Sluice in a replay", all, func(w *world) {
+	{"kill Sluice on a silent mesh link", repeatAll | miss, killOnSilentLink},
+	{"kill Sluice with a full disk", repeatAll | miss, func(w *world) { w.FillDisk(); killOnSilentLink(w) }},
+	{"kill Sluice in a replay", repeatAll | miss, func(w *world) {
 		w.MeshLink.Silence()
 		w.linger()
 		w.MeshLink.Restore()
@@ -98,19 +104,19 @@ var faults = []fault{
 		w.Launch()
 	}},
 
-	{"edit the policies", handedOver, func(w *world) { w.editPolicies() }},
-	{"edit the policies while Sluice is down", handedOver, func(w *world) { w.stopSluice(); w.editPolicies(); w.linger(); w.Launch() }},
+	{"edit the policies", repeatMoved, func(w *world) { w.editPolicies() }},
+	{"edit the policies while Sluice is down", repeatMoved | miss, func(w *world) { w.stopSluice(); w.editPolicies(); w.linger(); w.Launch() }},
 
 	{"make a bad edit, and mend it", none, func(w *world) { w.slip(); w.linger(); w.SetPolicies(w.rows...) }},
-	{"restart Sluice on a bad edit", none, func(w *world) { w.slip(); w.restartSluice(); w.SetPolicies(w.rows...) }},
+	{"restart Sluice on a bad edit", miss, func(w *world) { w.slip(); w.restartSluice(); w.SetPolicies(w.rows...) }},
 	{"lose the policy file", none, func(w *world) { w.losePolicies(); w.linger(); w.SetPolicies(w.rows...) }},
-	{"restart Sluice without the policy file", none, func(w *world) { w.losePolicies(); w.restartSluice(); w.SetPolicies(w.rows...) }},
+	{"restart Sluice without the policy file", miss, func(w *world) { w.losePolicies(); w.restartSluice(); w.SetPolicies(w.rows...) }},
 	{"start a second process from an empty folder", none, func(w *world) { w.intrude() }},
 }
 
 // embeddedFaults strike a Sluice that is its own router. The pause outlasts the subscriber's lease.
 var embeddedFaults = []fault{
-	{"pause Sluice and its router", all, func(w *world) { w.Freeze(); time.Sleep(6 * time.Second); w.linger(); w.Thaw() }},
+	{"pause Sluice and its router", repeatAll | miss, func(w *world) { w.Freeze(); time.Sleep(6 * time.Second); w.linger(); w.Thaw() }},
 }
 
 func killOnSilentLink(w *world) {

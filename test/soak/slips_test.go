@@ -17,6 +17,7 @@ var typos = [][2]string{
 	{`"0/1/2"`, `"0/1/3"`},
 	{`"high"`, `"hihg"`},
 	{`"ordered": false`, `"ordered": false, "bridge": "mian"`},
+	{`"direction": "out", "qos"`, `"direction": "otu", "qos"`},
 	{`"max_hz": 20`, `"max_hx": 20`},
 	{`"max_hz": 5`, `"max_hz": 5, "action": "denny"`},
 }

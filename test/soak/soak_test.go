@@ -67,15 +67,21 @@ func (w *world) endure(faults []fault, count int) {
 	w.publishing.Lock()
 	defer w.publishing.Unlock()
 	w.awaitArrivals(rig.Patience)
-	for topic, s := range w.streams {
+	for _, s := range w.allStreams() {
 		s.mutex.Lock()
-		t.Logf("%s: %d sent, %d arrived, %d repeats", topic, s.sent.Load(), s.distinct, s.repeats)
+		t.Logf("%s: %d sent, %d arrived, %d repeats", s.topic, s.sent.Load(), s.distinct, s.repeats)
 		s.mutex.Unlock()
 	}
 }
 
 func (w *world) checkRecord() {
-	for _, s := range w.streams {
+	w.commands.mutex.Lock()
+	late := w.commands.lateMoves
+	w.commands.mutex.Unlock()
+	if len(late) > 0 {
+		w.t.Fatalf("%d commands were past their age, the first: %s", len(late), late[0])
+	}
+	for _, s := range w.allStreams() {
 		s.mutex.Lock()
 		wrong := slices.Concat(s.disorder, s.strays)
 		s.mutex.Unlock()
@@ -89,6 +95,9 @@ func (w *world) checkRecord() {
 	}
 	for _, row := range rows {
 		for reason, count := range row.Counters.Dropped {
+			if row.Pattern == doorsTopic || row.Pattern == movesTopic && reason == "expired" {
+				continue
+			}
 			if reason != "rate" && (reason != "overtaken" || len(w.nodes) == 1) && (reason != "shed" || row.Pattern != fleetingTopic && row.Pattern != mixedTopic) {
 				w.t.Fatalf("%s dropped %d as %s during %q", row.Pattern, count, reason, w.fault.Load().name)
 			}
@@ -110,7 +119,7 @@ func (w *world) checkCounters() {
 		return sent, received, left
 	}
 	sentBefore, receivedBefore, leftBefore := counted()
-	w.fault.Store(&fault{name: "the count", repeats: all})
+	w.fault.Store(&fault{name: "the count", effects: repeatAll | miss})
 	for range 3 {
 		w.MeshLink.Silence()
 		time.Sleep(300 * time.Millisecond)
@@ -131,7 +140,7 @@ func (w *world) checkCounters() {
 func TestAnEarlyAckIsCaught(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, setting{longest: time.Second, ackEarly: true})
-	w.fault.Store(&fault{name: "an early ack", repeats: all})
+	w.fault.Store(&fault{name: "an early ack", effects: repeatAll | miss})
 	w.FillDisk()
 	w.MeshLink.Silence()
 	before := w.streams["soak/urgent"].sent.Load()

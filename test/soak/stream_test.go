@@ -123,3 +123,16 @@ func (s *stream) reached(number int64) bool {
 	defer s.mutex.Unlock()
 	return int64(s.highest) >= number
 }
+
+func (s *stream) has(number int) bool {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return number < len(s.copies) && s.copies[number] > 0
+}
+
+// forgive stops looking for the numbers below the highest that has come.
+func (s *stream) forgive() {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.complete = s.highest
+}

@@ -52,6 +52,7 @@ type world struct {
 	router     *router
 	disk       *rig.SmallDisk
 	streams    map[string]*stream
+	commands   commands
 	fault      atomic.Pointer[fault]
 	longest    time.Duration
 	rows       []string // the policies as they are meant
@@ -71,7 +72,7 @@ type setting struct {
 // newWorld starts the streams.
 func newWorld(t *testing.T, seed uint64, setting setting) *world {
 	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), streams: map[string]*stream{}, longest: setting.longest, disk: rig.NewSmallDisk(t, 256<<20)}
-	w.fault.Store(&fault{name: "the start"})
+	w.fault.Store(&fault{name: "the start", effects: miss})
 	for _, s := range []*stream{
 		{topic: "soak/plain", qos: 1, ordered: true},
 		{topic: "soak/exact", qos: 2, ordered: true},
@@ -105,6 +106,8 @@ func newWorld(t *testing.T, seed uint64, setting setting) *world {
 			}
 		})
 	}
+	w.startCommands(&publishers)
+	w.awaitCommands()
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the last fault was %q", w.fault.Load().name)
@@ -151,7 +154,7 @@ func (w *world) startServers(setting setting) {
 
 func (w *world) receive(sample zenoh.Received) {
 	s, f := w.streams[string(sample.Key)], w.fault.Load()
-	allowed := f.repeats == all || f.repeats == belowQoS2 && s.qos < 2 || f.repeats == handedOver && s.topic == movingTopic
+	allowed := f.may(repeatAll) || f.may(repeatBelowQoS2) && s.qos < 2 || f.may(repeatMoved) && s.topic == movingTopic
 	s.arrive(sample, allowed && s.qos > 0, f.name)
 }
 
@@ -183,7 +186,7 @@ func (w *world) flood() {
 }
 
 func (w *world) editPolicies() {
-	w.rows = slices.Concat(steadyRows, movingRows[w.random.IntN(len(movingRows))])
+	w.rows = slices.Concat(steadyRows, commandRows, movingRows[w.random.IntN(len(movingRows))])
 	for _, node := range w.nodes {
 		node.SetPolicies(w.rows...)
 	}
@@ -204,6 +207,7 @@ func (w *world) restartBroker(kill bool) {
 	w.AwaitStatus("soak/plain", policy.Active, "the broker is away")
 	w.linger()
 	w.Broker.Start(brokerSettings...)
+	w.connectRobot()
 	for _, node := range w.nodes {
 		node.AwaitHealth(report.Broker, "")
 	}
@@ -212,12 +216,13 @@ func (w *world) restartBroker(kill bool) {
 
 // awaitArrivals waits for all that has been sent so far, and returns how much of it does not come.
 func (w *world) awaitArrivals(patience time.Duration) (lost map[string]int) {
-	marks := map[string]int{}
+	marks, orders := map[string]int{}, int(w.commands.orders.sent.Load())
 	for topic, s := range w.streams {
 		marks[topic] = int(s.sent.Load())
 	}
 	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
-		lost = map[string]int{}
+		lost = map[string]int{ordersTopic: w.commands.orders.missing(orders), doorsTopic: w.commands.missingDoors()}
+		maps.DeleteFunc(lost, func(_ string, count int) bool { return count == 0 })
 		for topic, s := range w.streams {
 			if missing := s.missing(marks[topic]); missing > 0 {
 				lost[topic] = missing
@@ -242,6 +247,7 @@ func (w *world) settle(patience time.Duration) map[string]int {
 	fleeting := w.streams[fleetingTopic]
 	next := fleeting.sent.Load()
 	rig.Until(w.t, "QoS 0 flows again", func() bool { return fleeting.reached(next) })
+	w.awaitCommands()
 	for range 2 { // what is sent after the first has arrived comes behind every repeat
 		if lost := w.awaitArrivals(patience); len(lost) > 0 {
 			return lost
