@@ -76,6 +76,7 @@ type session struct {
 	conn     net.Conn
 	writing  sync.Mutex
 	mqtt5    bool
+	visitor  bool // it tries shares or loads stored values, and is sent nothing
 	window   int64
 	inFlight atomic.Int64
 	acked    nudge.Chan
@@ -141,6 +142,7 @@ func (c *session) answer(kind byte, body []byte) {
 	switch kind {
 	case 1:
 		c.mqtt5 = body[6]&0x7F == 5
+		c.visitor = bytes.Contains(body, []byte(":trial:")) || bytes.Contains(body, []byte(":retained:"))
 		if c.mqtt5 {
 			if at := bytes.IndexByte(body[11:][:body[10]], 0x21); at >= 0 { // Receive Maximum
 				c.window = cmp.Or(int64(binary.BigEndian.Uint16(body[12+at:])), c.window) // Mosquitto's bridge says 0 for no limit
@@ -153,7 +155,7 @@ func (c *session) answer(kind byte, body []byte) {
 			id, rest = bytes.Clone(rest[1:][:rest[0]]), rest[1+rest[0]:]
 		}
 		_, filter := topic.SplitPrefix(rest[2 : len(rest)-1])
-		if string(filter) != bridge.DroppedTopic && c.subscribed(string(filter), id) == 1 {
+		if !c.visitor && string(filter) != bridge.DroppedTopic && c.subscribed(string(filter), id) == 1 {
 			c.building.Add(1)
 			go c.stream()
 		}
