@@ -34,7 +34,7 @@ type mosquitto struct {
 }
 
 func newMosquitto(settings config.Bridge, stateDir string) *mosquitto {
-	return &mosquitto{settings: settings, file: state.NewNote[memory](stateDir, "clients-"+settings.Name), problem: errors.New("connecting to the broker")}
+	return &mosquitto{settings: settings, file: state.NewNote[memory](stateDir, state.ClientsNote+settings.Name), problem: errors.New("connecting to the broker")}
 }
 
 func (m *mosquitto) Run(ctx context.Context) {

@@ -20,7 +20,7 @@ const restoredFile = "restored"
 
 const restoresName = "restores"
 
-// Backup writes a tar archive of a folder's databases, and of those extra files that lie in it.
+// Backup writes a tar archive of a folder's databases and notes, and of those extra files that lie in it.
 // The folder must be this process's or nobody's: otherwise the error is durable.ErrLocked, and nothing is written.
 //
 // Each database is copied as of one transaction. state.db goes first, because it records as done what
@@ -53,7 +53,7 @@ func Backup(out io.Writer, folder string, extra ...string) error {
 		case path == main || entry.IsDir():
 		case filepath.Ext(path) == ".db":
 			err = addDatabase(archive, path)
-		case isAmong(path, extra):
+		case isNote(entry.Name()), isAmong(path, extra):
 			err = addPlain(archive, path)
 		}
 	}

@@ -7,9 +7,21 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/renameio/v2"
 )
+
+// The notes. That of a broker's clients has the bridge's name after this.
+const (
+	WatchedNote = "watched-topics"
+	ClientsNote = "clients-"
+)
+
+func isNote(file string) bool {
+	name, isJSON := strings.CutSuffix(file, ".json")
+	return isJSON && (name == WatchedNote || strings.HasPrefix(name, ClientsNote))
+}
 
 // Note is a JSON file in the state folder, for what is good to know after a restart and no loss of messages to forget.
 // It is written whole, apart from the databases, so that the message path never waits for it.

@@ -129,11 +129,14 @@ func TestABackupHoldsEveryDatabaseAndARestoreForgetsTheJournal(t *testing.T) {
 		}
 	}
 	rig.Write(t, path, "api.json", "a token")
+	for _, name := range []string{state.WatchedNote, state.ClientsNote + "main"} {
+		rig.Must(t, state.NewNote[int](path, name).Write(1))
+	}
 	var archive bytes.Buffer
 	rig.Must(t, state.Backup(&archive, path, rig.Write(t, path, "policies.json", "[]"), rig.Write(t, t.TempDir(), "elsewhere.json", "[]")))
 
 	restored, names := unpack(t, &archive)
-	if want := []string{"restored", "state.db", "closed.db", "open.db", "policies.json"}; !slices.Equal(names, want) {
+	if want := []string{"restored", "state.db", "clients-main.json", "closed.db", "open.db", "policies.json", "watched-topics.json"}; !slices.Equal(names, want) {
 		t.Fatalf("the archive holds %q, want %q", names, want)
 	}
 	for range 2 {

@@ -119,7 +119,7 @@ type watched struct {
 func New(options Options) (*Watch, error) {
 	w := &Watch{
 		options: options, feed: transport.NewWriter[Record](options.Backend, transport.Feed{Node: options.Node, Name: transport.SilenceFeed}),
-		note:   state.NewNote[[]noted](options.StateDir, "watched-topics"),
+		note:   state.NewNote[[]noted](options.StateDir, state.WatchedNote),
 		topics: map[traffic.TopicName]*watched{}, peers: map[int]*peer{}, unposted: map[traffic.TopicName]*watched{},
 	}
 	return w, w.restore()
