@@ -80,6 +80,7 @@ func TestOnPostgreSQL(t *testing.T) {
 	db.Exec("update mqtt_workspace_acl set subscribers = '{*}' where org_id = $1", db.org) // so that there is a history
 
 	t.Run("the calls of a released node", db.testReleasedCalls)
+	t.Run("a released node and a row that sends commands", db.testReleasedDirections)
 	t.Run("the history's limit", db.testHistoryLimit)
 	t.Run("who may do what", db.testPrivileges)
 	t.Run("a second factor", db.testSecondFactor)
@@ -147,41 +148,43 @@ func (db database) testSearchPaths(t *testing.T) {
 func (db database) testPrivileges(t *testing.T) {
 	const members, nobody = "admin viewer bridge", ""
 	allowed := map[string]string{
-		"select from org_member where org_id = ORG and user_id <> auth.uid()":                                "admin",
-		"insert into mqtt_topic_policy (org_id, pattern) values (ORG, 'new')":                                "admin",
-		"insert into mqtt_topic_policy (org_id, pattern, status) values (ORG, 'new', 'error')":               nobody,
-		"update mqtt_topic_policy set qos = '0'":                                                             "admin",
-		"update mqtt_topic_policy set org_id = gen_random_uuid()":                                            nobody,
-		"delete from mqtt_topic_policy":                                                                      "admin",
-		"insert into mqtt_topic_rewrite (org_id, source_topic, dest_topic) values (ORG, 1, 2)":               "admin",
-		"update mqtt_topic_rewrite set enabled = false":                                                      "admin",
-		"delete from mqtt_topic_rewrite":                                                                     "admin",
-		"update mqtt_workspace_acl set publishers = '{a}' where org_id = ORG":                                "admin",
-		"delete from mqtt_workspace_acl":                                                                     nobody,
-		"insert into org_member values (ORG, auth.uid(), 'admin')":                                           nobody,
-		"update org_member set role = 'admin'":                                                               nobody,
-		"delete from org_member":                                                                             nobody,
-		"update sluice_org set revision = default":                                                           nobody,
-		"update sluice_node set last_seen = now()":                                                           nobody,
-		"update sluice_node_status set status = 'error'":                                                     nobody,
-		"select sluice.settle(ORG, null)":                                                                    nobody,
-		"select sluice_snapshot(ORG, '', true)":                                                              members,
-		"insert into mqtt_policy_history values (ORG, 9, 9, now(), 'x', null, 'policy', ORG, null, null, 0)": nobody,
-		"update mqtt_policy_history set author = 'x'":                                                        nobody,
-		"delete from mqtt_policy_history":                                                                    nobody,
-		"select sluice.trim_history(ORG)":                                                                    nobody,
-		"select from sluice.last_edit(ORG) where change > 0":                                                 members,
-		`select sluice_history(ORG, '{"limit": 1, "edits": 1, "offset": 0}')`:                                members,
-		`select sluice_changes(ORG, '{"policies": {}, "statuses": {}}')`:                                     members,
-		"select sluice_bridges(ORG)":                                                                         members,
-		"select sluice_report_bridges(ORG, 1, '[]')":                                                         "bridge",
-		"select sluice.hold_revision(ORG)":                                                                   "admin",
-		"select sluice_write(ORG, '', '{}')":                                                                 "admin",
-		"select sluice_nodes(ORG)":                                                                           members,
-		"select sluice_role(ORG)":                                                                            members,
-		"select sluice_retire(ORG, 1)":                                                                       "admin bridge",
-		`select sluice_save_policies(ORG, '[{"pattern": "new"}]')`:                                           "admin",
-		`select sluice_report(ORG, 1, '{"fresh": true, "serial": 2, "run": "` + db.org + `"}')`:              "bridge",
+		"select from org_member where org_id = ORG and user_id <> auth.uid()":                                 "admin",
+		"insert into mqtt_topic_policy (org_id, pattern) values (ORG, 'new')":                                 "admin",
+		"insert into mqtt_topic_policy (org_id, pattern, status) values (ORG, 'new', 'error')":                nobody,
+		"update mqtt_topic_policy set qos = '0'":                                                              "admin",
+		"update mqtt_topic_policy set direction = 'out', reply = '{}'":                                        "admin",
+		"insert into mqtt_topic_policy (org_id, pattern, direction, reply) values (ORG, 'new', 'both', '{}')": "admin",
+		"update mqtt_topic_policy set org_id = gen_random_uuid()":                                             nobody,
+		"delete from mqtt_topic_policy":                                                                       "admin",
+		"insert into mqtt_topic_rewrite (org_id, source_topic, dest_topic) values (ORG, 1, 2)":                "admin",
+		"update mqtt_topic_rewrite set enabled = false":                                                       "admin",
+		"delete from mqtt_topic_rewrite":                                                                      "admin",
+		"update mqtt_workspace_acl set publishers = '{a}' where org_id = ORG":                                 "admin",
+		"delete from mqtt_workspace_acl":                                                                      nobody,
+		"insert into org_member values (ORG, auth.uid(), 'admin')":                                            nobody,
+		"update org_member set role = 'admin'":                                                                nobody,
+		"delete from org_member":                                                                              nobody,
+		"update sluice_org set revision = default":                                                            nobody,
+		"update sluice_node set last_seen = now()":                                                            nobody,
+		"update sluice_node_status set status = 'error'":                                                      nobody,
+		"select sluice.settle(ORG, null)":                                                                     nobody,
+		"select sluice_snapshot(ORG, '', true)":                                                               members,
+		"insert into mqtt_policy_history values (ORG, 9, 9, now(), 'x', null, 'policy', ORG, null, null, 0)":  nobody,
+		"update mqtt_policy_history set author = 'x'":                                                         nobody,
+		"delete from mqtt_policy_history":                                                                     nobody,
+		"select sluice.trim_history(ORG)":                                                                     nobody,
+		"select from sluice.last_edit(ORG) where change > 0":                                                  members,
+		`select sluice_history(ORG, '{"limit": 1, "edits": 1, "offset": 0}')`:                                 members,
+		`select sluice_changes(ORG, '{"policies": {}, "statuses": {}}')`:                                      members,
+		"select sluice_bridges(ORG)":                                                                          members,
+		"select sluice_report_bridges(ORG, 1, '[]')":                                                          "bridge",
+		"select sluice.hold_revision(ORG)":                                                                    "admin",
+		"select sluice_write(ORG, '', '{}')":                                                                  "admin",
+		"select sluice_nodes(ORG)":                                                                            members,
+		"select sluice_role(ORG)":                                                                             members,
+		"select sluice_retire(ORG, 1)":                                                                        "admin bridge",
+		`select sluice_save_policies(ORG, '[{"pattern": "new"}]')`:                                            "admin",
+		`select sluice_report(ORG, 1, '{"fresh": true, "serial": 2, "run": "` + db.org + `"}')`:               "bridge",
 	}
 	for _, table := range []string{"mqtt_topic_policy", "mqtt_topic_rewrite", "mqtt_workspace_acl"} {
 		for _, change := range []string{"status = 'active'", "status_detail = ''", "rev = 9"} {
@@ -283,6 +286,8 @@ func (db database) testValues(t *testing.T) {
 		`"raw": false, "ros2": [{}]`, `"enabled": null`, `"acl": "override", "publishers": [` + strings.Repeat(`"a",`, policy.MaxListNames) + `"a"]`,
 		`"when": {"a": null}`, `"when": {}, "action": "deny"`, `"when": {"a": 1}, "action": "DENY"`,
 		`"stale_after_ms": 1000`, `"stale_after_ms": 999`, `"stale_after_ms": 31536000001`, `"stale_after_ms": 5000, "action": "DENY"`,
+		`"direction": " Out"`, `"direction": "both"`, `"direction": "IN"`, `"direction": ""`, `"direction": "up"`, `"direction": "out", "action": "deny"`,
+		`"reply": {}`, `"reply": null`, `"direction": "in", "reply": {}`, `"direction": "out", "reply": {}`, `"direction": "out", "reply": {}, "action": "DENY"`,
 	} {
 		agree("mqtt_topic_policy", `{"pattern": "a", `+fields+`}`, &policy.Row{})
 	}
@@ -305,6 +310,7 @@ func (db database) testSaving(t *testing.T) {
 		insert + ", max_hz) values (ORG, 'a', 'NaN')":                                                                         "max_hz must be between",
 		insert + ", max_age_ms) values (ORG, 'a', 0)":                                                                         "max_age_ms must be between",
 		insert + `, "when") values (ORG, 'a', '[1]')`:                                                                         "when must be an object",
+		insert + ", direction, reply) values (ORG, 'a', 'out', '[]')":                                                         "reply must be an object",
 		insert + ", ros2) values (ORG, 'a', '{}')":                                                                            "ros2 must be a list of outputs",
 		"update mqtt_workspace_acl set subscribers = '{a*}'":                                                                  `subscribers cannot hold "a*"`,
 		"insert into mqtt_topic_rewrite (org_id, source_topic, dest_topic) select ORG, n, n from generate_series(1, 10000) n": "an org is limited to 10000 rows",
@@ -354,6 +360,32 @@ func (db database) testReleasedCalls(t *testing.T) {
 		if got := db.as(t, who, sql); got != "1" {
 			t.Errorf("%s gave %s", sql, got)
 		}
+	}
+}
+
+// testReleasedDirections holds what keeps a command row from being taken for an inbound one: a released node
+// puts a row with a field that it does not know in error, and its saves leave that field alone.
+func (db database) testReleasedDirections(t *testing.T) {
+	defer db.Exec("delete from mqtt_topic_policy where pattern like 'turned/%'")
+	db.Exec(`insert into mqtt_topic_policy (org_id, pattern, direction, reply)
+		values ($1, 'turned/in', 'In', 'null'), ($1, 'turned/out', 'out', '{}'), ($1, 'turned/both', 'both', null)`, db.org)
+	var loaded struct {
+		Snapshot struct{ Policies []map[string]any }
+	}
+	rig.Must(t, json.Unmarshal([]byte(db.snapshot(t)), &loaded))
+	var got []string
+	for _, row := range loaded.Snapshot.Policies {
+		maps.DeleteFunc(row, func(field string, _ any) bool { return field != "pattern" && field != "direction" && field != "reply" })
+		got = append(got, fmt.Sprint(row))
+	}
+	slices.Sort(got)
+	want := []string{"map[direction:both pattern:turned/both]", "map[direction:out pattern:turned/out reply:map[]]", "map[pattern:taken/#]", "map[pattern:turned/in]"}
+	if !slices.Equal(got, want) {
+		t.Errorf("a node loads %q, want %q", got, want)
+	}
+	if got := db.as(t, "admin", `select sluice_save_policies(org => ORG, policies => '[{"pattern": "turned/out", "qos": "0"}]');
+		select from mqtt_topic_policy where qos = '0' and direction = 'out' and reply = '{}'`); got != "1" {
+		t.Errorf("after a released save, %s rows still send commands, want 1", got)
 	}
 }
 

@@ -11,7 +11,7 @@ begin
   new.direction := nullif(nullif(lower(sluice.trimmed(new.direction)), 'in'), '');
   new.reply := nullif(new.reply, 'null');
   perform sluice.refuse(case
-    when new.direction not in ('out', 'both') then format('direction cannot be "%s": use in, out or both', new.direction)
+    when new.direction not in ('out', 'both') then format('direction cannot be "%s": use one of in, out, both', new.direction)
     when jsonb_typeof(new.reply) <> 'object' then 'reply must be an object, such as {"topic": "stat/$1/RESULT"}'
     when new.reply is not null and (new.direction is null or new.action = 'deny')
       then 'reply is for a row that sends commands: set direction to "out", or remove it'

@@ -148,6 +148,30 @@ func patches(s Store) {
 	}
 }
 
+func directions(s Store) {
+	row := s.MustSave(Decode(`{"pattern": "a", "direction": " In"}`))[0]
+	s.wantRows(s.Rows(), policy.NewRow("a"))
+	s.wantRefusal("reply is for a row that sends commands", Decode(`{"pattern": "a", "reply": {}}`))
+	calling := Decode(`{"pattern": "a", "direction": "out", "reply": {}}`)
+	for _, step := range []struct {
+		patch, change string
+		want          policy.Row
+	}{
+		{`{"direction": "OUT", "reply": {}}`, `(direction  > "out") (reply  > {})`, calling},
+		{`{"direction": null, "reply": null}`, `(direction "out" > ) (reply {} > )`, policy.NewRow("a")},
+	} {
+		_, err := s.Write(Patching(&row, step.patch))
+		rig.Must(s.T, err)
+		s.wantRows(s.Rows(), step.want)
+		if got := s.Changes()[0]; !strings.Contains(got, step.change) {
+			s.T.Errorf("the history has %q, want %q", got, step.change)
+		}
+		row = s.Rows()[0]
+	}
+	s.MustUndo(0)
+	s.wantRows(s.Rows(), calling)
+}
+
 func history(s Store) {
 	ctx := s.T.Context()
 	first := Decode(`{"pattern": "plant/#", "priority": "high", "ros2": [{"type": "t", "fields": {"data": {"default": null}}}]}`)

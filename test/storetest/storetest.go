@@ -39,6 +39,7 @@ func Run(t *testing.T, open func(*testing.T) policy.Store) {
 		{"ten thousand rows", manyRows},
 		{"a stale revision is a conflict", conflicts},
 		{"a patch leaves the other fields", patches},
+		{"a row turns round, and back", directions},
 		{"each change is in the history", history},
 		{"a change can be undone", undo},
 		{"watch tells of each edit", watch},
@@ -145,6 +146,8 @@ func everyField(s Store) {
 			"subscribers": [], "enabled": false, "action": "deny", "bridge": "yard", "ordered": false, "priority": "high", "max_hz": 0.00001,
 			"max_age_ms": 31536000000, "raw": false, "ros2": [{"type": "std_msgs/msg/Bool", "fields": {"data": {"default": null}}}]}`),
 		Decode(`{"pattern": "z/#", "bridge": "yard", "acl": "override", "subscribers": ["*"], "stale_after_ms": 60000, "when": {"a": null, "mode": ["x", {"exists": false}]}}`),
+		Decode(`{"pattern": "cmnd/+/POWER", "direction": "out", "reply": {"topic": "stat/$1/RESULT", "match": "a.id", "timeout_ms": 900}}`),
+		Decode(`{"pattern": "door/+", "direction": "both", "reply": {}}`),
 	}
 	saved, loaded := s.MustSave(rows...), s.Rows()
 	s.wantRows(saved, rows...)
