@@ -199,7 +199,8 @@ func TestQuietTopicsAreJudgedByTheRows(t *testing.T) {
 		{"pattern": "b", "enabled": false}, {"pattern": "c"}, {"pattern": "c", "bridge": "main", "action": "deny"}, {"pattern": "d", "bridge": "other"}]`)
 	c := &console{Options: s.options, view: view.New(s.options.LiveState), catalog: &catalog{options: s.options, written: time.Now()}}
 	fate := func(topic string) message.Fate {
-		return c.judge(t.Context())(traffic.TopicName{Bridge: "main", Topic: topic})
+		judged, _ := c.judge(t.Context())(traffic.TopicName{Bridge: "main", Topic: topic})
+		return judged
 	}
 	s.local.Store(&statepub.Report{Configured: []policy.Row{policy.NewRow("e")}})
 	for topic, want := range map[string]message.Fate{

@@ -59,8 +59,11 @@ type console struct {
 type call struct {
 	*http.Request
 	who    identity
-	header http.Header // of the answer
+	header http.Header  // of the answer
+	logged *[]zap.Field // what the record of an admin's request says beside its path
 }
+
+func (c call) log(fields ...zap.Field) { *c.logged = append(*c.logged, fields...) }
 
 // An endpoint returns what to encode as JSON, or nil for an empty answer.
 type endpoint func(call) (any, error)
@@ -150,6 +153,7 @@ func (c *console) routes() []apiRoute {
 		{"POST /topics/dismiss", writing, c.dismiss},
 		{"GET /trace", reading, c.trace},
 		{"POST /publish", writing, c.publish},
+		{"POST /call", writing, c.callDevice},
 		{"POST /scan", writing, c.startScan},
 		{"DELETE /scan", writing, c.stopScan},
 		{"GET /clients", reading, c.listClients},
@@ -165,9 +169,14 @@ func (c *console) serve(options routeOptions, endpoint endpoint) http.HandlerFun
 			return
 		}
 		r.Body = http.MaxBytesReader(w, r.Body, options.maxBody)
-		result, err := endpoint(call{r, who, w.Header()})
-		if options.admin && err == nil {
-			c.Log.Info("done through the API", zap.String("request", r.Method+" "+r.URL.EscapedPath()), zap.String("by", who.name))
+		logged := []zap.Field{zap.String("request", r.Method+" "+r.URL.EscapedPath()), zap.String("by", who.name)}
+		result, err := endpoint(call{r, who, w.Header(), &logged})
+		switch {
+		case !options.admin:
+		case err == nil:
+			c.Log.Info("done through the API", logged...)
+		case statusOf(err) == http.StatusBadGateway, statusOf(err) == http.StatusGatewayTimeout:
+			c.Log.Info("perhaps done through the API", append(logged, zap.Error(err))...)
 		}
 		answer(w, result, err)
 	}

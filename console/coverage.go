@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -63,11 +64,15 @@ func (c *coverage) scopeOf(bridge string) *route.Scope {
 	return route.NewTable(&policy.Table{}, map[string]route.Bridge{bridge: described}).Scope(message.Origin{Bridge: bridge, Pool: route.RowsPool})
 }
 
-func (c *coverage) fate(name traffic.TopicName) message.Fate {
+func (c *coverage) fate(name traffic.TopicName) (fate message.Fate, direction string) {
 	known := c.scopes[name.Bridge]
 	if known == nil { // another node's bridge: leave its word standing
-		return message.Forwarded
+		return message.Forwarded, ""
 	}
 	// Its row decides, whichever way the topic flows.
-	return known().DecideUnread(&message.Message{Topic: []byte(name.Topic)}).Route.Fate
+	r := known().DecideUnread(&message.Message{Topic: []byte(name.Topic)}).Route
+	if r.Fate == message.NoPolicy || r.Action == policy.Deny {
+		return r.Fate, ""
+	}
+	return r.Fate, cmp.Or(r.Row.Direction, policy.In)
 }

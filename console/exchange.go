@@ -59,6 +59,8 @@ func statusOf(err error) int {
 		return http.StatusForbidden
 	case errors.Is(err, trace.ErrTooMany):
 		return http.StatusConflict
+	case errors.As(err, new(command.Failure)):
+		return http.StatusBadGateway
 	case errors.Is(err, command.ErrNoAnswer), errors.Is(err, policy.ErrUncertain):
 		return http.StatusGatewayTimeout
 	}

@@ -10,9 +10,11 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+	"go.uber.org/zap"
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/statepub/command"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/view"
 )
@@ -30,12 +32,22 @@ type publishRequest struct {
 	QoS        int             `json:"qos"`
 	Retain     bool            `json:"retain"`
 	Properties view.Properties `json:"properties"`
+	Mesh       bool            `json:"mesh"`
+	Confirm    bool            `json:"confirm"`
 }
 
 func (c *console) publish(call call) (any, error) {
 	var given publishRequest
 	if err := readJSON(call.Request, &given); err != nil {
 		return nil, err
+	}
+	switch {
+	case given.Mesh && given.Confirm:
+		return c.sendInMesh(call, given, command.Confirmed)
+	case given.Mesh:
+		return c.sendInMesh(call, given, command.Put)
+	case given.Confirm:
+		return nil, badRequest("confirm is for the mesh: add mesh, or leave it out, since the broker confirms QoS 1 and 2 anyway")
 	}
 	settings, err := c.bridge(given.Bridge)
 	if err != nil {
@@ -48,6 +60,7 @@ func (c *console) publish(call call) (any, error) {
 	if !settings.MQTT5() && (propertyBytes(message) > 0 || message.Expiry > 0) {
 		return nil, badRequest("properties need MQTT 5, which the bridge %s does not speak: leave them out", settings.Name)
 	}
+	call.log(zap.String("bridge", settings.Name), zap.String("topic", given.Topic))
 	return nil, c.view.Commands.Publish(call.Context(), settings.Name, message)
 }
 

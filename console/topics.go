@@ -25,7 +25,7 @@ func (c *console) topicQuery(call call, more ...string) (view.Query, url.Values,
 	if err := topic.CheckFilter(q.Filter); err != nil && q.Filter != "" {
 		return q, nil, badRequest("filter %v", err)
 	}
-	only := map[string]*bool{"retained": &q.Retained, "qos2": &q.QoS2, "high_rate": &q.HighRate, "not_forwarded": &q.NotForwarded, "stale": &q.Stale}
+	only := map[string]*bool{"retained": &q.Retained, "qos2": &q.QoS2, "high_rate": &q.HighRate, "not_forwarded": &q.NotForwarded, "stale": &q.Stale, "commands": &q.Commands}
 	for _, word := range strings.FieldsFunc(strings.Join(values["only"], ","), func(r rune) bool { return r == ',' }) {
 		if only[word] == nil {
 			return q, nil, badRequest("only cannot be %q: %s", word, text.Choices(slices.Sorted(maps.Keys(only))))

@@ -1,8 +1,10 @@
 package console
 
 import (
+	"encoding/json"
 	"flag"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -54,6 +56,8 @@ var apiTypes = typescript.Module{
 		"TopicFailure": view.Failure{},
 
 		"Dismissed": dismissAnswer{},
+		"Sent":      sentAnswer{},
+		"Confirmed": report.Topic{},
 
 		"Clients": clientsAnswer{},
 		"Kicked":  command.Kicked{},
@@ -77,7 +81,8 @@ func TestTypeScriptTypes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := typesHeader + declarations
+	buckets, _ := json.Marshal(report.CallBuckets)
+	want := typesHeader + declarations + "\nexport const callBuckets = " + strings.ReplaceAll(string(buckets), ",", ", ") + ";\n"
 	if *update {
 		if err := os.WriteFile(typesFile, []byte(want), 0o644); err != nil {
 			t.Fatal(err)

@@ -15,7 +15,9 @@ type meshSide struct {
 	mesh.Dialer
 	name    string
 	enforce func(accessControl json.RawMessage)
-	close   func()
+	// join gives a session with the rights of the node itself.
+	join  func() (mesh.Session, error)
+	close func()
 }
 
 // accessControl returns the block for a table's lists, and the digest to test a router for. The embedded one needs no test.
@@ -44,8 +46,9 @@ func openMesh(cfg *config.Config) (meshSide, error) {
 	}
 	if len(z.Listen) == 0 {
 		client := MeshClient(z)
-		return meshSide{client, "zenoh", func(json.RawMessage) {}, client.Close}, nil
+		join := func() (mesh.Session, error) { return client.Open() }
+		return meshSide{client, "zenoh", func(json.RawMessage) {}, join, client.Close}, nil
 	}
 	router := &zenoh.Router{Listen: z.Listen, Connect: z.Connect, File: z.Config, UsersFile: z.UsersFile}
-	return meshSide{router, "embedded router", router.Enforce, router.Close}, nil
+	return meshSide{router, "embedded router", router.Enforce, router.Borrow, router.Close}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/statepub"
+	"github.com/sluice-bridge/sluice/statepub/command"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
@@ -14,7 +15,7 @@ func (n *node) newPublisher(backend transport.Backend) *statepub.Publisher {
 	cfg := n.config
 	return statepub.NewPublisher(statepub.Options{
 		Backend: backend, NodeID: cfg.NodeID, Report: n.report, Bridges: cfg.Bridges, Log: n.log,
-		Book: n.book, Routes: n.forwarder.Routes, StateDir: cfg.StateDir,
+		Book: n.book, Routes: n.forwarder.Routes, StateDir: cfg.StateDir, Mesh: command.Mesh{Join: n.mesh.join, KeyScope: cfg.Zenoh.Scope},
 		Own: func(id string) bool {
 			return slices.ContainsFunc(cfg.Bridges, func(settings config.Bridge) bool { return bridge.Owns(settings, id) })
 		},

@@ -40,6 +40,7 @@ type Options struct {
 	Book    *tally.Book
 	// Routes returns the table in force, or nil before the first.
 	Routes func() *route.Table
+	Mesh   command.Mesh
 	// StateDir keeps the stale topics and the brokers' clients across a restart. Empty keeps nothing.
 	StateDir string
 	// Own reports whether a client id is one of Sluice's.
@@ -83,7 +84,8 @@ func NewPublisher(options Options) *Publisher {
 	}
 	for _, settings := range options.Bridges {
 		p.executors = append(p.executors, command.NewExecutor(command.Options{
-			Backend: backend, Bridge: settings, StateDir: options.StateDir, Sampler: p.sampler, Watch: p.watch, Leased: p.leased, Own: options.Own, Log: options.Log,
+			Backend: backend, Bridge: settings, StateDir: options.StateDir, Sampler: p.sampler, Watch: p.watch,
+			Routes: options.Routes, Mesh: options.Mesh, Leased: p.leased, Own: options.Own, Log: options.Log,
 		}))
 	}
 	p.peers.Store(&transport.Roster{})

@@ -293,7 +293,7 @@ func (s *Source) start(o *Outlet, c *call) {
 		decision := o.routes.Load().Scope(o.origin).Decide(m)
 		m.Fate, c.why = decision.Fate, cmp.Or(decision.Why, decision.Route.Problem)
 	}
-	s.Observe(&message.Batch{Origin: o.origin, Messages: []message.Message{*m}, Arrived: c.arrived})
+	s.Observe(&message.Batch{Origin: o.origin, Messages: []message.Message{*m}, Arrived: c.arrived, Unqueued: true})
 	if m.Fate != message.Forwarded {
 		s.finish(o, c, nil, false, &delivery.Refusal{Fate: m.Fate, Cause: cmp.Or(c.why, errors.New("the policies do not allow it"))})
 		return

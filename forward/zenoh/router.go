@@ -85,6 +85,20 @@ func (r *Router) Dial(ctx context.Context, class mesh.Class, _ time.Duration, wa
 	return nil, ctx.Err()
 }
 
+// Borrow lends the router's own session, which needs no login. Closing it does nothing.
+func (r *Router) Borrow() (mesh.Session, error) {
+	r.starting.Lock()
+	defer r.starting.Unlock()
+	if r.session == nil {
+		return nil, errors.New("the embedded router is not running: see the mesh's health")
+	}
+	return borrowed{r.session}, nil
+}
+
+type borrowed struct{ *Session }
+
+func (borrowed) Close() {}
+
 // OpenRouter starts a session that routes for whoever connects to its endpoints.
 func OpenRouter(file string, listen []string, settings ...Setting) (*Session, error) {
 	return Open(file, slices.Concat([]Setting{{Key: "mode", Value: "router"}, {Key: "listen/endpoints", Value: listen}}, quiet, settings)...)

@@ -51,6 +51,8 @@ type Batch struct {
 	Window   Window
 	// Prompt is set by the receiver if the batch held a message of a row that never waits. The next read then does not gather.
 	Prompt bool
+	// Unqueued marks calls, which wait outside every queue.
+	Unqueued bool
 }
 
 // ArrivalOf is when one of the messages came, in Unix nanoseconds. No two have the same, so that their times give their order.

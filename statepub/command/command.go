@@ -1,4 +1,4 @@
-// Package command has a node act on its broker for a console: publish, kick, scan, list clients and dismiss stale topics.
+// Package command has a node act for a console: publish, call, kick, scan, list clients and dismiss stale topics.
 // A Sender is the console's side, and an Executor the node's.
 package command
 
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
 
@@ -35,22 +36,54 @@ type Kicked struct {
 	Forcible bool `json:"forcible,omitempty"`
 }
 
-// A command has one of Publish, Kick, Scan and Dismiss.
+// A command has one of Publish, InMesh, Kick, Scan and Dismiss.
 type command struct {
 	ID      string
 	Sent    time.Time
 	Publish *bridge.Publication
+	InMesh  *MeshMessage
 	Kick    []string
 	Force   bool // with Kick: also clients that may not be connected
 	Scan    string
 	Dismiss string // a filter
 }
 
+// within is how long a node may take over the command.
+func (c command) within() time.Duration {
+	if c.InMesh != nil {
+		return answerWithin
+	}
+	return executeWithin
+}
+
 type outcome struct {
-	Error     string
+	// One of these three is set if the command did not succeed.
+	Error   string
+	Refusal *policy.Refusal
+	Failure Failure
+
+	Sent      Sent
 	Kicked    []Kicked
 	Scan      Scan
 	Dismissed int
+}
+
+func (o *outcome) setError(err error) {
+	if err != nil && !errors.As(err, &o.Refusal) && !errors.As(err, &o.Failure) {
+		o.Error = err.Error()
+	}
+}
+
+func (o *outcome) err() error {
+	switch {
+	case o.Refusal != nil:
+		return o.Refusal
+	case o.Failure != "":
+		return o.Failure
+	case o.Error != "":
+		return errors.New(o.Error)
+	}
+	return nil
 }
 
 func commandQueue(bridge string) string { return "commands:" + bridge }

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub/stale"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
@@ -29,6 +30,9 @@ type Options struct {
 	// Sampler gets what a scan sees.
 	Sampler *traffic.Sampler
 	Watch   *stale.Watch
+	// Routes returns the table in force, or nil before the first.
+	Routes func() *route.Table
+	Mesh   Mesh
 	// Leased reports whether a lease held when the node last read them.
 	Leased func(name string) bool
 	// Own reports whether a client id is one of Sluice's.
@@ -58,9 +62,12 @@ func (e *Executor) Run(ctx context.Context) {
 	e.serve(ctx)
 }
 
-// serve carries out the bridge's commands, one at a time.
+// serve carries out the bridge's commands, one at a time. Those in the mesh may wait for a device, so they run beside the others.
 func (e *Executor) serve(ctx context.Context) {
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
 	defer e.endScan()
+	inMesh := make(chan struct{}, maxInMesh)
 	for ctx.Err() == nil {
 		item, err := e.Backend.Pop(ctx, commandQueue(e.Bridge.Name))
 		if err != nil {
@@ -69,21 +76,39 @@ func (e *Executor) serve(ctx context.Context) {
 		if item == nil {
 			continue
 		}
-		c, err := transport.Decode[command](item)
-		if err == nil {
-			item, err = transport.Encode(e.execute(ctx, c))
-			if err == nil {
-				err = e.Backend.Push(ctx, outcomeQueue(c.ID), item)
-			}
-		}
-		if err != nil {
+		switch c, err := transport.Decode[command](item); {
+		case err != nil:
 			e.Log.Warn("a console command went unanswered", zap.Error(err))
+		case c.InMesh == nil:
+			e.answer(ctx, c, e.execute(ctx, c))
+		case len(inMesh) == maxInMesh:
+			e.answer(ctx, c, outcome{Error: errBusy.Error()})
+		default:
+			inMesh <- struct{}{}
+			waiting.Go(func() {
+				result := e.execute(ctx, c)
+				<-inMesh
+				e.answer(ctx, c, result)
+			})
 		}
 	}
 }
 
+// answer is sent by a node that is stopping too, so that its caller need not wait.
+func (e *Executor) answer(ctx context.Context, c command, result outcome) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transport.PostTimeout)
+	defer cancel()
+	item, err := transport.Encode(result)
+	if err == nil {
+		err = e.Backend.Push(ctx, outcomeQueue(c.ID), item)
+	}
+	if err != nil {
+		e.Log.Warn("a console command went unanswered", zap.Error(err))
+	}
+}
+
 func (e *Executor) execute(running context.Context, c command) (result outcome) {
-	ctx, cancel := context.WithTimeout(running, executeWithin)
+	ctx, cancel := context.WithTimeout(running, c.within())
 	defer cancel()
 	var err error
 	switch {
@@ -91,6 +116,8 @@ func (e *Executor) execute(running context.Context, c command) (result outcome) 
 		err = errors.New("the command is too old, so nothing was done: try again, and check the clocks of the console and the node")
 	case c.Publish != nil:
 		err = e.publish(ctx, *c.Publish)
+	case c.InMesh != nil:
+		result.Sent, err = e.sendInMesh(ctx, *c.InMesh)
 	case c.Scan != "":
 		result.Scan, err = e.startScan(ctx, running, c)
 	case c.Dismiss != "":
@@ -101,9 +128,7 @@ func (e *Executor) execute(running context.Context, c command) (result outcome) 
 			result.Kicked = append(result.Kicked, e.kick(ctx, id, c.Force))
 		}
 	}
-	if err != nil {
-		result.Error = err.Error()
-	}
+	result.setError(err)
 	return result
 }
 

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -28,6 +29,12 @@ func NewSender(backend transport.Backend, liveNodes func(context.Context) (int, 
 func (s *Sender) Publish(ctx context.Context, bridgeName string, message bridge.Publication) error {
 	_, err := s.send(ctx, bridgeName, command{Publish: &message})
 	return err
+}
+
+// SendInMesh has one node send a message into the mesh, once. It gives a *policy.Refusal for one that is no command under the bridge's rows.
+func (s *Sender) SendInMesh(ctx context.Context, bridge string, message MeshMessage) (Sent, error) {
+	answer, err := s.send(ctx, bridge, command{InMesh: &message})
+	return answer.Sent, err
 }
 
 // Kick has one node disconnect clients, once. With force it does so even where it cannot tell that they are connected.
@@ -81,7 +88,7 @@ func (s *Sender) send(ctx context.Context, bridge string, c command) (outcome, e
 		return outcome{}, ErrUnclaimed
 	}
 	// A caller who leaves must not leave the command behind for a node that comes later.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), claimWithin+executeWithin+transport.PostTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), claimWithin+c.within()+transport.PostTimeout)
 	defer cancel()
 	c.ID, c.Sent = rand.Text(), time.Now()
 	item, err := transport.Encode(c)
@@ -93,10 +100,7 @@ func (s *Sender) send(ctx context.Context, bridge string, c command) (outcome, e
 		answer, err = s.backend.Pop(ctx, outcomeQueue(c.ID))
 		if answer != nil {
 			result, err := transport.Decode[outcome](answer)
-			if result.Error != "" {
-				err = errors.New(result.Error)
-			}
-			return result, err
+			return result, cmp.Or(err, result.err())
 		}
 		if err == nil && !claimed && time.Since(c.Sent) > claimWithin {
 			var withdrawn bool

@@ -26,7 +26,7 @@ func watchedTopics(leases []string) (topics []TopicName) {
 
 // Order is a key that sorts each branch right after its parent, and robot-9 before robot-10.
 func (n TopicName) Order() string {
-	key := append(make([]byte, 0, len(n.Bridge)+len(n.Topic)+16), n.Bridge...)
+	key := append(make([]byte, 0, 128), n.Bridge...) // on the stack, unless it grows
 	for level := range strings.SplitSeq(n.Topic, "/") {
 		key = append(key, 0)
 		for level != "" {

@@ -62,7 +62,7 @@ func (s *Sampler) takeOutcomes(now time.Time) {
 		case queued && !collection.Complete: // its outcome may be among those that found no room
 			e.Outcome, e.OutcomeAt, queued = nil, e.Last.At, false
 			s.touch(e)
-		case e.capped || !collection.Complete:
+		case e.capped || e.unqueued || !collection.Complete:
 		case e.Last.At < collection.ForwardedBefore:
 			e.Outcome, e.OutcomeAt, queued = tally.PlainOutcome(e.direction), e.Last.At, false
 			s.touch(e)

@@ -73,6 +73,7 @@ type topicEntry struct {
 	patientUntil           int64             // when a message without an outcome counts as queued
 	earlierAt              int64             // Last.At as of the round before
 	direction              message.Direction // of Last
+	unqueued               bool              // Last is a call, so no queue's progress tells of it
 	capped                 bool
 	unposted, measured     bool
 	awaited, hurried       bool
@@ -224,7 +225,7 @@ func (s *Sampler) merge(b *buffer) {
 		}
 		if sample := b.arena.unpack(c.sample); count.last >= e.Last.At && sample.Outdates(&e.Last) {
 			s.setLast(e, sample)
-			e.Last.At, e.Sampled, e.direction = count.last, count.outdated, count.direction
+			e.Last.At, e.Sampled, e.direction, e.unqueued = count.last, count.outdated, count.direction, count.unqueued
 		}
 		s.touch(e)
 		if count.messages > 0 && !e.measured {

@@ -76,6 +76,7 @@ type count struct {
 	messages  uint32 // without stored values
 	retained  retention
 	direction message.Direction
+	unqueued  bool
 	log       uint8 // its place in watched, from 1
 	outdated  bool  // a message came after the captured one
 }
@@ -144,7 +145,7 @@ func (t *tap) observe(from source, batch *message.Batch, stored func(*message.Me
 			at = b.add(key, from, m.Topic, watched)
 		}
 		c, isStored := &b.counts[at], stored != nil && stored(m)
-		c.last, c.direction = first+int64(i), batch.Origin.Direction
+		c.last, c.direction, c.unqueued = first+int64(i), batch.Origin.Direction, batch.Unqueued
 		if !isStored {
 			c.messages, c.bytes = c.messages+1, c.bytes+uint64(m.Size)
 		}

@@ -2,18 +2,22 @@ package transport
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"iter"
 	"maps"
+	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/klauspost/compress/s2"
 )
 
-const chunkRecords = 1000
+// ChunkRecords is the most records in one chunk of a feed.
+const ChunkRecords = 1000
 
 // Encode serializes a value. It compresses, since topics and their values are much alike and a backend holds them all.
 func Encode[T any](value T) ([]byte, error) {
@@ -101,7 +105,7 @@ func (w *Writer[T]) split(some Records[T]) (chunks [][]byte, err error) {
 	}
 	for record := range some.Each {
 		w.pending = append(w.pending, record)
-		if len(w.pending) == chunkRecords {
+		if len(w.pending) == ChunkRecords {
 			flush()
 		}
 	}
@@ -114,19 +118,32 @@ func (w *Writer[T]) split(some Records[T]) (chunks [][]byte, err error) {
 // Follow reads what a feed has gained since a cursor, and moves the cursor.
 // With afresh, the records stand for all that was read before.
 func Follow[T any](ctx context.Context, backend Backend, feed Feed, cursor *Cursor) (records []T, afresh bool, err error) {
+	parts, afresh, err := FollowInParts[T](ctx, backend, feed, cursor)
+	return slices.Concat(parts...), afresh, err
+}
+
+// FollowInParts is Follow without the copy that joins the records.
+func FollowInParts[T any](ctx context.Context, backend Backend, feed Feed, cursor *Cursor) (_ [][]T, afresh bool, err error) {
 	chunks, next, err := backend.Read(ctx, feed, *cursor)
 	if err != nil {
 		return nil, false, err
 	}
-	parts := make([][]T, len(chunks))
-	for i, chunk := range chunks {
-		parts[i], err = Decode[[]T](chunk)
-		if err != nil {
-			return nil, false, err
-		}
+	// Somebody waits for the first reading of a large feed, so every core takes a share.
+	parts, problems := make([][]T, len(chunks)), make([]error, len(chunks))
+	var decoders sync.WaitGroup
+	for first, step := 0, runtime.GOMAXPROCS(0); first < min(step, len(chunks)); first++ {
+		decoders.Go(func() {
+			for i := first; i < len(chunks); i += step {
+				parts[i], problems[i] = Decode[[]T](chunks[i])
+			}
+		})
+	}
+	decoders.Wait()
+	if err := cmp.Or(problems...); err != nil {
+		return nil, false, err
 	}
 	afresh, *cursor = next.Generation != cursor.Generation, next
-	return slices.Concat(parts...), afresh, nil
+	return parts, afresh, nil
 }
 
 // Replica is a reader's copy of one feed, with later records after the ones that they outdate.

@@ -1,10 +1,12 @@
 package view
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"time"
 
+	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
@@ -30,7 +32,7 @@ func (v *View) Detail(ctx context.Context, name traffic.TopicName, judge Judge) 
 		if t := v.topics.byName[name]; t != nil {
 			detail = &Detail{Topic: t.public(judge, traffic.PreviewValue), History: []Sample{}}
 			if t.Failure != nil {
-				detail.Failure = &Failure{*t.Failure.Outcome, sampleOf(t.Failure.Sample, traffic.PreviewValue)}
+				detail.Failure = &Failure{*t.Failure.Outcome, SampleOf(t.Failure.Sample, traffic.PreviewValue)}
 			}
 		}
 	})
@@ -40,9 +42,9 @@ func (v *View) Detail(ctx context.Context, name traffic.TopicName, judge Judge) 
 	if detail == nil || err != nil {
 		return nil, err
 	}
-	history, err := v.history(ctx, name)
+	history, err := v.history(ctx, name, detail.Outcome != nil && commanded(&detail.Outcome.Outcome))
 	for _, record := range history {
-		sample := sampleOf(record, traffic.MaxWatchedValue)
+		sample := SampleOf(record, traffic.MaxWatchedValue)
 		detail.History = append(detail.History, sample)
 		if detail.Last == nil || !sample.At.Before(detail.Last.At) {
 			detail.Last = &sample
@@ -52,7 +54,7 @@ func (v *View) Detail(ctx context.Context, name traffic.TopicName, judge Judge) 
 }
 
 // history merges what the bridges have seen of a topic, and adds what only a scan has seen since.
-func (v *View) history(ctx context.Context, name traffic.TopicName) ([]traffic.SampleRecord, error) {
+func (v *View) history(ctx context.Context, name traffic.TopicName, commands bool) ([]traffic.SampleRecord, error) {
 	var bridged, scanned traffic.HistoryRecord
 	err := v.eachNode(ctx, func(ctx context.Context, node statepub.Report, copied *nodeCopy) error {
 		records, err := copied.history.Read(ctx, v.backend, transport.Feed{Node: node.NodeID, Name: transport.HistoryFeed})
@@ -72,8 +74,10 @@ func (v *View) history(ctx context.Context, name traffic.TopicName) ([]traffic.S
 	if len(bridged.Samples) > 0 {
 		last = bridged.Samples[len(bridged.Samples)-1]
 	}
+	sent := bridged.Samples
 	for _, sample := range scanned.Samples {
-		if seenOnlyByScan(&sample, &last) {
+		isCopy := commands && slices.ContainsFunc(sent, func(command traffic.SampleRecord) bool { return samePayload(command, sample) })
+		if seenOnlyByScan(&sample, &last) && !isCopy {
 			bridged.Samples = append(bridged.Samples, sample)
 		}
 	}
@@ -86,4 +90,15 @@ const scanLead = 2 * time.Second
 
 func seenOnlyByScan(scanned, bridged *traffic.SampleRecord) bool {
 	return time.Duration(scanned.At-bridged.At) > scanLead && scanned.Outdates(bridged)
+}
+
+// commanded reports whether an outcome is a command's. A scan sees that once the broker has it, which may be
+// long after it was sent, so only its payload tells the copy from another message.
+func commanded(outcome *report.Outcome) bool {
+	return outcome != nil && outcome.Direction == message.Out.String()
+}
+
+// samePayload compares as much as is kept of both.
+func samePayload(a, b traffic.SampleRecord) bool {
+	return a.Size == b.Size && (bytes.HasPrefix(a.Value, b.Value) || bytes.HasPrefix(b.Value, a.Value))
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 )
 
@@ -35,7 +36,7 @@ func (t *indexed) name() traffic.TopicName {
 
 func (t *indexed) fate(judge Judge) string {
 	if t.Scanned || t.Rate == 0 || time.Since(time.Unix(0, t.Last.At)) > rejudgeAfter {
-		switch fate := judge(t.name()); {
+		switch fate, _ := judge(t.name()); {
 		case fate != message.Forwarded:
 			return fate.String()
 		case t.Queued, t.Outcome != nil && t.Outcome.Parked:
@@ -51,6 +52,11 @@ func (t *indexed) fate(judge Judge) string {
 		return Unknown
 	}
 	return t.Outcome.Fate
+}
+
+func (t *indexed) isCommand(judge Judge) bool {
+	_, direction := judge(t.name())
+	return direction == policy.Out || direction == policy.Both
 }
 
 // amiss reports whether a topic with some fate is known not to be getting through in full.

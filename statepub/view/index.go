@@ -55,7 +55,7 @@ func (x *topicIndex) refresh(ctx context.Context, backend transport.Backend, bea
 		if x.cursors[node] == nil {
 			x.cursors[node] = &transport.Cursor{}
 		}
-		records, afresh, err := transport.Follow[traffic.TopicRecord](ctx, backend, transport.Feed{Node: node, Name: transport.TopicsFeed}, x.cursors[node])
+		records, afresh, err := transport.FollowInParts[traffic.TopicRecord](ctx, backend, transport.Feed{Node: node, Name: transport.TopicsFeed}, x.cursors[node])
 		if err != nil {
 			return err
 		}
@@ -65,7 +65,7 @@ func (x *topicIndex) refresh(ctx context.Context, backend transport.Backend, bea
 	return nil
 }
 
-func (x *topicIndex) apply(node int, records []traffic.TopicRecord, afresh bool) {
+func (x *topicIndex) apply(node int, records [][]traffic.TopicRecord, afresh bool) {
 	if afresh {
 		for _, topic := range x.sorted {
 			for i := range topic.parts {
@@ -74,17 +74,19 @@ func (x *topicIndex) apply(node int, records []traffic.TopicRecord, afresh bool)
 		}
 	}
 	if len(x.byName) == 0 {
-		x.byName = make(map[traffic.TopicName]*indexed, len(records))
+		x.byName = make(map[traffic.TopicName]*indexed, len(records)*transport.ChunkRecords)
 	}
 	var added []*indexed
-	for _, record := range records {
-		name := traffic.TopicName{Bridge: record.Bridge, Topic: record.Topic}
-		topic := x.byName[name]
-		if topic == nil {
-			topic = &indexed{order: name.Order()}
-			x.byName[name], added = topic, append(added, topic)
+	for _, chunk := range records {
+		for i := range chunk {
+			name := traffic.TopicName{Bridge: chunk[i].Bridge, Topic: chunk[i].Topic}
+			topic := x.byName[name]
+			if topic == nil {
+				topic = new(indexed)
+				x.byName[name], added = topic, append(added, topic)
+			}
+			topic.set(part{TopicRecord: chunk[i], node: node})
 		}
-		topic.set(part{TopicRecord: record, node: node})
 	}
 	if afresh {
 		x.dropOutdated()
@@ -107,9 +109,38 @@ func (x *topicIndex) dropOutdated() {
 	}
 }
 
-// insert merges topics into the sorted list, from the back.
+// insert puts new topics in their places. It sorts two halves at once, since the first reading brings them all.
 func (x *topicIndex) insert(added []*indexed) {
-	slices.SortFunc(added, func(a, b *indexed) int { return strings.Compare(a.order, b.order) })
+	halves := [...][]*indexed{added[:len(added)/2], added[len(added)/2:]}
+	var sorters sync.WaitGroup
+	for _, half := range halves {
+		sorters.Go(func() { sortTopics(half) })
+	}
+	sorters.Wait()
+	for _, half := range halves {
+		x.mergeIn(half)
+	}
+}
+
+func sortTopics(topics []*indexed) {
+	// With the keys side by side, a comparison need not fetch two topics from memory.
+	type keyed struct {
+		order string
+		topic *indexed
+	}
+	all := make([]keyed, len(topics))
+	for i, topic := range topics {
+		topic.order = topic.name().Order()
+		all[i] = keyed{topic.order, topic}
+	}
+	slices.SortFunc(all, func(a, b keyed) int { return strings.Compare(a.order, b.order) })
+	for i := range all {
+		topics[i] = all[i].topic
+	}
+}
+
+// mergeIn merges sorted topics into the list, from the back.
+func (x *topicIndex) mergeIn(added []*indexed) {
 	old := len(x.sorted) - 1
 	x.sorted = append(x.sorted, added...)
 	for next := len(added) - 1; next >= 0; {
@@ -163,7 +194,7 @@ func (t *indexed) merge() {
 	if sum.Last.At > sum.StaleSince { // another node has heard it since
 		sum.StaleSince = 0
 	}
-	if scanned != nil && seenOnlyByScan(&scanned.Last, &sum.Last) {
+	if scanned != nil && seenOnlyByScan(&scanned.Last, &sum.Last) && !(commanded(sum.Outcome) && samePayload(scanned.Last, sum.Last)) {
 		sum.Last, sum.Sampled, sum.Scanned, sum.Rate, sum.ByteRate = scanned.Last, scanned.Sampled, true, scanned.Rate, scanned.ByteRate
 		sum.Count, sum.Bytes = max(scanned.Count, sum.Count), max(scanned.Bytes, sum.Bytes)
 	}

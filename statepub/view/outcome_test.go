@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub/trace"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
@@ -97,6 +98,37 @@ func TestWhatOnlyAScanSawIsNotForwarded(t *testing.T) {
 	n.post(t)
 	postSampler(t, backend, 2, func(s *traffic.Sampler) { s.ObserveScan(batchOf(messageOf("a", "2")), nil) })
 	check(t, "fate", openTopic(t, backend, "a").Fate, Unseen)
+}
+
+func TestAScanOfALateCommandLeavesItsOutcome(t *testing.T) {
+	t.Parallel()
+	for scanned, want := range map[string]string{"go": "forwarded", "not from the mesh": Unseen} {
+		backend, spooled := transport.NewMemory(), batchOf(messageOf("a", "go"))
+		n := newNode(backend, 1)
+		spooled.Origin.Direction, spooled.Arrived = message.Out, time.Now().Add(-time.Minute)
+		n.book.Note(&tally.Event{Origin: spooled.Origin, Message: spooled.Messages[0], Arrived: spooled.ArrivalOf(0),
+			Route: &route.Route{Spec: plainRoute.Spec, Origin: spooled.Origin}})
+		n.Observe(spooled)
+		n.post(t)
+		postSampler(t, backend, 2, func(s *traffic.Sampler) { s.ObserveScan(batchOf(messageOf("a", scanned)), nil) })
+		check(t, "after a scan saw "+scanned, openTopic(t, backend, "a").Fate, want)
+	}
+}
+
+// In a flood, a message that has left its queue without an outcome was forwarded. A call is in no queue.
+func TestACallThatWaitsInAFloodIsNotForwarded(t *testing.T) {
+	t.Parallel()
+	backend, call := transport.NewMemory(), batchOf(messageOf("call", "open"))
+	n := newNode(backend, 1)
+	call.Origin.Direction, call.Unqueued = message.Out, true
+	n.Observe(call)
+	n.Observe(batchOf(messageOf("plain", "1")))
+	n.settle(floodOf(21_000), tally.Verdict{})
+	recorder := n.book.Record()
+	check(t, "the book thins", recorder.Thins(time.Now().UnixNano()), true)
+	recorder.Close()
+	n.post(t)
+	check(t, "fates", []string{openTopic(t, backend, "plain").Fate, openTopic(t, backend, "call").Fate}, []string{"forwarded", "queued"})
 }
 
 func TestAHistoryHasTheFirstMessagesAfterOpening(t *testing.T) {

@@ -41,8 +41,8 @@ type UserPair struct {
 	Value string `json:"value"`
 }
 
-// sampleOf cuts the value to a limit.
-func sampleOf(s traffic.SampleRecord, limit int) Sample {
+// SampleOf shows a record, with its value cut to a limit.
+func SampleOf(s traffic.SampleRecord, limit int) Sample {
 	s.Value = s.Value[:min(len(s.Value), limit)]
 	sample := Sample{
 		At: time.Unix(0, s.At), Size: s.Size, Cut: len(s.Value) < int(s.Size), QoS: s.QoS, Retain: s.Retain,

@@ -29,14 +29,16 @@ type Topic struct {
 	ByteRate float64 `json:"byte_rate"`
 	Retained bool    `json:"retained"` // the broker is known to store a value
 	Scanned  bool    `json:"scanned"`  // Last was seen by a scan
+	// Direction is that of the row which forwards the topic, if there is one.
+	Direction string `json:"direction,omitempty"`
 	// Fate is how the topic stands now, in one word. Outcome is what became of the last message whose fate is known.
 	Fate       string    `json:"fate"`
 	Outcome    *Outcome  `json:"outcome,omitempty"`
 	StaleSince time.Time `json:"stale_since,omitzero"`
 }
 
-// Judge gives the fate that the policies would give a message on a topic.
-type Judge func(traffic.TopicName) message.Fate
+// Judge gives the fate that the policies would give a message on a topic, and the direction of its row: "" if none forwards it.
+type Judge func(traffic.TopicName) (fate message.Fate, direction string)
 
 // Query selects topics. Its zero value, with a Judge, selects all.
 type Query struct {
@@ -44,14 +46,14 @@ type Query struct {
 	Search                                 string // in the topic or its value, in any letter case
 	Filter                                 string // a valid MQTT filter
 	Retained, QoS2, HighRate, NotForwarded bool
-	Stale                                  bool
+	Stale, Commands                        bool
 	Judge                                  Judge
 	Offset, Limit                          int // a Limit of zero is none
 }
 
 // Narrows reports whether the query leaves out any of its bridge's topics.
 func (q Query) Narrows() bool {
-	return q.Search != "" || q.Filter != "" || q.Retained || q.QoS2 || q.HighRate || q.NotForwarded || q.Stale
+	return q.Search != "" || q.Filter != "" || q.Retained || q.QoS2 || q.HighRate || q.NotForwarded || q.Stale || q.Commands
 }
 
 func (q Query) onPage(position int) bool {
@@ -79,8 +81,9 @@ func (t *indexed) public(judge Judge, valueLimit int) Topic {
 		TopicName: t.name(), Sampled: t.Sampled, Count: t.Count, Bytes: t.Bytes,
 		Rate: t.Rate, ByteRate: t.ByteRate, Retained: t.Retained, Scanned: t.Scanned, Fate: t.fate(judge),
 	}
+	_, topic.Direction = judge(t.name())
 	if t.Last.At != 0 {
-		topic.Last = new(sampleOf(t.Last, valueLimit))
+		topic.Last = new(SampleOf(t.Last, valueLimit))
 	}
 	if t.StaleSince != 0 {
 		topic.StaleSince = time.Unix(0, t.StaleSince)
@@ -138,7 +141,7 @@ func (x *topicIndex) query(q Query, beats []statepub.Heartbeat) (matched []*inde
 		switch {
 		case q.Stale && t.StaleSince == 0, q.Retained && !t.Retained, q.QoS2 && t.Last.QoS != 2, q.HighRate && t.Rate < HighRate:
 		case q.Filter != "" && filter.Best([]byte(t.Topic)) < 0:
-		case q.NotForwarded && !amiss(t.fate(q.Judge)):
+		case q.NotForwarded && !amiss(t.fate(q.Judge)), q.Commands && !t.isCommand(q.Judge):
 		case q.Search != "" && !search.finds(t):
 			if len(t.Last.Value) < int(t.Last.Size) {
 				summary.Unsearched++

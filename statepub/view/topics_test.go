@@ -89,14 +89,14 @@ func postSampler(t *testing.T, backend transport.Backend, id int, drive func(*tr
 	rig.Must(t, sampler.Post(t.Context()))
 }
 
-func noPolicy(traffic.TopicName) message.Fate { return message.NoPolicy }
+func noPolicy(traffic.TopicName) (message.Fate, string) { return message.NoPolicy, "" }
 
 // allButStray stands for rows that forward every topic but "stray" and "stored".
-func allButStray(name traffic.TopicName) message.Fate {
+func allButStray(name traffic.TopicName) (message.Fate, string) {
 	if name.Topic == "stray" || name.Topic == "stored" {
-		return message.NoPolicy
+		return noPolicy(name)
 	}
-	return message.Forwarded
+	return message.Forwarded, policy.In
 }
 
 func listTopics(t *testing.T, backend transport.Backend, q Query) []Topic {

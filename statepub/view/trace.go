@@ -59,7 +59,7 @@ func (v *View) Trace(ctx context.Context, request trace.Request) (Trace, error) 
 		sample := traffic.SampleRecord{At: e.Arrived.UnixNano(), Value: e.Payload, Size: e.Size, QoS: e.QoS, Retain: e.Retain}
 		next.Events = append(next.Events, TraceEvent{
 			At: e.At, Node: part.Node, TopicName: traffic.TopicName{Bridge: e.Bridge, Topic: e.Topic}, Pattern: e.Pattern,
-			Outcome: *e.Outcome, Message: sampleOf(sample, tally.TracedPayload),
+			Outcome: *e.Outcome, Message: SampleOf(sample, tally.TracedPayload),
 		})
 	}
 	return next, nil

@@ -59,7 +59,12 @@ export function SignIn() {
           <>
             <TextField label="Email" autocomplete="username" autofocus {...bind("email")} />
             <TextField label="Password" autocomplete="current-password" secret {...bind("password")} />
-            <TextField label="Code" autocomplete="one-time-code" hint="From your authenticator app, if your account has one." {...bind("code")} />
+            <TextField
+              label="Code"
+              autocomplete="one-time-code"
+              hint="From your authenticator app, if your account has one."
+              {...bind("code")}
+            />
           </>
         ) : (
           <TextField

@@ -11,6 +11,7 @@ export const count = (n: Measure) => (n == null ? dash : whole.format(n));
 export const compact = (n: Measure) =>
   n == null ? dash : Math.abs(n) < 10 ? small.format(n) : n < 1e4 ? whole.format(Math.round(n)) : short.format(n);
 export const perSecond = (n: Measure) => (n == null ? dash : `${compact(n)}/s`);
+export const milliseconds = (n: Measure) => (n == null ? dash : n < 1000 ? `${compact(n)} ms` : `${compact(n / 1000)} s`);
 export const plural = (n: number, noun: string) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const sum = (counts: Record<string, number>) => Object.values(counts).reduce((a, b) => a + b, 0);
 
@@ -77,6 +78,11 @@ const reasons: Record<string, string> = {
 };
 
 export const reason = (name: string) => reasons[name] ?? name;
+
+const flows: Record<string, string> = { in: "To the mesh", out: "To the broker", both: "Both ways" };
+
+/** A row's or a topic's direction, which is "in" unless it says otherwise. */
+export const flow = (direction = "in") => flows[direction] ?? direction;
 
 /** What becomes of a message that is held back for a reason. Under a row in error it waits for the mending. */
 export const outcome = (name?: string) => (name === "policy_error" ? "Parked" : "Not forwarded");

@@ -4,7 +4,28 @@ import { Signal, useSignal } from "./signal";
 const address = new Signal(new URL(location.href));
 const follow = () => address.set(new URL(location.href));
 
-addEventListener("popstate", follow);
+/** While it is set, Back and Forward stay on the page and call it. */
+let onHeld: (() => void) | undefined;
+
+addEventListener("popstate", () => {
+  if (onHeld) history.pushState(null, "", address.value); // a browser lets no page refuse the step, so it is taken back
+  (onHeld ?? follow)();
+});
+addEventListener("beforeunload", (event) => onHeld && event.preventDefault());
+
+/** Keeps the page from being left by the browser's own buttons, until the returned function is called. */
+export function holdPage(onAttempt: () => void) {
+  onHeld = onAttempt;
+  return () => {
+    if (onHeld === onAttempt) onHeld = undefined;
+  };
+}
+
+/** Takes the step that holdPage kept the user from. */
+export function goBackAnyway() {
+  onHeld = undefined;
+  history.back();
+}
 
 // Ordinary links move within the page, unless they are opened elsewhere.
 addEventListener("click", (event) => {

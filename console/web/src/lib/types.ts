@@ -55,6 +55,11 @@ export interface Clients {
   kick_problem?: string;
 }
 
+export interface Confirmed {
+  bridge: string;
+  topic: string;
+}
+
 export type Count = number | null;
 
 export interface Counters {
@@ -360,6 +365,13 @@ export interface Scan {
   ended?: string;
 }
 
+export interface Sent {
+  key: string;
+  milliseconds: number;
+  confirmed?: Confirmed[];
+  answer?: Sample;
+}
+
 export interface Session {
   session?: string;
   user: string;
@@ -414,6 +426,7 @@ export interface Topic {
   byte_rate: number;
   retained: boolean;
   scanned: boolean;
+  direction?: string;
   fate: string;
   outcome?: TopicOutcome;
   stale_since?: string;
@@ -437,6 +450,7 @@ export interface TopicDetail {
   byte_rate: number;
   retained: boolean;
   scanned: boolean;
+  direction?: string;
   fate: string;
   outcome?: TopicOutcome;
   stale_since?: string;
@@ -513,3 +527,5 @@ export interface Verdict {
 }
 
 export type VerdictTone = "good" | "neutral" | "warn" | "bad";
+
+export const callBuckets = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10];

@@ -1,6 +1,6 @@
 import { Database, HardDrive, Layers, type LucideIcon, RadioTower, Server, Waypoints } from "lucide-preact";
 import { usePoll, withQuery } from "../lib/api";
-import { ago, byteRate, bytes, compact, count, perSecond, plural, reason, sentence, since } from "../lib/format";
+import { ago, byteRate, bytes, compact, count, perSecond, flow, plural, reason, sentence, since } from "../lib/format";
 import type { Drop, NodeStatus, Point, Status, Verdict } from "../lib/types";
 import { Chart, type Series } from "../ui/chart";
 import { Chip, Name, PageHead, Stat, type Tone, toneIcons } from "../ui/parts";
@@ -169,6 +169,7 @@ function DropList({ drops }: { drops: Drop[] }) {
             </a>
             {drop.detail && <p>{drop.detail}</p>}
           </div>
+          {drop.direction === "out" && <span class="tag wider">{flow(drop.direction)}</span>}
           <span class={drop.intended ? "tag" : "tag warn"}>{reason(drop.reason)}</span>
           <time class="faint">{ago(drop.at)}</time>
         </li>

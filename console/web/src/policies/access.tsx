@@ -1,8 +1,10 @@
 import { useLast, usePoll, useSession } from "../lib/api";
+import { goBackAnyway } from "../lib/route";
 import type { Access } from "../lib/types";
 import { ForceButton } from "../ui/dialog";
 import { binder, Choice, type Options, submitting, TextField } from "../ui/inputs";
 import { Notice, Refusal, StatusChip, StatusNotice } from "../ui/parts";
+import { Unsaved, useUnsaved } from "../ui/unsaved";
 import { draftOfList, type ListDraft, listOf } from "./draft";
 import { Meanwhile, useEditor } from "./saving";
 
@@ -51,7 +53,7 @@ export function AccessTab() {
 
 function AccessForm({ lists }: { lists: Access }) {
   const { admin, supabase } = useSession();
-  const { form, bind, save, footer, meanwhile } = useEditor({
+  const { form, bind, save, footer, meanwhile, dirty } = useEditor({
     saved: lists,
     draftOf: ({ publishers, subscribers }) => ({
       publishers: draftOfList(publishers, "anyone"),
@@ -62,6 +64,7 @@ function AccessForm({ lists }: { lists: Access }) {
     follows: true,
     done: "Lists saved",
   });
+  const [asking, setAsking] = useUnsaved(dirty);
   return (
     <form class="card access" ref={form} onSubmit={submitting(save)}>
       <header>
@@ -69,16 +72,19 @@ function AccessForm({ lists }: { lists: Access }) {
         {lists.status && <StatusChip of={lists} />}
       </header>
       <fieldset class="stack" disabled={!admin || !supabase}>
-        <p class="soft">These lists hold for every policy that has none of its own.</p>
+        <p class="soft">
+          These lists hold for every policy that has none of its own. On one that sends to the broker, the publishers are users of the mesh.
+        </p>
         {!supabase && (
           <Notice tone="info">
             Without Supabase the lists are part of the configuration. Edit <code>[acl]</code> there, and restart.
           </Notice>
         )}
+        {asking && <Unsaved onKeep={() => setAsking(false)} onDiscard={goBackAnyway} />}
         <StatusNotice of={lists} />
         <Meanwhile {...meanwhile} />
         <div class="columns">
-          <ListField label="Publishers on MQTT" {...bind("publishers")} />
+          <ListField label="Publishers" {...bind("publishers")} />
           <ListField label="Subscribers on Zenoh" {...bind("subscribers")} />
         </div>
       </fieldset>

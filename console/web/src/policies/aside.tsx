@@ -1,13 +1,13 @@
 import { usePoll, withQuery } from "../lib/api";
-import { count, plural, reason, sentence } from "../lib/format";
-import type { Counters, Topic } from "../lib/types";
+import { count, dash, milliseconds, plural, reason, sentence } from "../lib/format";
+import { callBuckets, type Calls, type Counters, type Topic } from "../lib/types";
 
 const shownTopics = 6;
 
-export function Counts({ counters }: { counters: Counters }) {
+export function Counts({ counters, direction }: { counters: Counters; direction?: string }) {
   const lines: [string, number][] = [
     ["Received", counters.received],
-    ["Forwarded", counters.forwarded],
+    [direction === "out" ? "Published at the broker" : "Forwarded", counters.forwarded],
     ["Queued or parked", counters.queued],
     ...Object.entries(counters.dropped).map(([why, n]): [string, number] => [`Dropped: ${reason(why).toLowerCase()}`, n]),
   ];
@@ -21,16 +21,51 @@ export function Counts({ counters }: { counters: Counters }) {
   return (
     <section>
       <h3>Messages</h3>
-      <dl class="ledger">
-        {lines.map(([label, n], i) => (
-          <div key={i}>
-            <dt>{label}</dt>
-            <dd>{count(n)}</dd>
-          </div>
-        ))}
-      </dl>
+      <Ledger lines={lines.map(([label, n]) => [label, count(n)])} />
       {counters.stale && <a href="/topics?only=stale">{plural(counters.stale, "stale topic")}</a>}
     </section>
+  );
+}
+
+/** The time within which a share of the answers came, as closely as the buckets tell. */
+export function answeredWithin({ answered, within }: Calls, share: number): string {
+  if (answered === 0) return dash;
+  const bound = callBuckets[within.findIndex((n) => n >= answered * share)];
+  return bound ? milliseconds(bound * 1000) : `over ${milliseconds(Math.max(...callBuckets) * 1000)}`;
+}
+
+export function CallCounts({ calls }: { calls?: Calls }) {
+  return (
+    <section class="calls">
+      <h3>Calls</h3>
+      {calls ? (
+        <Ledger
+          lines={[
+            ["Answered", count(calls.answered)],
+            ["Timed out", count(calls.timed_out)],
+            ["Failed", count(calls.failed)],
+            ["Mean time to an answer", milliseconds(calls.answered ? (calls.seconds * 1000) / calls.answered : undefined)],
+            ["Half came within", answeredWithin(calls, 0.5)],
+            ["99% came within", answeredWithin(calls, 0.99)],
+          ]}
+        />
+      ) : (
+        <p class="hint">None since the start.</p>
+      )}
+    </section>
+  );
+}
+
+function Ledger({ lines }: { lines: [string, string][] }) {
+  return (
+    <dl class="ledger">
+      {lines.map(([label, value], i) => (
+        <div key={i}>
+          <dt>{label}</dt>
+          <dd>{value}</dd>
+        </div>
+      ))}
+    </dl>
   );
 }
 

@@ -5,50 +5,20 @@ import { checkFilter } from "../lib/pattern";
 import { useRoute } from "../lib/route";
 import type { Policy, Row } from "../lib/types";
 import { Dialog, FormFooter } from "../ui/dialog";
-import { Choice, Hint, type Options, submitting, Switch, TextField } from "../ui/inputs";
+import { Choice, Hint, submitting, Switch, TextField } from "../ui/inputs";
 import { IconButton, Notice, StatusChip, StatusNotice } from "../ui/parts";
 import { ListField } from "./access";
-import { Counts, LiveTopics } from "./aside";
+import { CallCounts, Counts, LiveTopics } from "./aside";
+import { CommandFields, SubscribersInTheWay } from "./commands";
 import { Conditions } from "./conditions";
 import { defaults, type Draft, draftOf, rowOf } from "./draft";
 import { useExample } from "./example";
-import { AsJSON, Outputs } from "./outputs";
+import { Entries, Outputs } from "./outputs";
 import { type Editor, Meanwhile, useEditor } from "./saving";
 import { TryMessage } from "./try";
+import { actions, directions, optionsFor, publishersLabel } from "./wording";
 
 export const policyPath = (id: string) => `/policies/${encodeURIComponent(id)}`;
-
-const options = {
-  action: [
-    ["forward", "Forward"],
-    ["deny", "Deny", "Cuts a hole in a broader policy, and subscribes to nothing."],
-  ],
-  direction: [
-    ["in", "In", "From the broker to the mesh."],
-    ["out", "Out", "From the mesh to the broker, for commands."],
-    ["both", "Both", "Either way. It needs MQTT 5."],
-  ],
-  qos: [
-    ["0", "0", "Subscribes at QoS 0: the lowest latency, and no confirmation."],
-    ["0/1", "0/1", "Each message keeps its level, up to 1. QoS 1 is confirmed."],
-    ["1", "1", "Every message gets confirmed delivery, even at QoS 0."],
-    ["0/1/2", "0/1/2", "Subscribes at QoS 2: a redelivery is not forwarded again."],
-  ],
-  retained: [
-    ["pass", "Pass", "Forwarded with the retain flag. Nothing is stored."],
-    ["cache", "Cache", "The last value is kept for a Zenoh get and late subscribers."],
-    ["last", "Last", "Like cache, for every message, retained or not."],
-    ["drop", "Drop", "The flag is dropped. The message is still forwarded."],
-  ],
-  priority: [
-    ["normal", "Normal", "Shares its connections with other policies."],
-    ["high", "High", "Never waits behind telemetry. For commands."],
-  ],
-  ordered: [
-    ["true", "Keep", "One connection carries the messages, in order."],
-    ["false", "Any", "The whole pool shares the load."],
-  ],
-} satisfies Record<string, Options>;
 
 interface Props {
   onClose: () => void;
@@ -153,7 +123,8 @@ function PolicyForm({ policy, lost, onClose, onAdded }: Props & { policy?: Polic
         <aside class="stack">
           <TryMessage bridge={draft.bridge} />
           <LiveTopics pattern={fault ? undefined : pattern} bridge={draft.bridge} />
-          {policy?.counters && !lost && <Counts counters={policy.counters} />}
+          {policy?.counters && !lost && <Counts counters={policy.counters} direction={policy.direction} />}
+          {policy?.counters && !lost && Boolean(policy.reply) && <CallCounts calls={policy.counters.calls} />}
         </aside>
       </div>
       <FormFooter form="policy" verb="Save policy" editable={editable} {...editor.footer} onClose={onClose}>
@@ -167,6 +138,8 @@ function PolicyForm({ policy, lost, onClose, onAdded }: Props & { policy?: Polic
 function Settings({ editor }: { editor: Editor<Draft> }) {
   const { bridges } = useSession();
   const { draft, bind } = editor;
+  const { direction } = draft;
+  const commands = direction !== "in";
   const [initial] = useState(draft);
   const [unfolded, setUnfolded] = useState({ when: Boolean(initial.when), ros2: Boolean(initial.ros2) });
   const example = useExample(draft.pattern.trim(), draft.bridge, unfolded.when || unfolded.ros2);
@@ -174,8 +147,8 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
   return (
     <>
       <div class="columns">
-        <Choice label="Action" options={options.action} {...bind("action")} />
-        {draft.action !== "deny" && <Choice label="Direction" options={options.direction} {...bind("direction")} />}
+        <Choice label="Action" options={actions} {...bind("action")} />
+        {draft.action !== "deny" && <Choice label="Direction" options={directions} {...bind("direction")} />}
         {(named.length > 1 || initial.bridge) && (
           <Choice label="Bridge" options={[["", "All"], ...named.map((name) => [name, name] as const)]} {...bind("bridge")} />
         )}
@@ -183,29 +156,33 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
       {draft.action !== "deny" && (
         <>
           <div class="columns">
-            <Choice label="QoS" options={options.qos} {...bind("qos")} />
-            <Choice label="Retained messages" options={options.retained} {...bind("retained")} />
+            <Choice label="QoS" options={optionsFor("qos", direction)} {...bind("qos")} />
+            <Choice label="Retained messages" options={optionsFor("retained", direction)} {...bind("retained")} />
           </div>
+          {commands && <CommandFields editor={editor} />}
+          {commands && <SubscribersInTheWay editor={editor} />}
           <div>
             <details
               class="fold"
               open={
                 initial.priority !== "normal" ||
                 initial.ordered !== "true" ||
-                Boolean(initial.max_hz + initial.max_age_ms + initial.stale_after_ms)
+                Boolean(initial.max_hz + (initial.direction === "in" ? initial.max_age_ms : "") + initial.stale_after_ms)
               }
             >
               <summary>Priority, order and limits</summary>
               <div class="columns">
-                <Choice label="Priority" options={options.priority} {...bind("priority")} />
-                <Choice label="Order" options={options.ordered} {...bind("ordered")} />
+                <Choice label="Priority" options={optionsFor("priority", direction)} {...bind("priority")} />
+                <Choice label="Order" options={optionsFor("ordered", direction)} {...bind("ordered")} />
                 <TextField
                   label="Rate cap, in Hz"
                   placeholder="None"
                   hint="For each topic. It always ends on the newest value."
                   {...bind("max_hz")}
                 />
-                <TextField label="Age limit, in ms" placeholder="None" hint="An older message is dropped." {...bind("max_age_ms")} />
+                {!commands && (
+                  <TextField label="Age limit, in ms" placeholder="None" hint="An older message is dropped." {...bind("max_age_ms")} />
+                )}
                 <TextField
                   label="Silence limit, in ms"
                   placeholder="None"
@@ -217,8 +194,12 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
             <details class="fold" open={initial.publishers.mode !== "inherit" || initial.subscribers.mode !== "inherit"}>
               <summary>Access</summary>
               <div class="columns">
-                <ListField label="Publishers" inherits {...bind("publishers")} />
-                <ListField label="Subscribers" inherits {...bind("subscribers")} />
+                <ListField label={publishersLabel(direction)} inherits {...bind("publishers")} />
+                {commands ? (
+                  <p class="hint">The router checks who sends a command. Who may read it is up to the broker's ACL.</p>
+                ) : (
+                  <ListField label="Subscribers" inherits {...bind("subscribers")} />
+                )}
               </div>
             </details>
             <details class="fold" open={unfolded.when} onToggle={(event) => setUnfolded({ ...unfolded, when: event.currentTarget.open })}>
@@ -230,7 +211,7 @@ function Settings({ editor }: { editor: Editor<Draft> }) {
             </details>
             <details class="fold" open={unfolded.ros2} onToggle={(event) => setUnfolded({ ...unfolded, ros2: event.currentTarget.open })}>
               <summary>ROS 2</summary>
-              {draft.direction === "in" ? <Outputs editor={editor} example={example} /> : <AsJSON editor={editor} />}
+              {commands ? <Entries editor={editor} example={example} /> : <Outputs editor={editor} example={example} />}
             </details>
           </div>
         </>

@@ -6,7 +6,7 @@ import type { Explanation, ROS2, RosField } from "../lib/types";
 import { BareInput, type Options, Select, Switch, TextField } from "../ui/inputs";
 import { IconButton, Notice } from "../ui/parts";
 import { Conditions } from "./conditions";
-import { type Draft, outputsOf } from "./draft";
+import { type Draft, outputsOf, rowOf } from "./draft";
 import { type Example, ExampleField } from "./example";
 import { Mapping, withKey } from "./mapping";
 import type { Editor } from "./saving";
@@ -20,6 +20,9 @@ const formats: Options = [
   ["bytes", "Bytes"],
   ["cdr", "CDR"],
 ];
+
+/** A preview is of the mapping alone. */
+const unrestricted = { acl: "override", publishers: ["*"], subscribers: ["*"] };
 
 const fieldsPath = (type: string) => withQuery("/ros2/fields", { type });
 const textOf = (value: unknown) => (typeof value === "string" ? value : "");
@@ -56,7 +59,7 @@ export function Outputs({ editor, example }: { editor: Editor<Draft>; example: E
 
   const { sample, topic, bridge } = example;
   const payload = sample && !sample.cut ? { payload: sample.value, encoding: sample.encoding } : {};
-  const row = { pattern: draft.pattern, ros2: outputs, acl: "override", publishers: ["*"], subscribers: ["*"] };
+  const row = { pattern: draft.pattern, ros2: outputs, ...unrestricted };
   const preview = usePoll<Explanation>(outputs?.length ? "/explain" : undefined, 60_000, { topic, bridge, row, ...payload });
   return (
     <div class="stack">
@@ -80,24 +83,60 @@ export function Outputs({ editor, example }: { editor: Editor<Draft>; example: E
         value=""
         onChange={add}
       />
-      <AsJSON editor={editor} error={error} />
+      <AsJSON
+        editor={editor}
+        label="Outputs as JSON"
+        raw="Publish the plain Zenoh key too"
+        placeholder='[{"type": "std_msgs/msg/Float64", "format": "text"}]'
+        hint="Also for a field's map, default and zone."
+        error={error}
+      />
     </div>
   );
 }
 
-/** The outputs as text, which is all that the form has for those that read ROS 2 messages. */
-export function AsJSON({ editor: { draft, bind }, error }: { editor: Editor<Draft>; error?: string }) {
+/** The ROS 2 entries of a row that sends to the broker. Their fields read the other way, so they are edited as text, which the server checks. */
+export function Entries({ editor, example }: { editor: Editor<Draft>; example: Example }) {
+  const { draft } = editor;
+  let row: object | undefined;
+  try {
+    row = draft.ros2.trim() ? { ...rowOf(draft), bridge: null, ...unrestricted } : undefined;
+  } catch {
+    // Saving tells what is amiss, and half-typed JSON is no fault.
+  }
+  const checked = usePoll<Explanation>(row && "/explain", 60_000, { topic: example.topic, bridge: example.bridge, row });
   return (
     <div class="stack">
-      {draft.ros2.trim() && <Switch label="Publish the plain Zenoh key too" {...bind("raw")} />}
+      <AsJSON
+        editor={editor}
+        label="Entries as JSON"
+        raw="Take commands from the plain Zenoh key too"
+        placeholder='[{"type": "geometry_msgs/msg/Twist", "topic": "$1/cmd_vel", "fields": {"speed": "linear.x"}}]'
+        hint="Messages to subscribe to, and services to offer. In fields, each key is a path in the payload, and its value one in the ROS message."
+      />
+      {checked.error && !editor.bind("ros2").error && <Notice tone="bad">{checked.error}</Notice>}
+      {checked.data?.ros2?.map((entry, i) => (
+        <p key={i} class="rendered">
+          ROS 2 <code>{entry.topic}</code> <span class="faint">{entry.type}</span>
+        </p>
+      ))}
+    </div>
+  );
+}
+
+function AsJSON(props: { editor: Editor<Draft>; label: string; raw: string; placeholder: string; hint: string; error?: string }) {
+  const { draft, bind } = props.editor;
+  return (
+    <div class="stack">
+      {draft.ros2.trim() && <Switch label={props.raw} {...bind("raw")} />}
       <TextField
-        label="Outputs as JSON"
+        label={props.label}
         mono
-        rows={3}
-        placeholder='[{"type": "std_msgs/msg/Float64", "format": "text"}]'
-        hint="Also for a field's map, default and zone."
+        rows={draft.direction === "in" ? 3 : 8}
+        placeholder={props.placeholder}
+        hint={props.hint}
         {...bind("ros2")}
-        error={error ?? bind("ros2").error}
+        error={props.error ?? bind("ros2").error}
       />
     </div>
   );

@@ -1,14 +1,15 @@
 import { Plus, Route, SearchX, Trash2 } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { messageOf, usePoll, useSession, withQuery } from "../lib/api";
-import { ago, compact, dash, perSecond, reason, sentence, sum } from "../lib/format";
+import { ago, compact, count, dash, flow, perSecond, reason, sentence, sum } from "../lib/format";
 import { go, replace, setQuery, useRoute } from "../lib/route";
-import type { Policy, PolicySummary } from "../lib/types";
+import type { Calls, Policy, PolicySummary } from "../lib/types";
 import { Confirm } from "../ui/dialog";
 import { FilterChip, SearchBox, Switch } from "../ui/inputs";
 import { Empty, IconButton, Notice, PageHead, StatusChip, toast, toneOf } from "../ui/parts";
 import { Cell, Column, Rows, usePaging } from "../ui/rows";
 import { AccessTab } from "./access";
+import { answeredWithin } from "./aside";
 import { PolicyDialog, policyPath } from "./form";
 import { HistoryTab } from "./history";
 import { RewritesTab } from "./rewrites";
@@ -170,7 +171,7 @@ function PolicyList({ summary, added }: { summary?: PolicySummary; added?: strin
               }
             >
               Nothing is forwarded without a policy. Each names an MQTT pattern, such as <code>robots/#</code>, whose topics then flow into
-              Zenoh.
+              Zenoh, or from there to the devices.
             </Empty>
           ))
         )}
@@ -214,8 +215,8 @@ function Crossings({ crossings }: Pick<PolicySummary, "crossings">) {
 
 function traits(policy: Policy): string[] {
   return [
-    policy.direction === "out" && "To the broker",
-    policy.direction === "both" && "Both ways",
+    policy.action !== "deny" && policy.direction && flow(policy.direction),
+    policy.reply && "Calls",
     policy.read_only && "From the configuration",
     policy.bridge && `On ${policy.bridge}`,
     policy.priority === "high" && "High priority",
@@ -226,6 +227,12 @@ function traits(policy: Policy): string[] {
     policy.stale_after_ms && "Watches for silence",
     policy.ros2 && "ROS 2",
   ].filter((trait): trait is string => typeof trait === "string");
+}
+
+function summaryOf(calls: Calls): string {
+  const unanswered = calls.timed_out + calls.failed;
+  const speed = calls.answered ? `, 99% in ${answeredWithin(calls, 0.99)}` : "";
+  return `${count(calls.answered)} answered${speed}${unanswered ? `; ${count(unanswered)} not` : ""}`;
 }
 
 /** Gives way in its middle, since patterns often differ only in their last levels. */
@@ -265,10 +272,12 @@ function PolicyCells({ policy, editable, onDelete }: { policy: Policy; editable:
             </span>
           ))}
         </div>
-        {policy.enabled && policy.status_detail && (
+        {policy.enabled && policy.status_detail ? (
           <div class={`detail ink ${toneOf(policy)}`} title={policy.status_detail}>
             {sentence(policy.status_detail)}
           </div>
+        ) : (
+          counters?.calls && <div class="detail soft">{summaryOf(counters.calls)}</div>
         )}
       </Cell>
       <Cell>

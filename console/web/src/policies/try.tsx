@@ -57,10 +57,12 @@ export function TryMessage(props: { bridge: string; topic?: string; roomy?: bool
             }
             {...bind("try_payload")}
           />
-          <div class="columns">
-            <TextField label="Publisher" mono hint="Its user name, where the broker stamps that." {...bind("try_username")} />
-            <TextField label="Client id" mono {...bind("try_client_id")} />
-          </div>
+          {data?.direction !== "out" && (
+            <div class="columns">
+              <TextField label="Publisher" mono hint="Its user name, where the broker stamps that." {...bind("try_username")} />
+              <TextField label="Client id" mono {...bind("try_client_id")} />
+            </div>
+          )}
         </>
       )}
       {data &&
@@ -82,9 +84,11 @@ function Explained({ explanation, withPayload }: { explanation: Explanation; wit
       ) : explanation.conditional && !withPayload ? (
         <Chip tone="neutral">Depends on the payload</Chip>
       ) : (
-        <Chip tone="good">Forwarded</Chip>
+        <Chip tone="good">{explanation.direction === "out" ? "Sent to the broker" : "Forwarded"}</Chip>
       )}
       <p>{sentence(explanation.why)}</p>
+      {explanation.command && <p>As a command it is {explanation.command}.</p>}
+      {explanation.answer && <p>A call is answered by {explanation.answer}.</p>}
       {explanation.matches
         ?.filter((match) => !match.wins)
         .map((match) => (

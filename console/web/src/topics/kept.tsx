@@ -67,6 +67,9 @@ export function KeptMessages({ bridge, message, onLoad, onSend }: Props) {
           <div key={kept.name} class="line kept">
             <button type="button" class="plain grows" title="Load the message" onClick={() => use(kept, onLoad)}>
               {kept.name} {kept.bridge && (bridges.length > 1 || kept.bridge !== bridge) && <span class="tag">{kept.bridge}</span>}{" "}
+              {kept.message.way && kept.message.way !== "broker" && (
+                <span class="tag">{kept.message.way === "call" ? "Call" : "Mesh"}</span>
+              )}{" "}
               <span class="mono faint">{kept.message.topic}</span>
             </button>
             <IconButton icon={Send} label={`Send ${kept.name}`} onClick={(event) => event.detail < 2 && use(kept, onSend)} />

@@ -3,6 +3,8 @@ import type { Sample, UserPair } from "../lib/types";
 
 /** A message while it is written. A text area holds only LF, so crlf says what its line ends stand for. */
 export const blankMessage = {
+  /** Where it goes: "broker", or into the mesh as "put", "confirmed" or "call". */
+  way: "broker",
   topic: "",
   payload: "",
   format: "text",
@@ -19,6 +21,9 @@ export const blankMessage = {
 
 export type Message = typeof blankMessage;
 
+/** The property by which Sluice knows its own messages. One that was sent with it again would be dropped as an echo. */
+const stamp = "sluice.stamp";
+
 const textToHex = (text: string) => toHex(btoa(Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("")));
 
 /** A message that sends the same bytes as one that was seen. */
@@ -29,6 +34,7 @@ export function messageFrom(topic: string, { value, encoding, qos, retain, prope
   const correlationHex =
     correlation_encoding === "base64" ? toHex(correlation) : /[\r\n]/.test(correlation) ? textToHex(correlation) : undefined;
   return {
+    way: "broker",
     topic,
     payload: hex ?? value.replaceAll("\r\n", "\n"),
     format: hex === undefined ? "text" : "hex",
@@ -40,21 +46,22 @@ export function messageFrom(topic: string, { value, encoding, qos, retain, prope
     correlation_data: correlationHex ?? correlation,
     correlation_hex: correlationHex !== undefined,
     expiry: String(properties.expiry ?? ""),
-    user: properties.user ?? [],
+    user: properties.user?.filter(({ name }) => name !== stamp) ?? [],
   };
 }
 
 export const hasProperties = (m: Message) =>
   Boolean(m.content_type + m.response_topic + m.correlation_data + m.expiry) || m.user.length > 0;
 
-/** The body of a request to publish. */
+/** The body of a request to publish or to call. In the mesh, the row decides the QoS and the expiry. */
 export function publicationOf(bridge: string, m: Message) {
-  if (!/^\d{0,9}$/.test(m.expiry.trim())) throw new Error("the expiry must be a whole number of seconds, or empty for none");
+  const mesh = m.way !== "broker";
+  if (!mesh && !/^\d{0,9}$/.test(m.expiry.trim())) throw new Error("the expiry must be a whole number of seconds, or empty for none");
   const text = m.crlf ? m.payload.replace(/\r?\n/g, "\r\n") : m.payload;
   return {
     bridge,
     topic: m.topic,
-    qos: Number(m.qos),
+    ...(mesh ? { mesh, confirm: m.way === "confirmed" } : { qos: Number(m.qos) }),
     retain: m.retain,
     ...(m.format === "hex" ? { payload: fromHex(m.payload, "payload"), encoding: "base64" } : { payload: text }),
     properties: {
@@ -63,7 +70,7 @@ export function publicationOf(bridge: string, m: Message) {
       ...(m.correlation_hex
         ? { correlation_data: fromHex(m.correlation_data, "correlation data"), correlation_encoding: "base64" }
         : { correlation_data: m.correlation_data }),
-      expiry: Number(m.expiry),
+      expiry: mesh ? 0 : Number(m.expiry),
       user: m.user.filter(({ name, value }) => name || value),
     },
   };

@@ -1,7 +1,7 @@
 import { usePoll, withQuery } from "../lib/api";
-import { ago, count, dash, outcome as wordFor, reason, sentence } from "../lib/format";
+import { ago, count, dash, flow, outcome as wordFor, reason, sentence } from "../lib/format";
 import { layOut } from "../lib/payload";
-import type { Explanation, Result, TopicDetail, TopicFailure } from "../lib/types";
+import type { Explanation, Health, Result, TopicDetail, TopicFailure } from "../lib/types";
 import { policyPath } from "../policies/form";
 import { Chip, Fact, Name, Notice, type Tone } from "../ui/parts";
 
@@ -11,15 +11,20 @@ export function useExplanation(bridge: string, topic: string): Explanation | und
   return explained?.forwarded ? explained : (explained?.entries?.find((entry) => entry.forwarded) ?? explained);
 }
 
-function standingOf(topic: TopicDetail, meshAway: boolean): [Tone, string] {
+function standingOf(topic: TopicDetail, health: Health[], explanation?: Explanation): [Tone, string] {
+  const out = topic.direction === "out" || (topic.direction === "both" && topic.outcome?.direction === "out");
+  const down = health.find((each) => !each.ok && (each.kind === "mesh" || (out && each.kind === "broker" && each.name === topic.bridge)));
+  const away = down && `the ${down.kind} is away`;
+  const done = out ? "Published at the broker" : "Forwarded";
   switch (topic.fate) {
     case "forwarded":
-      if (topic.stale_since) return ["neutral", "Its last message was forwarded"];
-      return meshAway ? ["warn", "Forwarded until now, but the mesh is away"] : ["good", "Forwarded"];
+      if (topic.stale_since) return ["neutral", `Its last message was ${done.toLowerCase()}`];
+      return away ? ["warn", `${done} until now, but ${away}`] : ["good", done];
     case "partly_forwarded":
       return ["warn", "Partly forwarded: an output fails"];
     case "queued":
-      return ["warn", meshAway ? "Queued, since the mesh is away" : "Queued, and not yet confirmed"];
+      if (away) return ["warn", `Queued, since ${away}`];
+      return ["warn", out && explanation?.answer ? "Waiting for the broker, or for an answer" : "Queued, and not yet confirmed"];
     case "unseen":
       if (topic.scanned) return ["neutral", "Seen only by a scan"];
       return ["neutral", topic.outcome ? "No message since its policy changed" : "No message since the start"];
@@ -31,9 +36,9 @@ function standingOf(topic: TopicDetail, meshAway: boolean): [Tone, string] {
 }
 
 /** Where a topic's messages go, and what became of the last at each of those places. */
-export function Routing({ topic, meshAway, explanation }: { topic: TopicDetail; meshAway: boolean; explanation?: Explanation }) {
+export function Routing({ topic, health, explanation }: { topic: TopicDetail; health: Health[]; explanation?: Explanation }) {
   const winner = explanation?.matches?.find((match) => match.wins);
-  const [tone, standing] = standingOf(topic, meshAway);
+  const [tone, standing] = standingOf(topic, health, explanation);
   // An outcome from before a change of the rows, or from before the messages that now wait, says nothing of the present.
   const outcome = topic.outcome?.fate === topic.fate ? topic.outcome : undefined;
   const outputs = explanation?.ros2?.map((output, i) => {
@@ -44,7 +49,7 @@ export function Routing({ topic, meshAway, explanation }: { topic: TopicDetail; 
   return (
     <dl class="routing">
       <Fact label="Status">
-        <Chip tone={tone}>{standing}</Chip> {outcome?.direction === "out" && <span class="tag">To the broker</span>}
+        <Chip tone={tone}>{standing}</Chip>
       </Fact>
       {why && !outputs?.some((output) => output.result?.detail === why && output.result.fate !== outcome?.key?.fate) && (
         <Fact label="Why">{sentence(why)}</Fact>
@@ -60,6 +65,13 @@ export function Routing({ topic, meshAway, explanation }: { topic: TopicDetail; 
           dash
         )}
       </Fact>
+      {topic.direction && (
+        <Fact label="Direction">
+          {flow(topic.direction)}
+          {topic.direction === "both" && outcome && <span class="faint">, last {flow(outcome.direction).toLowerCase()}</span>}
+        </Fact>
+      )}
+      {explanation?.answer && <Fact label="Answer">{sentence(explanation.answer)}</Fact>}
       {explanation?.key && (
         <Fact label="Zenoh key">
           <span class="mono key">

@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { usePoll, useSession, withQuery, write } from "../lib/api";
 import { ago, bytes, count, date, perSecond, since } from "../lib/format";
 import { setQuery } from "../lib/route";
-import type { Sample, TopicDetail } from "../lib/types";
+import type { Explanation, Health, Sample, TopicDetail } from "../lib/types";
 import { Confirm } from "../ui/dialog";
 import { CopyButton, Fact, IconButton, Name, Notice, toast } from "../ui/parts";
 import { History, NumberChart } from "./history";
@@ -16,11 +16,11 @@ import { Value } from "./value";
 interface Props {
   bridge: string;
   name: string;
-  meshAway: boolean;
+  health: Health[];
   onLoad: (message: Message) => void;
 }
 
-export function TopicPanel({ bridge, name, meshAway, onLoad }: Props) {
+export function TopicPanel({ bridge, name, health, onLoad }: Props) {
   const { data: topic, error } = usePoll<TopicDetail>(withQuery("/topics/detail", { bridge, topic: name }), 700);
   const explanation = useExplanation(bridge, name);
   // A message picked from the history stays, with the one before it, while newer ones arrive.
@@ -47,8 +47,8 @@ export function TopicPanel({ bridge, name, meshAway, onLoad }: Props) {
               Stale: silent for {since(topic.stale_since)}, since {date(topic.stale_since)}.
             </Notice>
           )}
-          <Routing topic={topic} meshAway={meshAway} explanation={explanation} />
-          <Actions topic={topic} shown={shown ?? undefined} forwarded={explanation?.forwarded} onLoad={onLoad} />
+          <Routing topic={topic} health={health} explanation={explanation} />
+          <Actions topic={topic} shown={shown ?? undefined} explanation={explanation} onLoad={onLoad} />
         </div>
       )}
       {topic?.failure && (
@@ -85,13 +85,19 @@ function retention(topic: TopicDetail, shown: Sample): string {
 /** The narrowest pattern for a topic. A pattern is saved without the spaces around it, so a wildcard has to keep those. */
 const patternFor = (topic: string) => topic.replace(/^\s[^/]*/, "+").replace(/\s$/, "$&/#");
 
-function Actions({ topic, shown, forwarded, onLoad }: { topic: TopicDetail; shown?: Sample; forwarded?: boolean } & Pick<Props, "onLoad">) {
+function Actions({
+  topic,
+  shown,
+  explanation,
+  onLoad,
+}: { topic: TopicDetail; shown?: Sample; explanation?: Explanation } & Pick<Props, "onLoad">) {
   const [clearing, setClearing] = useState(false);
   const { admin, bridges } = useSession();
   const { bridge } = topic;
   const clear = () =>
     write("POST", "/publish", { bridge, topic: topic.topic, qos: 1, retain: true }).then(() => toast("Retained value cleared"));
   const partial = !shown || shown.cut || shown.properties_cut;
+  const way = topic.direction !== "out" ? "broker" : explanation?.answer ? "call" : "confirmed";
   const tryLink = (
     <a class="button" href={withQuery("/try", { bridge, topic: topic.topic })}>
       <FlaskConical /> Try
@@ -100,19 +106,21 @@ function Actions({ topic, shown, forwarded, onLoad }: { topic: TopicDetail; show
   if (!admin) return <div class="actions small">{tryLink}</div>;
   return (
     <div class="actions small">
-      <a
-        class={forwarded === false ? "button primary" : "button"}
-        href={withQuery("/policies/new", { pattern: patternFor(topic.topic), bridge: bridges.length > 1 ? bridge : "" })}
-      >
-        <Route /> Forward this
-      </a>
+      {topic.direction !== "out" && (
+        <a
+          class={explanation?.forwarded === false ? "button primary" : "button"}
+          href={withQuery("/policies/new", { pattern: patternFor(topic.topic), bridge: bridges.length > 1 ? bridge : "" })}
+        >
+          <Route /> Forward this
+        </a>
+      )}
       <button
         type="button"
         disabled={partial}
         title={partial ? "This message is not known in full" : undefined}
-        onClick={() => shown && onLoad(messageFrom(topic.topic, shown))}
+        onClick={() => shown && onLoad({ ...messageFrom(topic.topic, shown), way })}
       >
-        <Send /> Load into publish
+        <Send /> {way === "call" ? "Load into call" : "Load into publish"}
       </button>
       <button type="button" onClick={() => setClearing(true)}>
         <Eraser /> Clear retained

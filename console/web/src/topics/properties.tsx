@@ -37,7 +37,7 @@ export function PropertyFields({ message, setMessage }: { message: Message; setM
     <div class="stack">
       <div class="columns">
         <TextField label="Content type" mono placeholder="application/json" {...bind("content_type")} />
-        <TextField label="Expiry, in seconds" placeholder="None" {...bind("expiry")} />
+        {message.way === "broker" && <TextField label="Expiry, in seconds" placeholder="None" {...bind("expiry")} />}
       </div>
       <TextField label="Response topic" mono {...bind("response_topic")} />
       <TextField

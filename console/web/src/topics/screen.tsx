@@ -17,6 +17,7 @@ import { TopicTree, useBranches } from "./tree";
 
 const filters = [
   ["stale", "Stale", "It was heard, and has been silent for its policy's stale_after_ms"],
+  ["commands", "Commands", "Its policy sends it from the mesh to the broker"],
   ["retained", "Retained", "The broker is known to store a value"],
   ["qos2", "QoS 2", "The last message came at QoS 2"],
   ["high_rate", "High rate", "10 messages a second or more"],
@@ -104,7 +105,7 @@ export function TopicsScreen({ status, policies }: { status?: Status; policies?:
                 key={`${bridge} ${topic}`}
                 bridge={bridge}
                 name={topic}
-                meshAway={Boolean(status?.health.some((health) => health.kind === "mesh" && !health.ok))}
+                health={status?.health ?? []}
                 onLoad={(loaded) => {
                   setMessage(loaded);
                   setQuery({ publish: "1" });

@@ -1,6 +1,6 @@
 import { ChevronRight } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { perSecond, plural, reason, since } from "../lib/format";
+import { flow, perSecond, plural, reason, since } from "../lib/format";
 import { oneLine } from "../lib/payload";
 import { setQuery } from "../lib/route";
 import type { Topic, Tree, TreeRow } from "../lib/types";
@@ -99,6 +99,7 @@ function Tags({ topic }: { topic: Topic }) {
           Sample
         </span>
       )}
+      {topic.direction && topic.direction !== "in" && <span class="tag">{flow(topic.direction)}</span>}
       {topic.retained && <span class="tag wider">Retained</span>}
       {!["forwarded", "unseen", "unknown"].includes(topic.fate) && (
         <span class={["denied", "filtered"].includes(topic.fate) ? "tag" : "tag warn"}>{reason(topic.fate)}</span>

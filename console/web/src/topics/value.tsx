@@ -1,4 +1,5 @@
 import { diffLines } from "diff";
+import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { clock, count } from "../lib/format";
 import { kindOf, layOut } from "../lib/payload";
@@ -20,8 +21,6 @@ interface Props {
 export function Value({ sample, before, sampled, onResume }: Props) {
   const [view, setView] = useState("value");
   const kind = kindOf(sample);
-  const text = layOut(sample);
-  const known = sample.encoding === "base64" ? atob(sample.value).length : new TextEncoder().encode(sample.value).length;
   return (
     <div class="stack tight">
       <div class="line">
@@ -44,28 +43,34 @@ export function Value({ sample, before, sampled, onResume }: Props) {
         )}
         {!sample.cut && kind !== "Binary" && <CopyButton text={sample.value} what="value" />}
       </div>
-      <pre class="payload" tabIndex={0} aria-label="Value">
-        {view === "changes" ? (
-          before ? (
-            <Changes from={layOut(before)} to={text} />
-          ) : (
-            <span class="faint">No earlier message to compare with yet.</span>
-          )
-        ) : sample.size === 0 ? (
-          <span class="faint">(empty)</span>
-        ) : kind === "JSON" && text.length < maxColored ? (
-          <Colored json={text} />
+      <Payload sample={sample} label="Value">
+        {view !== "changes" ? undefined : before ? (
+          <Changes from={layOut(before)} to={layOut(sample)} />
         ) : (
-          text
+          <span class="faint">No earlier message to compare with yet.</span>
         )}
+      </Payload>
+      {sampled && <p class="hint">Under this load the value is a sample from the last second. The counts are exact.</p>}
+    </div>
+  );
+}
+
+/** A message's payload, or its children in place of that. */
+export function Payload({ sample, label, children }: { sample: Sample; label: string; children?: JSX.Element }) {
+  const text = layOut(sample);
+  const known = sample.encoding === "base64" ? atob(sample.value).length : new TextEncoder().encode(sample.value).length;
+  const colored = kindOf(sample) === "JSON" && text.length < maxColored;
+  return (
+    <>
+      <pre class="payload" tabIndex={0} aria-label={label}>
+        {children ?? (sample.size === 0 ? <span class="faint">(empty)</span> : colored ? <Colored json={text} /> : text)}
       </pre>
       {sample.cut && (
         <p class="hint ink warn">
           Cut: this is the first {count(known)} of {count(sample.size)} bytes.
         </p>
       )}
-      {sampled && <p class="hint">Under this load the value is a sample from the last second. The counts are exact.</p>}
-    </div>
+    </>
   );
 }
 

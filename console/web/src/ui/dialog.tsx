@@ -1,13 +1,14 @@
 import { X } from "lucide-preact";
 import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { useAction } from "../lib/api";
-import { IconButton, Notice, Refusal } from "./parts";
+import { IconButton, Refusal } from "./parts";
+import { Unsaved, useUnsaved } from "./unsaved";
 
 export function Dialog(props: {
   title: string;
   wide?: boolean;
-  /** It holds edits, so Escape and the cross ask first. */
+  /** It holds edits, so Escape, Back and the cross ask first. */
   dirty?: boolean;
   onClose: () => void;
   badge?: ComponentChildren;
@@ -23,7 +24,7 @@ export function Dialog(props: {
       if (opener instanceof HTMLElement) opener.focus();
     };
   }, []);
-  const [asking, setAsking] = useState(false);
+  const [asking, setAsking] = useUnsaved(Boolean(props.dirty));
   const leave = () => (props.dirty ? setAsking(!asking) : props.onClose());
   // A browser lets a page refuse only the first of two cancels, but every key.
   useLayoutEffect(() => {
@@ -42,23 +43,7 @@ export function Dialog(props: {
         {props.badge}
         <IconButton icon={X} label="Close" onClick={leave} />
       </header>
-      {asking && props.dirty && (
-        <Notice
-          tone="warn"
-          action={
-            <span class="actions small">
-              <button type="button" onClick={() => setAsking(false)}>
-                Keep editing
-              </button>
-              <button type="button" class="danger" onClick={props.onClose}>
-                Discard
-              </button>
-            </span>
-          }
-        >
-          Your edits are not saved.
-        </Notice>
-      )}
+      {asking && <Unsaved onKeep={() => setAsking(false)} onDiscard={props.onClose} />}
       {props.children}
     </dialog>
   );
