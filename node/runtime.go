@@ -4,6 +4,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"sync"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
@@ -19,7 +20,8 @@ const (
 )
 
 // tuneRuntime sets the Go runtime up for the message path, unless its own variables say otherwise.
-func tuneRuntime() {
+// It does so once, though a process that runs experiments starts many nodes.
+var tuneRuntime = sync.OnceFunc(func() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50) // the message path makes no garbage, so a tighter heap costs it nothing
 	}
@@ -27,7 +29,7 @@ func tuneRuntime() {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
 	}
 	_, _ = memlimit.Set(memlimit.WithRatio(0.7)) // the rest of the cgroup's limit is for Zenoh, and for the state files' pages
-}
+})
 
 func newBudget() *budget.Budget {
 	limit, err := memlimit.FromCgroup()

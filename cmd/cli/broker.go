@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/sluice-bridge/sluice/bridge"
-	"github.com/sluice-bridge/sluice/forward/render"
+	"github.com/sluice-bridge/sluice/experiment/watch"
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
@@ -14,7 +14,7 @@ func (w *watcher) listenOnBroker(ctx context.Context, filters []string) error {
 	conn, err := w.connect(ctx, func(batch *message.Batch) {
 		for _, m := range batch.Messages {
 			if w.history || !m.Retain { // the flag is asked for on stored values only
-				w.see(ctx, sightingOf(m))
+				w.see(ctx, watch.OfMessage(m))
 			}
 		}
 	})
@@ -35,22 +35,4 @@ func (w *watcher) listenOnBroker(ctx context.Context, filters []string) error {
 	case <-ctx.Done():
 		return nil
 	}
-}
-
-func sightingOf(m message.Message) sighting {
-	s := sighting{Topic: string(m.Topic), QoS: &m.QoS, Retain: m.Retain}
-	s.setPayload(m.Payload)
-	for property := range m.Properties.All {
-		switch value := string(property.Value); property.Kind {
-		case message.ContentType:
-			s.ContentType = value
-		case message.UserProperty:
-			s.Properties = append(s.Properties, [2]string{string(property.Name), value})
-		case message.ResponseTopic:
-			s.Properties = append(s.Properties, [2]string{render.ResponseName, value})
-		case message.CorrelationData:
-			s.Properties = append(s.Properties, [2]string{render.CorrelationName, value})
-		}
-	}
-	return s
 }

@@ -8,15 +8,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-bridge/sluice/experiment/watch"
 	"github.com/sluice-bridge/sluice/forward/meshclient"
 )
 
 // called is what call prints with --json.
 type called struct {
-	Outcome      string    `json:"outcome"`
-	Answer       *sighting `json:"answer,omitempty"`
-	Error        string    `json:"error,omitempty"`
-	Milliseconds float64   `json:"milliseconds"`
+	Outcome      string          `json:"outcome"`
+	Answer       *watch.Sighting `json:"answer,omitempty"`
+	Error        string          `json:"error,omitempty"`
+	Milliseconds float64         `json:"milliseconds"`
 }
 
 func callCommand() *cobra.Command {
@@ -46,14 +47,14 @@ Exit codes: 0 answered, 1 an error or no answer in time, 2 bad usage, 3 nobody l
 		case *asJSON:
 			_ = printJSON(os.Stdout, outcomeOf(answer, took, err))
 		case err == nil:
-			say(os.Stdout, "%s", answer.raw)
+			say(os.Stdout, "%s", answer.Content())
 		}
 		return err
 	})
 	return command
 }
 
-func (s *settings) call(ctx context.Context, d *draft, timeout time.Duration) (answer sighting, took time.Duration, err error) {
+func (s *settings) call(ctx context.Context, d *draft, timeout time.Duration) (answer watch.Sighting, took time.Duration, err error) {
 	workspace, err := s.meshWorkspace(ctx)
 	if err != nil {
 		return answer, 0, err
@@ -74,10 +75,10 @@ func (s *settings) call(ctx context.Context, d *draft, timeout time.Duration) (a
 	}
 	start := time.Now()
 	reply, err := meshclient.Call(ctx, session, request)
-	return meshSighting(reply, workspace), time.Since(start), err
+	return watch.OfSample(reply, workspace), time.Since(start), err
 }
 
-func outcomeOf(answer sighting, took time.Duration, err error) called {
+func outcomeOf(answer watch.Sighting, took time.Duration, err error) called {
 	result := called{Outcome: "failed", Milliseconds: float64(took.Microseconds()) / 1000}
 	if err == nil {
 		result.Outcome, result.Answer = "answered", &answer

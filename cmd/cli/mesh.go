@@ -3,14 +3,10 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
-	"strconv"
-	"strings"
 
+	"github.com/sluice-bridge/sluice/experiment/watch"
 	"github.com/sluice-bridge/sluice/forward/key"
-	"github.com/sluice-bridge/sluice/forward/render"
-	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/topic"
@@ -77,60 +73,12 @@ func (w *watcher) listenInMesh(ctx context.Context, filters []string) error {
 			return err
 		}
 		_, plain := topic.SplitPrefix([]byte(filter)) // the mesh has no groups
-		if err := w.subscribeInMesh(ctx, session, workspace, string(plain)); err != nil {
+		source := watch.Mesh{Session: session, Workspace: workspace}
+		if err := cmp.Or(source.Follow(string(plain), w.history, func(s watch.Sighting) { w.see(ctx, s) }), session.Sync()); err != nil {
 			return err
 		}
+		say(os.Stderr, "subscribed to %s in the mesh", key.Expression(workspace.Config.Zenoh.Scope, string(plain)))
 	}
 	<-ctx.Done()
 	return nil
-}
-
-// subscribeInMesh subscribes to the keys of a filter's topics, and to those of the ROS topics that it matches.
-func (w *watcher) subscribeInMesh(ctx context.Context, session *zenoh.Session, workspace node.Workspace, filter string) error {
-	cfg := workspace.Config
-	rosFilter := strings.TrimPrefix(filter, "/")
-	rosKeys := key.Expression(strconv.Itoa(cfg.ROS2.DomainID), rosFilter)
-	if !strings.HasSuffix(filter, "#") {
-		rosKeys += "/*/*" // the type and its hash
-	}
-	// One sample can lie in both expressions, so each subscription takes only its own kind.
-	receiver := func(forROS bool) func(zenoh.Received) {
-		return func(sample zenoh.Received) {
-			s := meshSighting(sample, workspace)
-			isROS := s.Type != "" && topic.Covers(rosFilter, s.Topic[1:])
-			if isROS == forROS {
-				w.see(ctx, s)
-			}
-		}
-	}
-	keys := key.Expression(cfg.Zenoh.Scope, filter)
-	if err := cmp.Or(session.Follow(keys, w.history, receiver(false)), session.Follow(rosKeys, w.history, receiver(true)), session.Sync()); err != nil {
-		return err
-	}
-	say(os.Stderr, "subscribed to %s in the mesh", keys)
-	return nil
-}
-
-func meshSighting(sample zenoh.Received, workspace node.Workspace) sighting {
-	s := sighting{Key: string(sample.Key), Deleted: sample.Deleted}
-	decoded, err := workspace.Catalog.Decode(s.Key, sample.Payload)
-	s.Message = decoded.Message
-	if err != nil {
-		s.setPayload(sample.Payload)
-	}
-	if !errors.Is(err, ros2.ErrNotROS) {
-		s.Topic, s.Type = decoded.Topic, decoded.Type
-		return s
-	}
-	var ours bool
-	s.Topic, ours = key.Topic(workspace.Config.Zenoh.Scope, s.Key)
-	if !ours {
-		s.Topic = s.Key
-	}
-	if encoding := string(sample.Encoding); encoding != render.DefaultEncoding {
-		s.ContentType = strings.TrimPrefix(encoding, render.DefaultEncoding+";")
-	}
-	s.Properties = render.ReadAttachment(sample.Attachment)
-	s.Retain = len(s.Properties) > 0 && s.Properties[0][0] == render.RetainName
-	return s
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"regexp"
 	"time"
@@ -43,10 +42,9 @@ func waitCommand() *cobra.Command {
 		if err != nil {
 			return usagef("--match: %w", err)
 		}
-		mustEqual := command.Flags().Changed("payload")
-		w.count, w.wanted = 1, func(s sighting) bool {
-			payload := cmp.Or(string(s.Message), s.raw)
-			return (!mustEqual || payload == *exact) && expression.MatchString(payload)
+		w.count, w.want.Match = 1, expression
+		if command.Flags().Changed("payload") {
+			w.want.Payload = exact
 		}
 		return w.watch(ctx, filters)
 	})

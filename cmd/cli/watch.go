@@ -4,44 +4,18 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sluice-bridge/sluice/experiment/watch"
 )
 
-// sighting is a message from the broker or the mesh, as it is printed.
-type sighting struct {
-	Topic       string          `json:"topic"`
-	Key         string          `json:"key,omitempty"`
-	Payload     *string         `json:"payload,omitempty"`
-	Binary      []byte          `json:"payload_base64,omitempty"`
-	QoS         *byte           `json:"qos,omitempty"`
-	Retain      bool            `json:"retain,omitempty"`
-	Deleted     bool            `json:"deleted,omitempty"`
-	ContentType string          `json:"content_type,omitempty"`
-	Properties  [][2]string     `json:"properties,omitempty"`
-	Type        string          `json:"ros2_type,omitempty"`
-	Message     json.RawMessage `json:"message,omitempty"`
-
-	raw string
-}
-
-func (s *sighting) setPayload(payload []byte) {
-	s.raw = string(payload)
-	if utf8.Valid(payload) {
-		s.Payload = &s.raw
-	} else {
-		s.Binary = []byte(s.raw)
-	}
-}
-
-// watcher prints sightings until it has seen enough.
+// watcher prints watch.Sightings until it has seen enough.
 type watcher struct {
 	*client
 	asJSON  *bool
@@ -49,19 +23,19 @@ type watcher struct {
 	history bool
 	count   int
 	timeout time.Duration
-	wanted  func(sighting) bool
+	want    watch.Want
 
-	sightings chan sighting
+	sightings chan watch.Sighting
 }
 
 func watcherOf(command *cobra.Command) *watcher {
-	w := &watcher{client: clientOf(command, zenohConnectFlag, policiesFlag), asJSON: jsonFlag(command), sightings: make(chan sighting, 256)}
+	w := &watcher{client: clientOf(command, zenohConnectFlag, policiesFlag), asJSON: jsonFlag(command), sightings: make(chan watch.Sighting, 256)}
 	command.Flags().BoolVar(&w.mesh, "mesh", false, "listen in Zenoh, not on the broker; ROS 2 samples are decoded")
 	return w
 }
 
-func (w *watcher) see(ctx context.Context, s sighting) {
-	if w.wanted == nil || w.wanted(s) {
+func (w *watcher) see(ctx context.Context, s watch.Sighting) {
+	if w.want.Miss(s) == "" {
 		select {
 		case w.sightings <- s:
 		case <-ctx.Done():
@@ -122,7 +96,7 @@ func (w *watcher) verdict(cause error, seen int, filters []string) error {
 	return fmt.Errorf("timed out after %v, with %d of %d messages on %s", w.timeout, seen, w.count, strings.Join(filters, " "))
 }
 
-func (w *watcher) print(out *bufio.Writer, s sighting) {
+func (w *watcher) print(out *bufio.Writer, s watch.Sighting) {
 	name := cmp.Or(s.Key, s.Topic)
 	switch {
 	case *w.asJSON:
@@ -130,8 +104,8 @@ func (w *watcher) print(out *bufio.Writer, s sighting) {
 	case s.Deleted:
 		say(out, "%s (deleted)", name)
 	case s.Type != "":
-		say(out, "%s %s %s", s.Topic, s.Type, cmp.Or(string(s.Message), s.raw))
+		say(out, "%s %s %s", s.Topic, s.Type, s.Content())
 	default:
-		say(out, "%s %s", name, s.raw)
+		say(out, "%s %s", name, s.Content())
 	}
 }

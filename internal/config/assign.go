@@ -18,7 +18,7 @@ import (
 // reach a Config through settings, so each has the same spellings and messages.
 type setting struct {
 	name   string
-	field  int
+	field  string
 	isPath bool
 	isFile bool // the _file form of a secret
 }
@@ -26,23 +26,23 @@ type setting struct {
 var secretType = reflect.TypeFor[Secret]()
 
 func settingsOf(section reflect.Type) (all []setting) {
-	for i := range section.NumField() {
-		field := section.Field(i)
+	for _, field := range reflect.VisibleFields(section) {
 		name := field.Tag.Get("toml")
 		if name == "" {
 			continue
 		}
 		_, isPath := field.Tag.Lookup("path")
-		all = append(all, setting{name: name, field: i, isPath: isPath})
+		all = append(all, setting{name: name, field: field.Name, isPath: isPath})
 		if field.Type == secretType {
-			all = append(all, setting{name: name + "_file", field: i, isPath: true, isFile: true})
+			all = append(all, setting{name: name + "_file", field: field.Name, isPath: true, isFile: true})
 		}
 	}
 	return all
 }
 
 func isSection(t reflect.Type) bool {
-	return t.Kind() == reflect.Struct && !reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+	pointer := reflect.PointerTo(t)
+	return t.Kind() == reflect.Struct && !pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) && !pointer.Implements(reflect.TypeFor[ValueUnmarshaler]())
 }
 
 // Keys lists every setting as a dotted path, with N for a position in a list.
@@ -58,7 +58,8 @@ func keysOf(t reflect.Type, path string) (keys []string) {
 		return []string{path}
 	}
 	for _, s := range settingsOf(t) {
-		keys = append(keys, keysOf(t.Field(s.field).Type, join(path, s.name))...)
+		field, _ := t.FieldByName(s.field)
+		keys = append(keys, keysOf(field.Type, join(path, s.name))...)
 	}
 	return keys
 }
@@ -100,6 +101,8 @@ type element struct {
 	value    any
 }
 
+var errNoList = errors.New("it is a list of sections: head each with two pairs of brackets, [[like.this]]")
+
 func assignSections(into reflect.Value, value any, path, base string) *fault {
 	var elements []element
 	switch value := value.(type) {
@@ -109,8 +112,14 @@ func assignSections(into reflect.Value, value any, path, base string) *fault {
 		for i, each := range value {
 			elements = append(elements, element{i, each})
 		}
+	case map[string]any:
+		if into.Type().Elem().Implements(reflect.TypeFor[Single]()) {
+			elements = append(elements, element{0, value})
+			break
+		}
+		return &fault{path, errNoList}
 	default:
-		return faultf(path, "it is a list of sections: head each with two pairs of brackets, [[like.this]]")
+		return &fault{path, errNoList}
 	}
 	for _, e := range elements {
 		if e.position > into.Len() {
@@ -133,18 +142,18 @@ func assignSections(into reflect.Value, value any, path, base string) *fault {
 func assignSection(into reflect.Value, value any, path, base string) *fault {
 	table, ok := value.(map[string]any)
 	if !ok {
-		return faultf(path, "it is a section: head it with one pair of brackets, [like.this], and put its keys below")
+		return faultf(path, `it is a section: head it with one pair of brackets, [like.this], and put its keys below, or write {key = "value"}`)
 	}
 	settings := settingsOf(into.Type())
-	given := map[int]string{}
+	given := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(table)) {
 		name := strings.ToLower(strings.TrimSpace(key))
 		at := join(path, name)
 		i := slices.IndexFunc(settings, func(s setting) bool { return s.name == name })
 		if i < 0 {
-			return faultf(at, "unknown key: %s", adviseKey(name, settings))
+			return &fault{at, unknownKey{name, settings}}
 		}
-		s, field := settings[i], into.Field(settings[i].field)
+		s, field := settings[i], into.FieldByName(settings[i].field)
 		if other := given[s.field]; other != "" {
 			return faultf(at, "%s sets it too: keep one", other)
 		}
@@ -159,28 +168,37 @@ func assignSection(into reflect.Value, value any, path, base string) *fault {
 			resolve(field, base)
 		}
 		if s.isFile {
-			into.Field(s.field).Set(reflect.ValueOf(Secret{file: field.String()}))
+			into.FieldByName(s.field).Set(reflect.ValueOf(Secret{file: field.String()}))
 		}
 	}
 	return nil
 }
 
-func adviseKey(name string, settings []setting) string {
+// unknownKey is a name that is none of its section's settings.
+type unknownKey struct {
+	name     string
+	settings []setting
+}
+
+func (u unknownKey) Error() string { return u.explain(nil).Error() }
+
+// explain may name another section, from among all the keys of the file.
+func (u unknownKey) explain(keys []string) error {
 	var known []string
-	for _, s := range settings {
+	for _, s := range u.settings {
 		known = append(known, s.name)
 	}
-	if text.Nearest(name, known) == "" {
-		for _, key := range Keys() {
-			if key == name {
-				return "it belongs at the top of the file, above the first section"
+	if text.Nearest(u.name, known) == "" {
+		for _, key := range keys {
+			if key == u.name {
+				return errors.New("unknown key: it belongs at the top of the file, above the first section")
 			}
-			if section, found := strings.CutSuffix(key, "."+name); found {
-				return "it belongs in the section " + strings.ReplaceAll(section, ".N", "")
+			if section, found := strings.CutSuffix(key, "."+u.name); found {
+				return fmt.Errorf("unknown key: it belongs in the section %s; here, %s", strings.ReplaceAll(section, ".N", ""), text.Choices(known))
 			}
 		}
 	}
-	return text.Suggest(name, known)
+	return errors.New("unknown key: " + text.Suggest(u.name, known))
 }
 
 func resolve(field reflect.Value, base string) {
@@ -202,6 +220,9 @@ func nested(value any) bool {
 }
 
 func assignValue(into reflect.Value, value any) error {
+	if custom, ok := into.Addr().Interface().(ValueUnmarshaler); ok {
+		return custom.UnmarshalValue(value)
+	}
 	items, isList := value.([]any)
 	if into.Kind() == reflect.Slice {
 		if !isList && nested(value) {
@@ -251,6 +272,12 @@ func assignValue(into reflect.Value, value any) error {
 			return fmt.Errorf("%q is not a whole number", written)
 		}
 		into.SetInt(parsed)
+	case reflect.Float64:
+		parsed, err := strconv.ParseFloat(written, 64)
+		if err != nil {
+			return fmt.Errorf("%q is not a number", written)
+		}
+		into.SetFloat(parsed)
 	default:
 		into.SetString(written)
 	}

@@ -65,7 +65,7 @@ func within(pkg string, folders ...string) bool {
 }
 
 // layers lists the top folders. A package imports only from its own folder and from later lines.
-var layers = [][]string{{"test"}, {"cmd"}, {"node"}, {"console"}, {"statepub"}, {"bridge", "forward"}, {"delivery"}, {"policy"}, {"internal"}}
+var layers = [][]string{{"test"}, {"cmd"}, {"experiment"}, {"node"}, {"console"}, {"statepub"}, {"bridge", "forward"}, {"delivery"}, {"policy"}, {"internal"}}
 
 func layerOf(t *testing.T, pkg string) (folder string, layer int) {
 	t.Helper()

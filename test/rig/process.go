@@ -10,13 +10,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-bridge/sluice/internal/port"
 )
 
 // T is the part of testing.TB that the rig uses, so that programs can use the rig too.
@@ -58,26 +59,19 @@ func Until(t T, what string, holds func() bool) {
 	}
 }
 
-// FreeAddress returns a loopback address that stays this caller's until the test
-// ends, also while a server on it is restarted. It holds a bound socket that does
-// not listen, which keeps the kernel from handing out the port and lets through
-// any server that sets SO_REUSEADDR, as they all do.
+// FreeAddress returns a loopback address that stays this caller's until the test ends, also while a server on it is restarted.
 func FreeAddress(t T) string {
 	t.Helper()
-	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	address, release, err := port.Reserve()
 	Must(t, err)
-	t.Cleanup(func() { _ = syscall.Close(socket) })
-	Must(t, syscall.SetsockoptInt(socket, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
-	Must(t, syscall.Bind(socket, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	bound, err := syscall.Getsockname(socket)
-	Must(t, err)
-	return "127.0.0.1:" + strconv.Itoa(bound.(*syscall.SockaddrInet4).Port)
+	t.Cleanup(release)
+	return address
 }
 
 // Port is the port of an address.
 func Port(address string) string {
-	_, port, _ := net.SplitHostPort(address)
-	return port
+	_, number, _ := net.SplitHostPort(address)
+	return number
 }
 
 // Must fails the test on an error.
