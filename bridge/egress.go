@@ -73,7 +73,7 @@ func (e *Egress) Abort() {
 func (b *Bridge) Reconnected() <-chan struct{} { return b.nextConnect() }
 
 // Wire gives the connection's path for publishing in bulk.
-func (e *Egress) Wire() *wire.Conn { return e.wire }
+func (c *Conn) Wire() *wire.Conn { return c.wire }
 
 // EndedByBroker reports whether the broker hung up or sent a DISCONNECT.
 func (e *Egress) EndedByBroker() bool { return e.endedByBroker() }

@@ -65,7 +65,7 @@ func Check(ctx context.Context, cfg *config.Config, offline bool) []Finding {
 		findings = append(findings, Finding{Failure, "policies", err.Error()})
 	} else {
 		workspace = loaded
-		findings = append(findings, checkRows(workspace, store.Name)...)
+		findings = append(findings, CheckRows(workspace, store.Name)...)
 	}
 	for _, settings := range cfg.Bridges {
 		for _, warning := range reconcile.GivenUp(settings) {
@@ -97,7 +97,8 @@ func Check(ctx context.Context, cfg *config.Config, offline bool) []Finding {
 	return append(findings, slices.Concat(results...)...)
 }
 
-func checkRows(workspace Workspace, store string) []Finding {
+// CheckRows is the part of Check that needs no server.
+func CheckRows(workspace Workspace, store string) []Finding {
 	findings := []Finding{{OK, "policies", fmt.Sprintf("%d rows in %s, and %d in the configuration", len(workspace.Snapshot.Rows), store, len(workspace.Configured))}}
 	if len(workspace.Rules)+len(workspace.Configured) == 0 {
 		findings = append(findings, Finding{Warning, "policies", "no row is enabled, so nothing is forwarded: add one"})

@@ -37,6 +37,11 @@ func LoadWorkspace(ctx context.Context, cfg *config.Config, store Store) (Worksp
 	if err != nil {
 		return Workspace{}, err
 	}
+	return CompileAmongNodes(ctx, cfg, store, snapshot)
+}
+
+// CompileAmongNodes is Compile with the bridges of the nodes that share a store.
+func CompileAmongNodes(ctx context.Context, cfg *config.Config, store Store, snapshot policy.Snapshot) (Workspace, error) {
 	backend, err := openLiveState(cfg)
 	if err != nil {
 		return Workspace{}, err

@@ -9,5 +9,5 @@ rm -rf "$release"
 CGO_ENABLED=1 go build -tags release -trimpath -ldflags "$2 -s -w -extldflags=-Wl,--disable-new-dtags" -o "$release/bin/sluice" ./cmd/sluice
 install -D -m 644 .deps/zenoh-c-1.7.2/lib/libzenohc.so "$release/lib/libzenohc.so"
 install -m 644 LICENSE "$release/"
-install -D -m 644 -t "$release/recipes" recipes/*.json
+install -D -m 644 -t "$release/recipes" recipes/*.json recipes/*.toml
 scripts/licenses.sh "$release/licenses"

@@ -53,7 +53,7 @@ Exit codes: 0 done, 1 failed or timed out, 2 bad usage or configuration, 3 nobod
 		Version: node.Version, SilenceUsage: true, SilenceErrors: true,
 	}
 	root.AddCommand(runCommand(), consoleCommand(), checkCommand(), statusCommand(), traceCommand(), explainCommand(), policyCommand(),
-		pubCommand(), subCommand(), waitCommand(), callCommand(),
+		pubCommand(), subCommand(), waitCommand(), callCommand(), testCommand(), emulateCommand(),
 		aclCommand(), retireCommand(), backupCommand(), healthcheckCommand(), versionCommand())
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
@@ -115,7 +115,9 @@ func printJSON[T any](out io.Writer, value T) error {
 	return err
 }
 
-func newTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }
+func newTable() *tabwriter.Writer { return tableOn(os.Stdout) }
+
+func tableOn(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 2, ' ', 0) }
 
 // say prints a line. Every argument is treated as text from users.
 func say(out io.Writer, format string, args ...string) {

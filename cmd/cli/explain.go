@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -38,15 +39,15 @@ func explainCommand() *cobra.Command {
 		case *asJSON:
 			return printJSON(os.Stdout, explanation)
 		}
-		printExplanation(explanation)
+		printExplanation(os.Stdout, explanation)
 		return nil
 	})
 	return command
 }
 
-func printExplanation(x report.Explanation) {
-	say(os.Stdout, "%s is %s", x.Topic, x.Why)
-	table := newTable()
+func printExplanation(out io.Writer, x report.Explanation) {
+	say(out, "%s is %s", x.Topic, x.Why)
+	table := tableOn(out)
 	for _, match := range x.Matches {
 		say(table, "  row\t%s: %s", match.Pattern, match.Why)
 	}
@@ -69,7 +70,7 @@ func printExplanation(x report.Explanation) {
 	}
 	_ = table.Flush()
 	for _, entry := range x.Entries {
-		fmt.Print("\nBy an entry, which forwards on its own: ")
-		printExplanation(entry)
+		fmt.Fprint(out, "\nBy an entry, which forwards on its own: ")
+		printExplanation(out, entry)
 	}
 }

@@ -14,15 +14,19 @@ import (
 	"github.com/sluice-bridge/sluice/policy"
 )
 
-// joinMesh opens a session with the router.
-func (s *settings) joinMesh(cfg *config.Config) (_ *zenoh.Session, err error) {
+func (s *settings) routerClient(cfg *config.Config) *zenoh.Client {
 	settings := cfg.Zenoh
 	if s.command.Flags().Changed(zenohConnectFlag.name) {
 		settings.Listen = nil
 	}
-	client := node.MeshClient(settings)
+	return node.MeshClient(settings)
+}
+
+// joinMesh opens a session with the router.
+func (s *settings) joinMesh(cfg *config.Config) (_ *zenoh.Session, err error) {
+	client := s.routerClient(cfg)
 	// The broker's configured login is not for the router, but one on the command line is.
-	client.Username = s.meshUser()
+	client.Username = s.loginName()
 	if client.Username != "" {
 		client.Password, err = cfg.Bridges[0].Password.Read()
 		if err != nil {
@@ -32,7 +36,7 @@ func (s *settings) joinMesh(cfg *config.Config) (_ *zenoh.Session, err error) {
 	return client.Open()
 }
 
-func (s *settings) meshUser() string {
+func (s *settings) loginName() string {
 	name, _ := s.command.Flags().GetString("username")
 	return name
 }
@@ -63,7 +67,7 @@ func (w *watcher) listenInMesh(ctx context.Context, filters []string) error {
 	defer session.Close()
 	for _, filter := range filters {
 		if rule := workspace.Subscribe.Find([]byte(filter)); rule != nil {
-			renamed, err := rule.Apply(nil, []byte(filter), policy.Sender{Username: []byte(w.meshUser()), ClientID: []byte(w.clientID)})
+			renamed, err := rule.Apply(nil, []byte(filter), policy.Sender{Username: []byte(w.loginName()), ClientID: []byte(w.clientID)})
 			if err != nil {
 				return usagef("the rewrite rule for %s needs --username or --client-id", rule.SourceTopic)
 			}

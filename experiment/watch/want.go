@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice-bridge/sluice/forward/ros2/msg"
 	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
@@ -22,7 +21,7 @@ type Want struct {
 	// JSON is a part of the payload: an object may have more keys. Its numbers may be off by Tolerance.
 	JSON        json.RawMessage
 	Tolerance   float64
-	Type        string // of a ROS 2 message
+	Type        string // the full name of a ROS 2 message's
 	ContentType string
 	Properties  [][2]string
 	Retain      *bool
@@ -33,8 +32,8 @@ type Want struct {
 func (w Want) Miss(s Sighting) string {
 	content := s.Content()
 	lacking := slices.IndexFunc(w.Properties, func(pair [2]string) bool { return !slices.Contains(s.Properties, pair) })
-	switch wantedType, _ := msg.FullName(w.Type); {
-	case w.Type != "" && s.Type != wantedType:
+	switch {
+	case w.Type != "" && s.Type != w.Type:
 		return "it is no " + w.Type
 	case w.Payload != nil && content != *w.Payload:
 		return "the payload differs"

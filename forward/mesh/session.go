@@ -28,5 +28,7 @@ type Session interface {
 	Follow(expression string, history bool, receive func(Received)) error
 	// Sync returns once the router has dealt with all that the session has sent.
 	Sync() error
+	// Router is the id of the router that the session is connected to, or "".
+	Router() string
 	Close()
 }

@@ -28,7 +28,7 @@ func Key(rules *policy.Rewriter, scope, topic string) (string, error) {
 	return string(result), nil
 }
 
-// Message is a command or a request. The fields from Retain on become the MQTT flag and properties.
+// Message is a command or a request. The fields from Retain to UserProperties become the MQTT flag and properties.
 type Message struct {
 	Key             string // valid, and with no wildcard
 	Payload         []byte
@@ -37,10 +37,15 @@ type Message struct {
 	ResponseTopic   string
 	CorrelationData []byte
 	UserProperties  [][2]string
+	// Attachment is sent as it is, in place of those, for a ROS 2 message.
+	Attachment []byte
 }
 
 // command describes the message as Sluice does one from a broker.
 func (m Message) command() mesh.Command {
+	if m.Attachment != nil {
+		return mesh.Command{Key: m.Key, Payload: m.Payload, Attachment: m.Attachment}
+	}
 	described := message.Message{Retain: m.Retain}
 	add := func(kind byte, value []byte) {
 		if len(value) > 0 {

@@ -149,6 +149,12 @@ type Local struct {
 	Retain *bool  `toml:"retain"`
 }
 
+// NewBridge returns a bridge with the defaults that depend on no other setting.
+func NewBridge() (b Bridge) {
+	b.setDefaults()
+	return b
+}
+
 func (b *Bridge) setDefaults() {
 	*b = Bridge{
 		Enable: true, Name: "main", Server: Server{Transport: TCP, Address: "127.0.0.1:1883"}, PoolSize: 4, Shared: ShareAuto, Version: "v5",

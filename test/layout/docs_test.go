@@ -13,8 +13,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice-bridge/sluice/experiment"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/config"
+	"github.com/sluice-bridge/sluice/node"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/policy"
 )
@@ -110,7 +112,7 @@ func TestConfigurationExamplesLoad(t *testing.T) {
 	file, standIn := filepath.Join(folder, "sluice.toml"), filepath.Join(folder, "stand-in")
 	for _, page := range pages() {
 		for _, block := range codeBlock.FindAllStringSubmatch(read(t, page), -1) {
-			if block[1] != "toml" {
+			if block[1] != "toml" || experimentExample.MatchString(block[2]) {
 				continue
 			}
 			examples++
@@ -132,6 +134,35 @@ func TestConfigurationExamplesLoad(t *testing.T) {
 				if err := rule.Check(); err != nil {
 					t.Errorf("%s: %v in\n%s", page, err, block[2])
 				}
+			}
+		}
+	}
+	if examples == 0 {
+		t.Error("no example was found")
+	}
+}
+
+var experimentExample = regexp.MustCompile(`\[\[(devices|steps)`)
+
+func TestExperimentExamplesLoad(t *testing.T) {
+	cfg, err := config.Load("", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	workspace, _ := node.Compile(cfg, policy.Snapshot{})
+	file, examples := filepath.Join(t.TempDir(), "example.toml"), 0
+	for _, page := range pages() {
+		for _, block := range codeBlock.FindAllStringSubmatch(read(t, page), -1) {
+			if block[1] != "toml" || !experimentExample.MatchString(block[2]) {
+				continue
+			}
+			examples++
+			err := os.WriteFile(file, []byte(block[2]+"[[steps]]\nexpect.mesh = 'a'"), 0o600)
+			if err == nil {
+				_, err = experiment.Load(file, workspace)
+			}
+			if err != nil {
+				t.Errorf("%s: %v in\n%s", page, err, block[2])
 			}
 		}
 	}
