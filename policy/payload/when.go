@@ -72,8 +72,13 @@ func (c *condition) compile(raw json.RawMessage) error {
 
 // Check returns nil, or an ErrFiltered that names the first condition which the values miss.
 func (w When) Check(values Values) error {
+	return w.CheckBy(func(position int) Value { return values.At(w[position].path) })
+}
+
+// CheckBy is Check for values that are not JSON. It asks for them by the order in which their paths were added.
+func (w When) CheckBy(at func(position int) Value) error {
 	for i := range w {
-		if !w[i].met(values.At(w[i].path)) {
+		if !w[i].met(at(i)) {
 			return w[i].unmet
 		}
 	}

@@ -24,7 +24,7 @@ const (
 
 var formats = []string{formatJSON, formatText, formatBytes, formatCDR}
 
-// Mapping is the part of an output that says how a payload becomes a message.
+// Mapping is the part of an output that says how a payload becomes a message, or a message a payload.
 type Mapping struct {
 	Format       string // "" is json
 	Fields, When json.RawMessage
@@ -47,25 +47,38 @@ type plan struct {
 	rule    *rule
 	parts   []*plan    // by field, or by element; nil where nothing is mapped
 	element *msg.Field // set if the parts are elements of an array
+	slot    int        // for a decoder: where the reader notes the field's offset, from 1
 }
 
 // Compile checks a mapping against a resolved type.
 func Compile(t *msg.Type, mapping Mapping) (*Encoder, error) {
-	c := &Encoder{pattern: mapping.Pattern, block: block{
-		format:    cmp.Or(strings.ToLower(strings.TrimSpace(mapping.Format)), formatJSON),
-		wildcards: topic.Wildcards(mapping.Pattern),
-		field:     msg.Field{Kind: msg.Message, TypeName: t.Name, Type: t},
-	}}
-	if !slices.Contains(formats, c.format) {
-		return nil, fmt.Errorf("unknown format %.40q; %s", mapping.Format, text.Suggest(c.format, formats))
-	}
-	if err := checkType(t); err != nil {
+	format, err := mapping.check(t)
+	if err != nil {
 		return nil, err
 	}
+	c := &Encoder{pattern: mapping.Pattern, block: block{format: format, wildcards: topic.Wildcards(mapping.Pattern), field: whole(t)}}
 	if err := c.compile(mapping.Fields, mapping.When); err != nil || c.format == formatCDR {
 		return c, err
 	}
 	return c, c.mapPayload()
+}
+
+// check returns the format, if it and the type can be used at all.
+func (m Mapping) check(t *msg.Type) (format string, err error) {
+	format = cmp.Or(strings.ToLower(strings.TrimSpace(m.Format)), formatJSON)
+	if !slices.Contains(formats, format) {
+		return "", fmt.Errorf("unknown format %.40q; %s", m.Format, text.Suggest(format, formats))
+	}
+	return format, checkType(t)
+}
+
+// whole returns a message as a field.
+func whole(t *msg.Type) msg.Field { return msg.Field{Kind: msg.Message, TypeName: t.Name, Type: t} }
+
+var errCDRFields = errors.New("format cdr forwards the payload as it is, and takes no `fields`")
+
+func inField(key string, err error) error {
+	return fmt.Errorf("field %s: %w", text.Printable(fmt.Sprintf("%.100s", key)), err)
 }
 
 func (b *block) compile(fields, when []byte) error {
@@ -78,11 +91,11 @@ func (b *block) compile(fields, when []byte) error {
 		return fmt.Errorf("`when`: %w", err)
 	}
 	if b.format == formatCDR && len(list) > 0 {
-		return errors.New("format cdr forwards the payload as it is, and takes no `fields`")
+		return errCDRFields
 	}
 	for _, entry := range list {
 		if err := b.mapField(entry.Key, entry.Raw); err != nil {
-			return fmt.Errorf("field %s: %w", text.Printable(fmt.Sprintf("%.100s", entry.Key)), err)
+			return inField(entry.Key, err)
 		}
 	}
 	return finishElements(&b.field, &b.plan)
@@ -243,12 +256,16 @@ func (c *Encoder) mapPayload() error {
 	case c.format == formatText && (t.Name == timeType || t.Name == durationType):
 		return c.mapField(payload.Whole, whole)
 	case c.format == formatBytes:
-		if arrays := slices.DeleteFunc(slices.Clone(t.Fields), func(f msg.Field) bool { return !f.Octets() }); len(arrays) == 1 {
+		if arrays := octetFields(t); len(arrays) == 1 {
 			return c.mapField(arrays[0].Name, whole)
 		}
 		return fmt.Errorf(`format bytes needs one array of uint8 or byte in %s; if it has several, choose with "fields": {"NAME": "."}`, t.Name)
 	}
 	return fmt.Errorf(`format text gives one value; choose its field with "fields": {"NAME": "."}, from %s`, strings.Join(t.FieldNames(), ", "))
+}
+
+func octetFields(t *msg.Type) []msg.Field {
+	return slices.DeleteFunc(slices.Clone(t.Fields), func(f msg.Field) bool { return !f.Octets() })
 }
 
 // finishElements refuses a gap among the mapped elements of a sequence, which would be sent as a

@@ -1,12 +1,14 @@
-// Package cdr converts payloads into the CDR form of ROS 2 messages, and CDR into JSON.
+// Package cdr converts payloads into the CDR form of ROS 2 messages, and back.
 package cdr
 
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/sluice-bridge/sluice/forward/ros2/msg"
 	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
@@ -45,6 +47,7 @@ type encoding struct {
 	elements int // that `each` has gone through
 	reader   payload.Reader
 	values   payload.Values // of the block that is being written
+	strict   bool           // an unknown key is an error
 	expanded []byte         // the last template
 }
 
@@ -56,7 +59,7 @@ func (c *Encoder) Encode(dst []byte, in Input) ([]byte, error) {
 		return dst, errTooLarge
 	}
 	if c.format == formatCDR {
-		if err := read(c.field.Type, in.Payload, nil); err != nil {
+		if err := new(reader).read(&c.field, in.Payload, nil); err != nil {
 			return dst, err
 		}
 		return append(dst, in.Payload...), nil
@@ -75,6 +78,21 @@ func (c *Encoder) Encode(dst []byte, in Input) ([]byte, error) {
 		return dst, err
 	}
 	return out, nil
+}
+
+// Literal encodes a message that a person wrote as JSON. What it leaves out has its default, and an unknown key is an error.
+func Literal(t *msg.Type, message []byte, now time.Time) ([]byte, error) {
+	if err := checkType(t); err != nil {
+		return nil, err
+	}
+	e := encoding{Input: Input{Arrived: now}, out: slices.Clone(littleEndian), origin: len(littleEndian), strict: true}
+	var paths payload.Paths
+	all, _ := paths.Add(payload.Whole)
+	values, err := e.reader.JSON(&paths, message)
+	if err == nil {
+		err = e.writeField(new(whole(t)), values.At(all), &asIs)
+	}
+	return e.out, err
 }
 
 func (c *Encoder) encode(e *encoding) error {

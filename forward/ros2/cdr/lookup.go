@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sluice-bridge/sluice/forward/ros2/msg"
 	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
@@ -14,10 +13,9 @@ type lookup struct {
 	byWord  map[string]payload.Value
 	numbers []payload.Value // the keys that are numbers, which 1.0 matches as well as 1
 	listed  string
-	results *conversion
 }
 
-func compileLookup(field *msg.Field, raw []byte, results *conversion) (*lookup, error) {
+func compileLookup(raw []byte, check func(key string, result payload.Value) error) (*lookup, error) {
 	list, err := payload.Entries(raw)
 	if err != nil {
 		return nil, err
@@ -25,11 +23,11 @@ func compileLookup(field *msg.Field, raw []byte, results *conversion) (*lookup, 
 	if len(list) == 0 {
 		return nil, errors.New("it is empty, so no value could fit")
 	}
-	l := &lookup{byWord: map[string]payload.Value{}, results: results}
+	l := &lookup{byWord: map[string]payload.Value{}}
 	var keys []string
 	for _, pair := range list {
 		result := payload.Constant(pair.Raw)
-		if err := new(encoding).writeElement(field, result, results); err != nil {
+		if err := check(pair.Key, result); err != nil {
 			return nil, fmt.Errorf("for %.40q, %w", pair.Key, err)
 		}
 		l.byWord[pair.Key] = result

@@ -7,12 +7,13 @@ import (
 	"strings"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/msg"
+	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/policy/payload"
 )
 
 // writeObject appends a message from JSON whose keys are its field names.
 func (e *encoding) writeObject(t *msg.Type, object payload.Value) error {
-	if len(t.Fields) == 0 {
+	if len(t.Fields) == 0 && (!e.strict || !new(e.reader.Items(object)).Next()) {
 		e.filled++
 		e.writeBits(1, 0)
 		return nil
@@ -43,6 +44,8 @@ func (e *encoding) findMembers(t *msg.Type, object payload.Value, members [][]by
 	known, unknown := 0, 0
 	for items := e.reader.Items(object); items.Next(); {
 		switch i := t.Index(items.Key); {
+		case i < 0 && e.strict:
+			return fmt.Errorf("%s has no field %.100q; %s", t.Name, items.Key, text.Suggest(items.Key, t.FieldNames()))
 		case i < 0:
 			unknown++
 		case members[i] == nil:

@@ -5,158 +5,134 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
-
-	"github.com/go-faster/jx"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/msg"
 )
-
-// Decode returns a CDR message as JSON, with its fields in declaration order.
-func Decode(t *msg.Type, data []byte) ([]byte, error) {
-	if len(data) > MaxMessageBytes {
-		return nil, errTooLarge
-	}
-	var out jx.Encoder
-	if err := read(t, data, &out); err != nil {
-		return nil, err
-	}
-	return out.Bytes(), nil
-}
 
 var (
 	errShort   = errors.New("the CDR payload ends too soon")
 	errWString = errors.New("wstring is not supported")
 )
 
-// reader walks a message. With no out, it only checks.
+// reader checks a message, and notes where some of its fields are.
 type reader struct {
 	body      []byte
 	at        int
 	bigEndian bool
-	out       *jx.Encoder
+	found     []int // by a plan's slot: one more than the field's offset, or 0 if the message lacks it
 }
 
-func read(t *msg.Type, data []byte, out *jx.Encoder) error {
-	if len(data) < len(littleEndian) || data[0] != 0 || data[1] > 1 {
+// read walks a whole message. The plan may be nil.
+func (r *reader) read(message *msg.Field, data []byte, wanted *plan) error {
+	switch {
+	case len(data) > MaxMessageBytes:
+		return errTooLarge
+	case len(data) < len(littleEndian) || data[0] != 0 || data[1] > 1:
 		return errors.New("the payload does not start with a CDR header, 00 01 or 00 00")
 	}
-	r := reader{body: data[len(littleEndian):], bigEndian: data[1] == 0, out: out}
-	if err := r.message(t); err != nil {
+	r.body, r.at, r.bigEndian = data[len(littleEndian):], 0, data[1] == 0
+	if err := r.field(message, wanted); err != nil {
 		return err
 	}
 	// Some writers pad a message to a multiple of four bytes.
 	if extra := len(r.body) - r.at; extra > 3 || extra > 0 && len(r.body)%4 != 0 {
-		return fmt.Errorf("the CDR payload has %d bytes more than a %s", extra, t.Name)
+		return fmt.Errorf("the CDR payload has %d bytes more than a %s", extra, message.TypeName)
 	}
 	return nil
 }
 
-func (r *reader) message(t *msg.Type) error {
-	if len(t.Fields) == 0 {
-		if _, err := r.bits(1); err != nil {
-			return err
-		}
+// part returns the plan of a field or an element, or nil. So it does for a nil plan.
+func (p *plan) part(index int) *plan {
+	if p == nil || index >= len(p.parts) {
+		return nil
 	}
-	if r.out != nil {
-		r.out.ObjStart()
-		defer r.out.ObjEnd()
-	}
-	for i := range t.Fields {
-		field := &t.Fields[i]
-		if r.out != nil {
-			r.out.FieldStart(field.Name)
-		}
-		if err := r.field(field); err != nil {
-			return within(field.Name, err)
-		}
-	}
-	return nil
+	return p.parts[index]
 }
 
-func (r *reader) field(field *msg.Field) error {
+func (r *reader) note(wanted *plan) {
+	if wanted != nil && wanted.slot > 0 {
+		r.found[wanted.slot] = r.at + 1
+	}
+}
+
+func (r *reader) field(field *msg.Field, wanted *plan) error {
 	if field.Shape == msg.Single {
-		return r.element(field)
+		return r.element(field, wanted)
 	}
-	count := field.Length
-	if field.Shape != msg.Fixed {
-		var err error
-		count, err = r.length()
-		if err != nil {
-			return err
-		}
-	}
-	if err := checkCount(field, count); err != nil {
-		return err
-	}
-	if r.out != nil {
-		r.out.ArrStart()
-		defer r.out.ArrEnd()
-	} else if count > 0 && (field.Kind.Integer() || field.Kind.Float()) {
-		_, err := r.take(field.Kind.Size(), count) // any bits are a number
+	r.note(wanted)
+	count, err := r.count(field)
+	if err != nil {
 		return err
 	}
 	for i := range count {
-		if err := r.element(field); err != nil {
+		if (field.Kind.Integer() || field.Kind.Float()) && (wanted == nil || i >= len(wanted.parts)) {
+			_, err := r.take(field.Kind.Size(), count-i) // any bits are a number
+			return err
+		}
+		if err := r.element(field, wanted.part(i)); err != nil {
 			return within(strconv.Itoa(i), err)
 		}
 	}
 	return nil
 }
 
-func (r *reader) element(field *msg.Field) error {
-	kind := field.Kind
-	switch kind {
-	case msg.Message:
-		return r.message(field.Type)
-	case msg.String:
-		return r.string(field)
-	case msg.WString:
-		return errWString
+// count returns the length of an array.
+func (r *reader) count(array *msg.Field) (int, error) {
+	if array.Shape == msg.Fixed {
+		return array.Length, nil
 	}
-	bits, err := r.bits(kind.Size())
+	count, err := r.length()
+	if err != nil {
+		return 0, err
+	}
+	return count, checkCount(array, count)
+}
+
+func (r *reader) element(field *msg.Field, wanted *plan) error {
+	r.note(wanted)
 	switch {
-	case err != nil:
+	case field.Kind == msg.String:
+		content, err := r.string()
+		if err == nil && !field.Holds(content) {
+			return stringError(field, content)
+		}
 		return err
-	case kind == msg.Bool && bits > 1:
-		return fmt.Errorf("%d is not a bool", bits)
-	case r.out == nil:
-	case kind == msg.Bool:
-		r.out.Bool(bits == 1)
-	case kind == msg.Float32:
-		r.out.Raw(msg.AppendFloat(nil, float64(math.Float32frombits(uint32(bits))), 32))
-	case kind == msg.Float64:
-		r.out.Raw(msg.AppendFloat(nil, math.Float64frombits(bits), 64))
-	case kind.Signed():
-		unused := 64 - 8*kind.Size()
-		r.out.Int64(int64(bits<<unused) >> unused)
-	default:
-		r.out.UInt64(bits)
+	case field.Kind == msg.WString:
+		return errWString
+	case field.Kind != msg.Message:
+		data, err := r.take(field.Kind.Size(), 1)
+		if err == nil && field.Kind == msg.Bool && data[0] > 1 {
+			return fmt.Errorf("%d is not a bool", data[0])
+		}
+		return err
+	case len(field.Type.Fields) == 0:
+		_, err := r.take(1, 1)
+		return err
+	}
+	for i := range field.Type.Fields {
+		inner := &field.Type.Fields[i]
+		if err := r.field(inner, wanted.part(i)); err != nil {
+			return within(inner.Name, err)
+		}
 	}
 	return nil
 }
 
-func (r *reader) string(field *msg.Field) error {
+func (r *reader) string() ([]byte, error) {
 	length, err := r.length()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	data, err := r.take(1, length)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	content, terminated := bytes.CutSuffix(data, []byte{0})
 	if !terminated {
-		return errors.New("the string does not end in a NUL byte")
+		return nil, errors.New("the string does not end in a NUL byte")
 	}
-	if !field.Holds(content) {
-		return stringError(field, content)
-	}
-	if r.out != nil {
-		r.out.ByteStr(content)
-	}
-	return nil
+	return content, nil
 }
 
 // length reads a count of things that each take a byte or more.

@@ -26,11 +26,12 @@ type rule struct {
 
 // conversion is what happens to a value on its way into a field.
 type conversion struct {
-	scale  scale
-	lookup *lookup
-	zone   *time.Location
-	yaw    bool
-	spell  bool // a number or a bool may fill a string
+	scale   scale
+	lookup  *lookup
+	results *conversion // of what lookup gives
+	zone    *time.Location
+	yaw     bool
+	spell   bool // a number or a bool may fill a string
 }
 
 var asIs conversion
@@ -40,6 +41,7 @@ type ruleSettings struct {
 	path, each, template, zone   string
 	scale                        *float64
 	optional, turns              bool // turns is `yaw`, whose path counts as `path`
+	now, counter                 bool
 	value, fallback, lookup, yaw json.RawMessage
 	fields, when                 json.RawMessage
 }
@@ -56,6 +58,7 @@ func parseRule(raw []byte) (ruleSettings, error) {
 	err := payload.Settings(raw, map[string]any{
 		"path": &s.path, "value": &s.value, "template": &s.template, "each": &s.each, "fields": &s.fields, "when": &s.when,
 		"scale": &s.scale, "map": &s.lookup, "optional": &s.optional, "default": &s.fallback, "zone": &s.zone, "yaw": &s.yaw,
+		"now": &s.now, "counter": &s.counter,
 	})
 	switch yaw := payload.Constant(s.yaw); {
 	case err != nil:
@@ -76,6 +79,9 @@ func (b *block) compileRule(field *msg.Field, raw []byte) (*rule, error) {
 	s, err := parseRule(raw)
 	if err != nil {
 		return nil, err
+	}
+	if s.now || s.counter {
+		return nil, errors.New("`now` and `counter` are for payloads that go to the broker; a header's stamp that is not mapped is the time of arrival")
 	}
 	if err := cmp.Or(s.checkSource(), s.checkConversion(field)); err != nil {
 		return nil, err
@@ -101,7 +107,11 @@ func (b *block) compileTemplate(field *msg.Field, source string) (*template.Temp
 	if field.Shape != msg.Single || field.Kind == msg.Message {
 		return nil, fmt.Errorf("`template` gives one value, which cannot fill %s; name one of its parts", field.Spelling())
 	}
-	compiled, err := template.Captured(source, b.wildcards)
+	return compileTemplate(source, b.wildcards)
+}
+
+func compileTemplate(source string, wildcards int) (*template.Template, error) {
+	compiled, err := template.Captured(source, wildcards)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("`template`: %w", err)
@@ -134,12 +144,9 @@ func (s ruleSettings) convert(field *msg.Field) (r *rule, err error) {
 	if given(s.fallback) {
 		r.constant = payload.Constant(s.fallback)
 	}
-	if s.zone != "" {
-		// "Local" would make the result depend on the host.
-		r.fromPolicy.zone, err = time.LoadLocation(s.zone)
-		if err != nil || s.zone == "Local" {
-			return nil, fmt.Errorf(`unknown zone %.100q; use an IANA name such as "Europe/Berlin" or "UTC"`, s.zone)
-		}
+	r.fromPolicy.zone, err = loadZone(s.zone)
+	if err != nil {
+		return nil, err
 	}
 	r.fromPayload = r.fromPolicy
 	r.fromPayload.spell = true
@@ -147,7 +154,10 @@ func (s ruleSettings) convert(field *msg.Field) (r *rule, err error) {
 		r.fromPayload.scale = scale(*s.scale)
 	}
 	if given(s.lookup) {
-		r.fromPayload.lookup, err = compileLookup(field, s.lookup, &r.fromPolicy)
+		r.fromPayload.results = &r.fromPolicy
+		r.fromPayload.lookup, err = compileLookup(s.lookup, func(_ string, result payload.Value) error {
+			return new(encoding).writeElement(field, result, &r.fromPolicy)
+		})
 		if err != nil {
 			return nil, fmt.Errorf("`map`: %w", err)
 		}
@@ -158,10 +168,24 @@ func (s ruleSettings) convert(field *msg.Field) (r *rule, err error) {
 	return r, nil
 }
 
+// loadZone returns nil for no name.
+func loadZone(name string) (*time.Location, error) {
+	if name == "" {
+		return nil, nil
+	}
+	zone, err := time.LoadLocation(name)
+	if err != nil || name == "Local" { // which would make the result depend on the host
+		return nil, fmt.Errorf(`unknown zone %.100q; use an IANA name such as "Europe/Berlin" or "UTC"`, name)
+	}
+	return zone, nil
+}
+
 // checkSource refuses settings that do not go with the rule's source.
 func (s ruleSettings) checkSource() error {
 	var sources []string
-	for name, set := range map[string]bool{"a path": s.path != "", "a `value`": given(s.value), "a `template`": s.template != "", "`each`": s.each != ""} {
+	for name, set := range map[string]bool{
+		"a path": s.path != "", "a `value`": given(s.value), "a `template`": s.template != "", "`each`": s.each != "", "`now`": s.now, "`counter`": s.counter,
+	} {
 		if set {
 			sources = append(sources, name)
 		}
@@ -176,8 +200,10 @@ func (s ruleSettings) checkSource() error {
 		return fmt.Errorf("it has both %s and %s; keep one, and write a fallback with `optional` and `default`", sources[0], sources[1])
 	case given(s.value) && (converts || s.optional || given(s.fallback)):
 		return errors.New("a `value` takes no `scale`, `map`, `optional` or `default`")
-	case s.template != "" && s.optional:
-		return errors.New("a `template` is never missing, so it takes no `optional`")
+	case (s.template != "" || s.now || s.counter) && s.optional:
+		return fmt.Errorf("%s is never missing, so it takes no `optional`", sources[0])
+	case (s.now || s.counter) && given(s.lookup), s.counter && s.scale != nil:
+		return fmt.Errorf("%s takes no `map`, and only `now` a `scale`", sources[0])
 	case s.each != "" && (converts || s.turns || s.zone != ""):
 		return errors.New("`each` takes no `scale`, `map`, `yaw` or `zone`; put them in its `fields`")
 	case s.each == "" && (given(s.fields) || given(s.when)):

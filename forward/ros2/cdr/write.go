@@ -216,7 +216,7 @@ func (e *encoding) writeElement(field *msg.Field, v payload.Value, how *conversi
 			return err
 		}
 		e.filled++
-		v, how = translated, how.lookup.results
+		v, how = translated, how.results
 	}
 	if v.Kind == payload.Object && field.Kind == msg.Message && !how.yaw && how.scale == 0 {
 		return e.writeObject(field.Type, v)

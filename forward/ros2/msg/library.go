@@ -17,6 +17,14 @@ import (
 // definition is a built-in type. Its fields are lines of a .msg file, joined by semicolons.
 type definition struct{ name, fields string }
 
+// A family is the messages or the services.
+type family struct {
+	folder  string // in a package, and also how its files end
+	builtin []definition
+}
+
+var messages = family{"msg", builtin}
+
 // Library finds types in folders of .msg files, and then among the built-in ones.
 // It keeps nothing in memory, so a corrected file counts from the next Resolve on.
 type Library struct {
@@ -25,17 +33,18 @@ type Library struct {
 }
 
 // Names lists the types that the library has, sorted, without reading any of them.
-func (l Library) Names() []string {
-	var names []string
-	for _, known := range builtin {
+func (l Library) Names() []string { return l.names(messages) }
+
+func (l Library) names(f family) (names []string) {
+	for _, known := range f.builtin {
 		names = append(names, known.name)
 	}
 	for _, root := range l.Paths {
-		for _, pattern := range layouts(root, "*", "*") {
+		for _, pattern := range f.layouts(root, "*", "*") {
 			// The patterns are constant and well formed, which is all that Glob can object to.
 			files, _ := fs.Glob(os.DirFS(root), pattern)
 			for _, file := range files {
-				if name, ok := nameOfFile(filepath.Join(root, file)); ok {
+				if name, ok := f.nameOfFile(filepath.Join(root, file)); ok {
 					names = append(names, name)
 				}
 			}
@@ -46,30 +55,33 @@ func (l Library) Names() []string {
 }
 
 // layouts lists where a file may lie under root, which is a folder of packages, an install
-// prefix, a workspace, a package, or a package's msg folder.
-func layouts(root, pkg, name string) []string {
-	file := name + ".msg"
-	inPackage := path.Join(pkg, "msg", file)
-	places := []string{inPackage, "share/" + inPackage, "src/" + inPackage, "msg/" + file}
-	if filepath.Base(root) == "msg" {
+// prefix, a workspace, a package, or a package's msg or srv folder.
+func (f family) layouts(root, pkg, name string) []string {
+	file := name + "." + f.folder
+	inPackage := path.Join(pkg, f.folder, file)
+	places := []string{inPackage, "share/" + inPackage, "src/" + inPackage, f.folder + "/" + file}
+	if filepath.Base(root) == f.folder {
 		places = append(places, file)
 	}
 	return places
 }
 
-func nameOfFile(file string) (string, bool) {
+func (f family) nameOfFile(file string) (string, bool) {
 	pkg := filepath.Base(filepath.Dir(filepath.Dir(file)))
-	return FullName(pkg + "/" + strings.TrimSuffix(filepath.Base(file), ".msg"))
+	return f.fullName(pkg + "/" + strings.TrimSuffix(filepath.Base(file), "."+f.folder))
 }
 
 // Resolve returns the named type with every nested type filled in.
 func (l Library) Resolve(name string) (*Type, error) {
 	name, ok := FullName(name)
 	if !ok {
-		return nil, l.unknown(name)
+		return nil, l.unknown(messages, name)
 	}
-	r := resolver{library: l, done: map[string]*Type{}, height: map[*Type]int{}}
-	return r.resolve(name, nil)
+	return l.newResolver().resolve(name, nil)
+}
+
+func (l Library) newResolver() *resolver {
+	return &resolver{library: l, done: map[string]*Type{}, height: map[*Type]int{}}
 }
 
 type resolver struct {
@@ -94,6 +106,12 @@ func (r *resolver) resolve(name string, outer []string) (*Type, error) {
 	if err != nil {
 		return nil, err
 	}
+	return r.fill(loaded, outer)
+}
+
+// fill resolves the nested types of one that has been parsed.
+func (r *resolver) fill(loaded *Type, outer []string) (_ *Type, err error) {
+	name := loaded.Name
 	for i := range loaded.Fields {
 		field := &loaded.Fields[i]
 		if field.Kind != Message {
@@ -115,41 +133,46 @@ func (r *resolver) resolve(name string, outer []string) (*Type, error) {
 }
 
 func (l Library) load(name string) (*Type, error) {
-	pkg, short, _ := strings.Cut(name, "/msg/")
+	source, origin, err := l.find(messages, name)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := Parse(name, source)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", origin, err)
+	}
+	return parsed, nil
+}
+
+// find returns the text that defines a type, and where that is from.
+func (l Library) find(f family, name string) (source, origin string, err error) {
+	pkg, short, _ := strings.Cut(name, "/"+f.folder+"/")
 	for _, root := range l.Paths {
-		for _, place := range layouts(root, pkg, short) {
+		for _, place := range f.layouts(root, pkg, short) {
 			file := filepath.Join(root, place)
-			if found, _ := nameOfFile(file); found != name {
+			if found, _ := f.nameOfFile(file); found != name {
 				continue
 			}
-			source, err := text.ReadFile(file, MaxFileBytes)
-			if errors.Is(err, fs.ErrNotExist) {
-				continue
-			} else if err != nil {
-				return nil, err
+			if source, err := text.ReadFile(file, MaxFileBytes); !errors.Is(err, fs.ErrNotExist) {
+				return string(source), file, err
 			}
-			parsed, err := Parse(name, string(source))
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", file, err)
-			}
-			return parsed, nil
 		}
 	}
-	table := builtin
+	table := f.builtin
 	if l.Humble {
-		table = slices.Concat(humble, builtin)
+		table = slices.Concat(humble, table)
 	}
 	for _, known := range table {
 		if known.name == name {
-			return Parse(name, strings.ReplaceAll(known.fields, ";", "\n"))
+			return strings.ReplaceAll(known.fields, ";", "\n"), name, nil
 		}
 	}
-	return nil, l.unknown(name)
+	return "", "", l.unknown(f, name)
 }
 
-func (l Library) unknown(name string) error {
-	const custom = "a custom type needs its PACKAGE/msg/NAME.msg under one of [ros2] msg_paths"
-	names := l.Names()
+func (l Library) unknown(f family, name string) error {
+	custom := fmt.Sprintf("a custom type needs its PACKAGE/%s/NAME.%[1]s under one of [ros2] msg_paths", f.folder)
+	names := l.names(f)
 	var namesakes []string
 	for _, known := range names {
 		if strings.EqualFold(path.Base(known), path.Base(name)) {

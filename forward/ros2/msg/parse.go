@@ -25,7 +25,7 @@ type patterns struct{ typeName, fieldType, fieldName, constantName *regexp.Regex
 // grammar is compiled on first use, since most runs never read a definition.
 var grammar = sync.OnceValue(func() patterns {
 	return patterns{
-		typeName:     regexp.MustCompile(`^([a-z][a-z0-9_]*)/(?:msg/)?([A-Z][A-Za-z0-9]*)$`),
+		typeName:     regexp.MustCompile(`^([a-z][a-z0-9_]*)/(?:(msg|srv)/)?([A-Z][A-Za-z0-9]*)$`),
 		fieldType:    regexp.MustCompile(`^([\w/]+)(?:<=(\d+))?(\[(<=)?(\d*)\])?$`),
 		fieldName:    regexp.MustCompile(`^[a-z](_?[a-z0-9])*$`),
 		constantName: regexp.MustCompile(`^[A-Z](_?[A-Z0-9])*$`),
@@ -33,12 +33,14 @@ var grammar = sync.OnceValue(func() patterns {
 })
 
 // FullName turns pkg/Name or pkg/msg/Name into pkg/msg/Name, and reports whether name was either.
-func FullName(name string) (string, bool) {
+func FullName(name string) (string, bool) { return messages.fullName(name) }
+
+func (f family) fullName(name string) (string, bool) {
 	match := grammar().typeName.FindStringSubmatch(name)
-	if match == nil {
+	if match == nil || match[2] != "" && match[2] != f.folder {
 		return name, false
 	}
-	return match[1] + "/msg/" + match[2], true
+	return match[1] + "/" + f.folder + "/" + match[3], true
 }
 
 // Parse reads the text of the .msg file that defines name. Nested types are left unresolved.
@@ -48,16 +50,25 @@ func Parse(name, source string) (*Type, error) {
 	if !ok {
 		return nil, fmt.Errorf("%q is not a type name such as my_msgs/msg/Status", name)
 	}
-	parsed := &Type{Name: name}
-	number := 0
+	return parseLines(name, linesOf(source), 1)
+}
+
+// linesOf returns a file's lines without their comments.
+func linesOf(source string) (lines []string) {
 	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(source, "\uFEFF"))) {
-		number++
-		line = strings.TrimSpace(splitUnquoted(line, '#')[0])
+		lines = append(lines, strings.TrimSpace(splitUnquoted(line, '#')[0]))
+	}
+	return lines
+}
+
+func parseLines(name string, lines []string, firstNumber int) (*Type, error) {
+	parsed := &Type{Name: name}
+	for i, line := range lines {
 		if line == "" {
 			continue
 		}
 		if err := parsed.declare(line); err != nil {
-			return nil, fmt.Errorf("line %d: %w", number, err)
+			return nil, fmt.Errorf("line %d: %w", firstNumber+i, err)
 		}
 	}
 	return parsed, nil
