@@ -27,11 +27,15 @@ func Bind(table *route.Table, book *tally.Book) *Routes {
 	r := &Routes{Table: table, rows: make([]Row, len(table.Routes()))}
 	for number, route := range table.Routes() {
 		counters := book.Open(route.ID, route.Pattern, route.Direction)
+		r.rows[number] = Row{route, counters, nil, route.Origin, r}
+		if route.Origin.Direction == message.In && !route.Inbound() { // the outputs are those of its route from the mesh
+			continue
+		}
 		var types []string
 		for _, output := range route.Outputs {
 			types = append(types, output.Type())
 		}
-		r.rows[number] = Row{route, counters, counters.SetOutputs(types), route.Origin, r}
+		r.rows[number].outputs = counters.SetOutputs(types)
 	}
 	book.Prune()
 	return r
@@ -39,6 +43,9 @@ func Bind(table *route.Table, book *tally.Book) *Routes {
 
 // Row returns the row of one of the table's routes.
 func (r *Routes) Row(route *route.Route) *Row { return &r.rows[route.Number] }
+
+// Output returns the counters of one of the row's outputs.
+func (r *Row) Output(position int) *tally.Output { return r.outputs[position] }
 
 // judge decides a waiting message's fate again, under these routes.
 func (r *Routes) judge(origin message.Origin, record message.Record) Item {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward/cache"
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/forward/ros2/owners"
 	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
@@ -27,6 +28,7 @@ type Options struct {
 	Dialer   mesh.Dialer
 	KeyScope string
 	Graph    *ros2.Graph
+	Shared   []*owners.Exchange // with other nodes, besides the graph's
 	Spool    *spool.Spool
 	Cache    *cache.Cache
 	Brokers  map[string]cache.Broker // by bridge
@@ -104,6 +106,7 @@ func New(options Options) *Forwarder {
 	f.normal, f.high = newPriority(false, options.Spool.Normal), newPriority(true, options.Spool.High)
 	f.intake = delivery.Intake{Normal: f.normal.queue, High: f.high.queue, Book: options.Book, Notes: options.Notes}
 	f.presence = newPresence(shared, options.Graph, options.Cache, f.withdrawOutputs)
+	f.presence.exchanges = append(f.presence.exchanges, options.Shared...)
 	f.control = shared.newSink(mesh.Class{}, options.Changed)
 	f.control.need()
 	for i := range f.listening {
@@ -135,6 +138,9 @@ func (f *Forwarder) Apply(routes *delivery.Routes) {
 	defer f.applying.Unlock()
 	for _, r := range routes.Routes() {
 		if r.Origin.Direction != message.In {
+			if len(r.Outputs) > 0 {
+				f.presence.sink.need()
+			}
 			continue
 		}
 		if r.Fate == message.Forwarded || r.Fate == message.PolicyError {

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward/cache"
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/forward/ros2/owners"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
@@ -24,19 +25,20 @@ const (
 	presenceRest = 20 * time.Millisecond
 )
 
-// presence is what the forwarder declares in the mesh: ROS 2's tokens, and the queryables of the cache and of the names' owners.
+// presence is what the forwarder declares in the mesh: ROS 2's tokens, and the queryables of the cache and of what nodes exchange about ROS names.
 type presence struct {
-	sink    *sink // carries no message: its link holds the tokens and answers queries
-	graph   *ros2.Graph
-	cache   *cache.Cache
-	prune   func() // ends the publishers that no route has
-	changed nudge.Chan
+	sink      *sink // carries no message: its link holds the tokens and answers queries
+	graph     *ros2.Graph
+	cache     *cache.Cache
+	exchanges []*owners.Exchange
+	prune     func() // ends the publishers that no route has
+	changed   nudge.Chan
 	// Other nodes' queries for owners have a queue of their own, since the cache's may hold thousands.
 	cacheQueries, ownerQueries queryQueue
 }
 
 func newPresence(shared *uplink, graph *ros2.Graph, cache *cache.Cache, prune func()) *presence {
-	p := &presence{graph: graph, cache: cache, prune: prune, changed: nudge.New()}
+	p := &presence{graph: graph, cache: cache, exchanges: []*owners.Exchange{graph.Owners()}, prune: prune, changed: nudge.New()}
 	p.cacheQueries, p.ownerQueries = make(queryQueue, maxQueries), make(queryQueue, maxOwnerQueries)
 	p.sink = shared.newSink(mesh.Class{}, p.changed.Send)
 	return p
@@ -56,7 +58,11 @@ func (p *presence) run(ctx context.Context) {
 	graphChanged := nudge.New()
 	workers.Go(func() { p.sink.run(ctx) })
 	workers.Go(func() { p.announceGraph(ctx, graphChanged) })
-	workers.Go(func() { p.graph.Owners().Run(ctx, p.link) })
+	var exchangeKeys []string
+	for _, exchange := range p.exchanges {
+		exchangeKeys = append(exchangeKeys, exchange.Key())
+		workers.Go(func() { exchange.Run(ctx, p.link) })
+	}
 	workers.Go(func() { p.ownerQueries.run(ctx) })
 	for range queryWorkers {
 		workers.Go(func() { p.cacheQueries.run(ctx) })
@@ -79,7 +85,7 @@ func (p *presence) run(ctx context.Context) {
 		}
 		// Queryables first: a subscriber asks for history as soon as it sees a token.
 		wanted := p.graph.CacheTokens(subscribers.list())
-		queryables.match(ctx, link, append(p.cache.Expressions(), p.graph.Owners().Key()), p.serve)
+		queryables.match(ctx, link, append(p.cache.Expressions(), exchangeKeys...), p.serve)
 		tokens.match(ctx, link, wanted, mesh.Link.Announce)
 	}
 }
@@ -97,8 +103,10 @@ func (p *presence) announceGraph(ctx context.Context, changed nudge.Chan) {
 }
 
 func (p *presence) serve(link mesh.Link, key string) (func(), error) {
-	if key == p.graph.Owners().Key() {
-		return link.Serve(key, p.ownerQueries.taker(p.graph.Owners().Answer))
+	for _, exchange := range p.exchanges {
+		if key == exchange.Key() {
+			return link.Serve(key, p.ownerQueries.taker(exchange.Answer))
+		}
 	}
 	return link.Serve(key, p.cacheQueries.taker(func(query mesh.Query) { p.cache.Answer(key, query) }))
 }

@@ -28,6 +28,10 @@ func (e *engine) newCommandPath(b *bridge.Bridge, changed func()) (*commandPath,
 		return nil, err
 	}
 	p := &commandPath{outlet: outbound.NewOutlet(b.Settings.Name, e.memory)}
+	p.outlet.Counter, err = e.openCounter(b.Settings.Name, p.outlet.Publishing)
+	if err != nil {
+		return nil, err
+	}
 	var queues [2]*delivery.Runner
 	for i, disk := range []*spool.File{normal, high} {
 		wake := nudge.New()
@@ -84,6 +88,7 @@ func (e *engine) runCommands(ctx context.Context) {
 func (e *engine) commandState() reconcile.Commands {
 	return reconcile.Commands{
 		Listening: e.source.Listening(),
+		Warnings:  e.source.Warnings(),
 		Problem:   func(bridge string, high bool) error { return e.commands[bridge].outlet.Problem(high) },
 	}
 }

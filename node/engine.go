@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -18,9 +17,6 @@ import (
 	"github.com/sluice-bridge/sluice/forward"
 	"github.com/sluice-bridge/sluice/forward/cache"
 	"github.com/sluice-bridge/sluice/forward/outbound"
-	"github.com/sluice-bridge/sluice/forward/render"
-	"github.com/sluice-bridge/sluice/forward/ros2"
-	"github.com/sluice-bridge/sluice/forward/ros2/owners"
 	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
@@ -46,7 +42,7 @@ type engine struct {
 	folder    *state.Folder
 	spool     *spool.Spool
 	cache     *cache.Cache
-	owners    *owners.Store
+	ros       rosSide
 	book      *tally.Book
 	mesh      meshSide
 	follower  *follower
@@ -107,10 +103,10 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 		replan()
 		e.cluster.Wake()
 	}
-	graph, err := e.openGraph()
-	if err != nil {
+	if err := e.openROS(); err != nil {
 		return nil, err
 	}
+	graph := e.ros.Graph
 	e.cache, err = cache.Open(cache.Options{Folder: cfg.StateDir, MaxBytes: int64(cfg.Cache.MaxSize), Graph: graph, KeyScope: cfg.Zenoh.Scope, Changed: changed})
 	if err != nil {
 		return nil, err
@@ -122,9 +118,11 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 		case bridge.FeedPool:
 			e.cache.Feed(batch)
 		case bridge.AnswerPool:
+			e.ros.Seen.Observe(batch)
 			e.commands[batch.Origin.Bridge].caller.Receive(batch)
 		default:
 			e.forwarder.Receive(batch)
+			e.ros.Seen.Observe(batch)
 			observe(batch)
 		}
 	}
@@ -140,11 +138,11 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 		if err != nil {
 			return nil, err
 		}
-		e.bridges[settings.Name], brokers[settings.Name] = b, b
+		e.bridges[settings.Name], brokers[settings.Name] = b, seenBroker{b, e.ros.Seen}
 		e.commands[settings.Name], outlets[settings.Name], intakes = path, path.outlet, append(intakes, &path.outlet.Intake)
 	}
 	e.forwarder = forward.New(forward.Options{
-		Dialer: graph.Owners().CatchUp(e.mesh), KeyScope: cfg.Zenoh.Scope, Graph: graph, Spool: e.spool, Cache: e.cache, Brokers: brokers, Book: e.book,
+		Dialer: graph.Owners().CatchUp(e.mesh), KeyScope: cfg.Zenoh.Scope, Graph: graph, Shared: e.ros.Shared, Spool: e.spool, Cache: e.cache, Brokers: brokers, Book: e.book,
 		Budget: e.memory, MaxMessage: int(cfg.MaxMessageSize), Outbound: intakes, Notes: e.notes, Log: log,
 		Replan: func(ctx context.Context) error { return e.cluster.Replan(ctx) },
 		Changed: func() {
@@ -157,8 +155,9 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 	})
 	e.source = outbound.New(outbound.Options{
 		Link: e.forwarder.Listening, Outlets: slices.Collect(maps.Values(outlets)), KeyScope: cfg.Zenoh.Scope, MaxPayload: int(cfg.MaxMessageSize),
-		BatchDelay: cfg.BatchDelay.Std(), Book: e.book, Observe: observe, Changed: changed,
+		BatchDelay: cfg.BatchDelay.Std(), Book: e.book, ROS: e.ros.ROS, Observe: observe, Changed: changed,
 	})
+	e.ros.topics.OnChange = e.source.Resurvey
 	e.cluster.Forwarder, e.cluster.Source, e.cluster.Outlets, e.cluster.Cache = e.forwarder, e.source, outlets, e.cache
 	return e, e.warnOfOrphans()
 }
@@ -173,20 +172,11 @@ func (e *engine) enforce(compiled *reconcile.Compiled) {
 func (e *engine) apply(table *route.Table) {
 	routes := delivery.Bind(table, e.book)
 	e.forwarder.Apply(routes)
+	noting := e.ros.Seen.Wanted()
 	e.source.Apply(routes)
-}
-
-// openGraph returns the ROS graph, with the names' owners that the last process knew.
-func (e *engine) openGraph() (_ *ros2.Graph, err error) {
-	e.owners, err = owners.Open(e.config.StateDir)
-	if err != nil {
-		return nil, err
+	if !noting && e.ros.Seen.Wanted() {
+		e.ros.recall.Send()
 	}
-	graph := ros2.NewGraph(e.follower.compiler.Catalog, "sluice_"+strconv.Itoa(e.config.NodeID))
-	graph.Share(owners.NewExchange(e.owners.Table, e.config.OrgID, e.config.ROS2.DomainID), func(owner owners.Claim, bridge string) bool {
-		return render.Vacated(e.forwarder.Routes(), owner, bridge)
-	})
-	return graph, nil
 }
 
 // warnOfOrphans names the bridges that have left the configuration with sessions still on their broker.
@@ -214,7 +204,9 @@ func (e *engine) run(ctx context.Context, refused func(error)) {
 	go func() {
 		defer close(closed)
 		var others sync.WaitGroup
-		others.Go(func() { e.owners.Save(grace) })
+		for _, store := range e.ros.stores {
+			others.Go(func() { store.Save(grace) })
+		}
 		others.Go(func() { e.cluster.Run(grace) })
 		e.forwarder.Run(grace)
 		others.Wait()
@@ -258,8 +250,8 @@ func (e *engine) close() {
 	if e.cache != nil {
 		e.cache.Close()
 	}
-	if e.owners != nil {
-		e.owners.Close()
+	for _, store := range e.ros.stores {
+		store.Close()
 	}
 	e.folder.Close()
 }

@@ -90,6 +90,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	workers.Go(func() { n.follower.run(ctx) })
 	workers.Go(func() { n.loop.Run(serving) })
 	workers.Go(func() { n.publisher.Run(ctx) })
+	workers.Go(func() { n.recallTopics(ctx, backend) })
 	for _, b := range n.bridges {
 		workers.Go(func() { admin.WatchDrops(ctx, b.Settings, b.CountDrops) })
 	}
@@ -181,7 +182,7 @@ func (n *node) health() (all []report.Health) {
 		storeProblem = describe(n.reporter.Err())
 	}
 	add(report.Store, n.follower.store.Name, storeProblem)
-	add(report.Disk, n.config.StateDir, cmp.Or(forwarding.DiskProblem, describe(n.folder.Err()), describe(n.owners.Err())))
+	add(report.Disk, n.config.StateDir, cmp.Or(forwarding.DiskProblem, describe(n.folder.Err()), describe(n.ros.err())))
 	return append(all, n.publisher.Health()...)
 }
 

@@ -64,7 +64,7 @@ func (c *Call) compile(reply json.RawMessage, pattern string) (err error) {
 	if err != nil {
 		return fmt.Errorf("in topic, %w", err)
 	}
-	c.Filter, _ = filterOf(c.Topic, pattern, 0)
+	c.Filter, _ = FilterOf(c.Topic, pattern, 0)
 	if err := topic.CheckFilter(c.Filter); err != nil {
 		return fmt.Errorf("topic %w", err)
 	}

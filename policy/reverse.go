@@ -14,9 +14,9 @@ import (
 
 // A topic has one key, whichever way it flows. So a command's topic is found by reading the rewrite rules backwards.
 
-// filterOf returns the narrowest filter for what a template makes of the topics under a pattern, whose wildcards are its
+// FilterOf returns the narrowest filter for what a template makes of the topics under a pattern, whose wildcards are its
 // values from first on. For each wildcard of that filter it gives the pattern's which it stands for, from 0, or -1 if it is only part of a level.
-func filterOf(t *template.Template, pattern string, first int) (filter string, sources []int) {
+func FilterOf(t *template.Template, pattern string, first int) (filter string, sources []int) {
 	values := make([][]byte, first+topic.Wildcards(pattern))
 	for n := range values[first:] {
 		values[first+n] = []byte("\x00" + strconv.Itoa(n) + "\x00") // no topic holds a NUL
@@ -55,7 +55,7 @@ func (r *Renaming) reverse() *reversal {
 	if r.Problem != nil || r.expression != nil || r.usesSender {
 		return nil
 	}
-	filter, sources := filterOf(r.template, r.SourceTopic, firstWildcardValue)
+	filter, sources := FilterOf(r.template, r.SourceTopic, firstWildcardValue)
 	back := &reversal{rule: r, filter: filter}
 	for n := range topic.Wildcards(r.SourceTopic) {
 		back.places = append(back.places, slices.Index(sources, n))
@@ -68,19 +68,12 @@ func (r *Renaming) reverse() *reversal {
 
 // source appends the topic that the rule would give a name which its filter matches.
 func (r *reversal) source(dst, name []byte) []byte {
-	var space [16][]byte
-	values, n := topic.Captures(space[:0], r.filter, name), 0
-	for level := range strings.SplitSeq(r.rule.SourceTopic, "/") {
-		if level != "+" && level != "#" {
-			dst = append(append(dst, level...), '/')
-			continue
-		}
-		if value := values[r.places[n]]; value != nil || level == "+" {
-			dst = append(append(dst, value...), '/')
-		}
-		n++
+	var found, placed [16][]byte
+	values, inPlace := topic.Captures(found[:0], r.filter, name), placed[:0]
+	for _, place := range r.places {
+		inPlace = append(inPlace, values[place])
 	}
-	return dst[:max(len(dst)-1, 0)]
+	return topic.Fill(dst, r.rule.SourceTopic, inPlace)
 }
 
 // namesOf returns filters for all the names that a pattern's topics get. It notes the rules that give them, for Sources.

@@ -15,7 +15,8 @@ import (
 func explainCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "explain TOPIC [PAYLOAD]", Short: "Show what would become of a message", Args: cobra.RangeArgs(1, 2),
-		Long:    "Runs a message through the code that forwards, and sends nothing. With a payload, ROS 2 outputs are encoded too.",
+		Long: "Runs a message through the code that forwards, and sends nothing. With a payload, ROS 2 outputs are encoded too.\n" +
+			"For a row that takes ROS 2 messages to the broker, the payload is such a message as JSON.",
 		Example: `  sluice explain robots/r1/state` + "\n" + `  sluice explain uagv/v2/acme/r1/state '{"batteryState": {"batteryCharge": 80}}' --json`,
 	}
 	s, asJSON := settingsOf(command, forwardFlag, policiesFlag), jsonFlag(command)
@@ -66,6 +67,8 @@ func printExplanation(out io.Writer, x report.Explanation) {
 			say(table, "  \tnot published: %s", output.Error)
 		} else if output.Message != nil {
 			say(table, "  \t%s", string(output.Message))
+		} else if output.Payload != nil {
+			say(table, "  \tbecomes %s", *output.Payload)
 		}
 	}
 	_ = table.Flush()

@@ -21,6 +21,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/durable"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy/route"
 )
 
@@ -129,6 +130,16 @@ func (c *Cache) State() State {
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
 	return State{Full: time.Since(c.fullAt) < fullFor, Loads: maps.Clone(c.loaded)}
+}
+
+// Topics returns those that have a value.
+func (c *Cache) Topics() (all []report.Topic) {
+	c.mutex.RLock()
+	defer c.mutex.RUnlock()
+	for name := range c.values {
+		all = append(all, report.Topic{Bridge: name.origin.Bridge, Topic: name.topic})
+	}
+	return all
 }
 
 // Len is the number of values.

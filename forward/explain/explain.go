@@ -72,7 +72,9 @@ func stamp(properties message.Properties, name, value string) message.Properties
 func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.Message) report.Explanation {
 	x := report.Explanation{Bridge: q.Bridge, Topic: q.Topic, Matches: []report.Match{}}
 	decision := scope.DecideUnread(m)
-	if q.Payload != nil {
+	// For a row that takes ROS messages the payload is one, and the row's when tests what becomes of that.
+	fromROS := decision.Route.Origin.Direction == message.Out && len(decision.Route.Outputs) > 0
+	if q.Payload != nil && !fromROS {
 		decision = scope.Decide(m)
 	}
 	winner, fate, why := decision.Route, decision.Fate, decision.Why
@@ -88,7 +90,11 @@ func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.M
 	if x.Direction != "" && fate == message.Forwarded {
 		describeCommand(&x, winner)
 	}
-	if fate == message.Forwarded {
+	switch {
+	case fate != message.Forwarded:
+	case fromROS:
+		fate, why = e.followCommand(&x, scope, winner, m, q.Payload != nil)
+	default:
 		fate, why = e.follow(&x, winner, m, q.Payload != nil)
 	}
 	x.Forwarded, x.Conditional = fate == message.Forwarded, winner.Filter != nil || len(winner.Outputs) > 0

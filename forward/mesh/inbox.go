@@ -8,6 +8,7 @@ type Arrival struct {
 	// Size is more than the length of Payload if that, or the attachment, was too large and is left out.
 	Size    uint32
 	Deleted bool
+	Stored  bool // it is a reply to Fetch
 	// Time is that of its timestamp in NTP64, and Clock names whose that is. Both are zero if it has none.
 	Time, Clock uint64
 	Query       Query // nil for a sample
@@ -19,6 +20,8 @@ type Inbox interface {
 	Subscribe(expression string) (withdraw func(), err error)
 	// Serve declares a queryable. Zenoh sends a plain get to only one of those that are complete.
 	Serve(expression string, complete bool) (withdraw func(), err error)
+	// Fetch sends a get to every queryable. Its replies arrive like samples, without their timestamps.
+	Fetch(expression, parameters string) error
 	// Take sleeps for gather, and then waits for some arrivals. Overflow counts those that were lost since the last call,
 	// for want of room. Once the inbox is closed and empty it returns none, and must not be called again.
 	Take(gather time.Duration) (arrivals []Arrival, overflow int)

@@ -44,7 +44,8 @@ var (
 // A sharedQuery is closed once every bridge that it went to has answered.
 type sharedQuery struct {
 	mesh.Query
-	holds atomic.Int32
+	request *request // nil unless it is from the client of a ROS service
+	holds   atomic.Int32
 }
 
 func (q *sharedQuery) hold() { q.holds.Add(1) }
@@ -89,6 +90,8 @@ func (c *call) end(answer message.Record, err error) {
 	defer func() { <-replying }()
 	defer c.query.release()
 	switch {
+	case c.query.request != nil:
+		c.query.request.respond(c.query, err)
 	case err != nil:
 		c.query.Fail(err.Error())
 	case answer == nil:
@@ -346,6 +349,9 @@ func (o *Outlet) place(ctx context.Context, c *call, turn turn, published func()
 
 // finish books a call, and replies.
 func (s *Source) finish(o *Outlet, c *call, answer message.Record, published bool, err error) {
+	if err == nil && c.query.request != nil {
+		err = c.query.request.read(c.message.Topic, answer)
+	}
 	if refusal, refused := errors.AsType[*delivery.Refusal](err); published {
 		c.row.Forward(s.Book, &c.message, c.arrived.UnixNano())
 	} else if refused {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/forward/key"
 	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/forward/ros2/inlets"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
@@ -23,6 +24,10 @@ type listener struct {
 	wake     nudge.Chan
 	declared atomic.Pointer[declared]
 	ages     ages // its takers', one after another
+
+	resurvey nudge.Chan
+	survey   atomic.Pointer[inlets.Survey]
+	newest   newest // its takers', like ages
 }
 
 // declared is what a listener's router has.
@@ -47,6 +52,9 @@ type post struct {
 	withdraw map[declaration]func()
 	taken    chan struct{} // closed when its last arrival has been dealt with
 	policies *policy.Table // those that it was last matched to
+
+	surveyor  *surveyor                        // nil until some row has ROS entries
+	directory atomic.Pointer[inlets.Directory] // the entries that the router has
 }
 
 func (l *listener) run(ctx context.Context) {
@@ -74,7 +82,7 @@ func (l *listener) run(ctx context.Context) {
 		case current == nil:
 			l.show(&declared{lacking: len(rows) > 0})
 		case current.policies == p.routes.Policies:
-		case current.match(ctx, l.wanted(rows)) == nil:
+		case l.declare(ctx, current, p, rows) == nil:
 			current.policies, current.since = p.routes.Policies, cmp.Or(current.since, time.Now())
 			now := &declared{link: link, rows: make(map[Revision]bool, len(rows)), since: current.since}
 			for _, r := range rows {
@@ -93,7 +101,28 @@ func (l *listener) show(now *declared) {
 	}
 }
 
-func (l *listener) wanted(rows []*route.Route) (all []declaration) {
+func (l *listener) declare(ctx context.Context, to *post, p *plan, rows []*route.Route) (err error) {
+	if to.surveyor == nil && slices.ContainsFunc(rows, func(r *route.Route) bool { return len(r.Outputs) > 0 }) {
+		to.surveyor, err = l.startSurveyor(ctx, to)
+	}
+	if err == nil {
+		err = to.match(ctx, l.wanted(rows, p.directory))
+	}
+	if err == nil {
+		to.directory.Store(p.directory)
+		l.resurvey.Send()
+	}
+	return err
+}
+
+func (l *listener) wanted(rows []*route.Route, entries *inlets.Directory) (all []declaration) {
+	for _, e := range entries.Entries() {
+		for _, expression := range e.Expressions() {
+			if service := e.Service != nil; e.Row().High == l.high {
+				all = append(all, declaration{expression, service, service}) // a ROS client asks only complete queryables
+			}
+		}
+	}
 	var filters []string
 	for _, r := range rows {
 		if r.Raw {
@@ -148,6 +177,9 @@ func (p *post) match(ctx context.Context, wanted []declaration) error {
 func (p *post) close() {
 	if p == nil {
 		return
+	}
+	if p.surveyor != nil {
+		p.surveyor.stop()
 	}
 	for _, withdraw := range p.withdraw {
 		withdraw()

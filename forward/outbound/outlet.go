@@ -11,6 +11,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice-bridge/sluice/delivery"
+	"github.com/sluice-bridge/sluice/forward/ros2/counter"
 	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/fifo"
 	"github.com/sluice-bridge/sluice/internal/message"
@@ -42,8 +43,9 @@ type Broker interface {
 
 // An Outlet is the way to one broker. Its fields are to be set before the source runs. It is safe for concurrent use.
 type Outlet struct {
-	Intake delivery.Intake
-	Broker Broker
+	Intake  delivery.Intake
+	Broker  Broker
+	Counter *counter.Counter
 
 	origin      message.Origin
 	memory      *budget.Budget
@@ -248,6 +250,7 @@ func (s *Source) Publish(o *Outlet, handedOver bool) {
 	o.since = time.Now()
 	calls := o.untaken()
 	o.mutex.Unlock()
+	o.Counter.Lead()
 	for _, c := range calls {
 		if handedOver {
 			s.start(o, c)

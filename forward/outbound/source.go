@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-bridge/sluice/delivery"
 	"github.com/sluice-bridge/sluice/delivery/tally"
 	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/forward/ros2/inlets"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
@@ -18,14 +19,15 @@ import (
 // Options describes a Source.
 type Options struct {
 	// Link returns the one on which commands of a priority come in, or nil.
-	Link       func(high bool) mesh.Link
-	Outlets    []*Outlet
+	Link    func(high bool) mesh.Link
+	Outlets []*Outlet
+	ROS
 	KeyScope   string
 	MaxPayload int
 	BatchDelay time.Duration
 	Book       *tally.Book
 	Observe    func(*message.Batch) // sees each batch once it is judged
-	Changed    func()               // Listening has a new answer; must not block
+	Changed    func()               // Listening or Warnings has a new answer; must not block
 }
 
 // Source is safe for concurrent use.
@@ -39,6 +41,7 @@ type Source struct {
 // A plan is the routes in force, and those before them.
 type plan struct {
 	routes, previous *delivery.Routes
+	directory        *inlets.Directory
 	since            time.Time
 }
 
@@ -47,7 +50,8 @@ func New(options Options) *Source {
 	s := &Source{Options: options}
 	s.calls.last, s.calls.byRow = map[callTopic]chan struct{}{}, map[string]*rowCalls{}
 	for i := range s.listeners {
-		s.listeners[i] = &listener{Source: s, high: i == 1, wake: nudge.New()}
+		s.listeners[i] = &listener{Source: s, high: i == 1, wake: nudge.New(), resurvey: nudge.New(), newest: newest{}}
+		s.listeners[i].survey.Store(new(inlets.Survey))
 		s.listeners[i].declared.Store(&declared{})
 	}
 	return s
@@ -55,7 +59,7 @@ func New(options Options) *Source {
 
 // Apply puts routes in force, in one step.
 func (s *Source) Apply(routes *delivery.Routes) {
-	next := &plan{routes: routes}
+	next := &plan{routes: routes, directory: inlets.New(routes.Table, s.Seen)}
 	switch last := s.plan.Load(); {
 	case last == nil:
 	case last.routes.Policies == routes.Policies:

@@ -13,11 +13,15 @@ import (
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // moveTime is how long after an edit a row that has changed its priority is still taken under the old one too.
 // The two listeners do not see the edit at the same sample, and a repeat is better than a loss.
 const moveTime = 100 * time.Millisecond
+
+// maxSpace is how much memory a taker keeps after a large message.
+const maxSpace = 4 << 20
 
 // A taker turns one inbox's arrivals into messages. One goroutine uses it.
 type taker struct {
@@ -26,8 +30,9 @@ type taker struct {
 	now     time.Time
 	delay   time.Duration // how long the messages of the batches were on their way
 	batches []message.Batch
-	space   []byte // holds their topics and properties
+	space   []byte // holds their topics and properties, and the payloads made of ROS messages
 	names   []byte
+	keys    rosKeys
 }
 
 func newTaker(l *listener) *taker {
@@ -48,7 +53,14 @@ func (t *taker) run(inbox mesh.Inbox) {
 			return
 		}
 		since := time.Since(t.now)
+		if cap(t.space) > maxSpace {
+			t.space = nil
+		}
+		before := t.plan
 		t.plan, t.now, t.space = t.Source.plan.Load(), time.Now(), t.space[:0]
+		if t.plan != before {
+			t.newest.keep(t.plan.directory.Entries())
+		}
 		if overflow > 0 {
 			t.Outlets[0].lose(t.plan.routes, overflow, errOverflow)
 		}
@@ -87,6 +99,9 @@ func (t *taker) take(a *mesh.Arrival) {
 	if delay := t.ages.delay(a, t.now); delay != t.delay {
 		t.flush()
 		t.delay = delay
+	}
+	if t.takeROS(a) {
+		return
 	}
 	c := command{Arrival: a, Message: message.Message{Payload: a.Payload, Size: a.Size}}
 	var described render.Description
@@ -139,47 +154,56 @@ var (
 	errUnguarded = errors.New(`the router does not check who may send it: load the current output of "sluice acl export"`)
 )
 
-// offer gives a command to each bridge whose rows listen to its topic, and reports whether there was one.
+// offer gives a command on a plain key to each bridge whose rows listen to its topic, and reports whether there was one.
 func (t *taker) offer(c command) (offered bool) {
 	for i, outlet := range t.Outlets {
-		m, why, scope := c.Message, c.why, t.plan.routes.Scope(outlet.origin)
-		decision := scope.DecideUnread(&m)
+		scope := t.plan.routes.Scope(outlet.origin)
+		decision := scope.DecideUnread(&c.Message)
 		r := decision.Route
 		listening := r.Origin.Direction == message.Out
 		switch {
-		case listening && r.High != t.high && !t.hadPriority(outlet, &m):
+		case listening && r.High != t.high && !t.hadPriority(outlet, &c.Message):
 			offered = true // to the other listener
 			continue
-		case listening && !r.Raw, !listening && m.Fate != message.InvalidTopic && (decision.Fate == message.WrongWay || !scope.Listens(m.Topic)):
+		case listening && !r.Raw, !listening && c.Fate != message.InvalidTopic && (decision.Fate == message.WrongWay || !scope.Listens(c.Topic)):
 			continue
 		case c.Deleted && r.Direction == policy.Both && c.Clock == mesh.ClockOf(c.Key): // a delete has no attachment for a stamp
 			continue
-		case m.Fate != message.Forwarded:
-		case decision.Fate == message.TooLarge:
-			m.Fate, why = decision.Fate, decision.Why
-		case r.Unguarded:
-			m.Fate, why = message.ACL, errUnguarded
-		// The router guards only the keys of rows that are in force, so what comes for a row in error may be from anyone.
-		case r.Fate == message.PolicyError && (!listening || t.plan.routes.Policies.MayHaveCommanders(r.Rule)):
-			m.Fate, why = message.PolicyError, r.Problem
-		case c.Deleted && r.Row.Retained == policy.RetainDrop:
-			m.Fate, why = message.Filtered, errNoDeletes
 		}
-		m.QoS, m.Retain = r.PublishQoS(), c.Deleted || r.Retains(c.flagged)
-		if outlet.accompanied.Load() || c.query != nil {
-			m.ID = xxh3.HashSeed(m.Payload, xxh3.HashSeed(m.Topic, c.Time^xxh3.Hash(c.Attachment)))
+		if c.ID == 0 && (outlet.accompanied.Load() || c.query != nil) {
+			c.ID = xxh3.HashSeed(c.Message.Payload, xxh3.HashSeed(c.Topic, c.Time^xxh3.Hash(c.Attachment)))
 		}
-		switch row := t.plan.routes.Row(r); {
-		case c.query != nil:
-			t.ask(outlet, newCall(c.query, row, m, why, t.now))
-		case m.Fate != message.Forwarded:
-			outlet.reject(row, &m, t.now, why, t.Observe)
-		default:
-			t.batches[i].Messages = append(t.batches[i].Messages, m)
-		}
+		t.submit(i, &c, decision)
 		offered = true
 	}
 	return offered
+}
+
+// submit gives a command to one bridge, and returns its fate so far.
+func (t *taker) submit(bridge int, c *command, decision route.Decision) message.Fate {
+	m, why, r, outlet := c.Message, c.why, decision.Route, t.Outlets[bridge]
+	switch {
+	case m.Fate != message.Forwarded:
+	case decision.Fate == message.TooLarge:
+		m.Fate, why = decision.Fate, decision.Why
+	case r.Unguarded:
+		m.Fate, why = message.ACL, errUnguarded
+	// The router guards only the keys of rows that are in force, so what comes for a row in error may be from anyone.
+	case r.Fate == message.PolicyError && (r.Origin.Direction != message.Out || t.plan.routes.Policies.MayHaveCommanders(r.Rule)):
+		m.Fate, why = message.PolicyError, r.Problem
+	case c.Deleted && r.Row.Retained == policy.RetainDrop:
+		m.Fate, why = message.Filtered, errNoDeletes
+	}
+	m.QoS, m.Retain = r.PublishQoS(), c.Deleted || r.Retains(c.flagged)
+	switch row := t.plan.routes.Row(r); {
+	case c.query != nil:
+		t.ask(outlet, newCall(c.query, row, m, why, t.now))
+	case m.Fate != message.Forwarded:
+		outlet.reject(row, &m, t.now, why, t.Observe)
+	default:
+		t.batches[bridge].Messages = append(t.batches[bridge].Messages, m)
+	}
+	return m.Fate
 }
 
 // hadPriority reports whether a message's row had the listener's priority until a moment ago.

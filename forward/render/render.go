@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward/key"
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/ros2"
+	"github.com/sluice-bridge/sluice/forward/ros2/counter"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/policy/payload"
 	"github.com/sluice-bridge/sluice/policy/route"
@@ -112,13 +113,13 @@ func (r *Renderer) renderOutputs(out *mesh.Samples, in Input, name []byte) (mess
 		err := r.renderOutput(out, in, output.(*ros2.Output), name)
 		first, published = cmp.Or(first, err), published || err == nil
 		if r.Output != nil {
-			r.Output(position, outputFate(err), err)
+			r.Output(position, OutputFate(err), err)
 		}
 	}
 	if published {
 		return message.Forwarded, nil
 	}
-	return outputFate(first), first
+	return OutputFate(first), first
 }
 
 func (r *Renderer) renderOutput(out *mesh.Samples, in Input, output *ros2.Output, name []byte) error {
@@ -133,12 +134,14 @@ func (r *Renderer) renderOutput(out *mesh.Samples, in Input, output *ros2.Output
 	}
 	sample, sequence := mesh.Sample{Payload: out.Extend(encoded)}, r.Sequence(publisher)
 	sample.Key = out.Extend(append(out.Data, publisher.Key()...))
+	sample.Encoding = out.Extend(ros2.AppendEncoding(out.Data, in.Route.Stamper()))
 	sample.Attachment = out.Extend(publisher.AppendAttachment(out.Data, sequence, arrived))
 	r.add(out, sample, in.Stamp, sequence)
 	return nil
 }
 
-func outputFate(err error) message.Fate {
+// OutputFate returns the fate that an error of a ROS 2 entry stands for.
+func OutputFate(err error) message.Fate {
 	switch {
 	case err == nil:
 		return message.Forwarded
@@ -148,6 +151,8 @@ func outputFate(err error) message.Fate {
 		return message.NameCollision
 	case errors.Is(err, ros2.ErrTooManyTopics):
 		return message.TooManyTopics
+	case errors.Is(err, counter.ErrUnsaved):
+		return message.Shed
 	case errors.Is(err, ros2.ErrInvalidName):
 		return message.InvalidTopic
 	}

@@ -1,10 +1,9 @@
-// Package ros2 turns MQTT payloads into the samples and tokens of a ROS 2 node under rmw_zenoh.
+// Package ros2 turns MQTT payloads into the samples and tokens of a ROS 2 node under rmw_zenoh, and its samples and requests into payloads.
 package ros2
 
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,14 +15,6 @@ import (
 	"github.com/sluice-bridge/sluice/forward/ros2/cdr"
 	"github.com/sluice-bridge/sluice/forward/ros2/msg"
 	"github.com/sluice-bridge/sluice/internal/text"
-)
-
-// ErrNotROS means that a key is not one on which rmw_zenoh carries data.
-var ErrNotROS = errors.New("not an rmw_zenoh data key")
-
-const (
-	humbleHash = "TypeHashNotSupported"
-	ddsInfix   = "::msg::dds_::"
 )
 
 var distros = []string{"humble", "jazzy", "kilted", "lyrical", "rolling"}
@@ -70,36 +61,21 @@ func NewCatalog(options Options) (*Catalog, error) {
 // Types lists the built-in and custom types, sorted.
 func (c *Catalog) Types() []string { return c.library.Names() }
 
-// wireType is how keys and tokens end: the type's DDS name, and its hash.
-func wireType(t *msg.Type, library msg.Library) string {
-	name := strings.Replace(t.Name, "/msg/", ddsInfix, 1) + "_/"
-	if library.Humble {
-		return name + humbleHash
-	}
-	return name + t.Hash()
-}
-
 // Decoded is a ROS sample in readable form.
 type Decoded struct {
 	Topic, Type string
 	Message     json.RawMessage // fields in declaration order; NaN and infinities as strings
 }
 
-// Decode reads a sample of any domain and distribution. If only the message cannot be read,
+// Decode reads a sample, or a service's response, of any domain and distribution. If only the message cannot be read,
 // Topic and Type are set beside the error.
 func (c *Catalog) Decode(key string, payload []byte) (Decoded, error) {
-	chunks := strings.Split(key, "/")
-	if len(chunks) < 4 {
+	parsed, valid := ParseKey(key)
+	if !valid {
 		return Decoded{}, ErrNotROS
 	}
-	ddsName, hash := chunks[len(chunks)-2], chunks[len(chunks)-1]
-	name, isType := msg.FullName(strings.Replace(strings.TrimSuffix(ddsName, "_"), ddsInfix, "/", 1))
-	_, domainErr := strconv.ParseUint(chunks[0], 10, 64)
-	if domainErr != nil || !isType || hash != humbleHash && !strings.HasPrefix(hash, "RIHS01_") {
-		return Decoded{}, ErrNotROS
-	}
-	decoded := Decoded{Topic: "/" + strings.Join(chunks[1:len(chunks)-2], "/"), Type: name}
-	t, err := c.typeOnWire(name, ddsName+"/"+hash)
+	decoded := Decoded{Topic: parsed.Name, Type: parsed.Type}
+	t, err := c.typeOnWire(parsed)
 	if err != nil {
 		return decoded, err
 	}
@@ -107,19 +83,33 @@ func (c *Catalog) Decode(key string, payload []byte) (Decoded, error) {
 	return decoded, err
 }
 
-func (c *Catalog) typeOnWire(name, wire string) (*msg.Type, error) {
-	if known, ok := c.decoded.Load(wire); ok {
+func (c *Catalog) typeOnWire(key Key) (*msg.Type, error) {
+	if known, ok := c.decoded.Load(key.wireType); ok {
 		return known.(*msg.Type), nil
 	}
 	library := c.library
-	library.Humble = strings.HasSuffix(wire, humbleHash)
-	t, err := library.Resolve(name)
+	library.Humble = strings.HasSuffix(key.wireType, humbleHash)
+	named, sent, response, err := resolve(library, key.Type)
 	if err != nil {
 		return nil, err
 	}
-	if wireType(t, library) != wire {
-		return nil, fmt.Errorf("the sender's %s has another hash than the one known here; put its .msg file under [ros2] msg_paths", name)
+	if wireType(named, library) != key.wireType {
+		return nil, fmt.Errorf("the sender's %s has another hash than the one known here; put its .msg file under [ros2] msg_paths", key.Type)
 	}
-	c.decoded.Store(wire, t)
+	t := cmp.Or(response, sent)
+	c.decoded.Store(key.wireType, t)
 	return t, nil
+}
+
+// resolve returns a type, the message that is sent for it and, if it is a service, the one that comes back.
+func resolve(library msg.Library, name string) (named, sent, response *msg.Type, err error) {
+	if !library.IsService(name) {
+		named, err = library.Resolve(name)
+		return named, named, nil, err
+	}
+	service, err := library.ResolveService(name)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	return service.Type, service.Request, service.Response, nil
 }

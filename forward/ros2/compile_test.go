@@ -39,7 +39,7 @@ var badOutputs = []struct{ output, want string }{
 	{spec("../../etc/Passwd", ""), "msg_paths"},
 	{spec("std_msgs/String", `"format": "txt"`), `did you mean "text"?`},
 	{spec("std_msgs/String", "") + "," + spec("std_msgs/Bool", ""), "outputs 1 and 2 put two types on one topic"},
-	{strings.Repeat("{},", MaxOutputs) + "{}", "the limit is 64"},
+	{strings.Repeat("{},", MaxEntries) + "{}", "the limit is 64"},
 
 	{spec("std_msgs/String", `"topic": "a/$2"`), "$2 names no wildcard"},
 	{spec("std_msgs/String", `"topic": "a/$0"`), "$0 names no wildcard"},

@@ -7,9 +7,9 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 )
 
-// Fields lists what a mapping can fill in a type, in the order of its definition.
+// Fields lists what a mapping can fill or read in a type, or in a service's request, in the order of its definition.
 func (c *Catalog) Fields(typeName string) ([]report.Field, error) {
-	t, err := c.library.Resolve(strings.TrimSpace(typeName))
+	_, t, _, err := resolve(c.library, strings.TrimSpace(typeName))
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ var (
 // Vacated reports whether the policies take a name from its owner, for a topic on some bridge that wants it.
 type Vacated func(owner owners.Claim, bridge string) bool
 
-// Graph is Sluice as ROS sees it: its publishers, and the nodes that they are in. It is safe for concurrent use.
+// Graph is Sluice as ROS sees it: its publishers and offers, and the nodes that they are in. It is safe for concurrent use.
 type Graph struct {
 	domain, zid, node string
 	changed           nudge.Chan
@@ -50,6 +50,8 @@ type Graph struct {
 	bindings   int
 	publishers map[endpoint]*Publisher
 	byAge      []*Publisher // appended to or replaced, never changed
+	offers     [2][]offer   // by priority; replaced, never changed
+	spareIDs   []int        // of offers that are gone
 	lastID     int
 }
 
@@ -69,7 +71,7 @@ func NewGraph(catalog *Catalog, node string) *Graph {
 		zid:        hex.EncodeToString(id[:]),
 		node:       fmt.Sprintf("%.*s", maxNodeBytes, appendClean(nil, cmp.Or(node, "sluice"))),
 		changed:    nudge.New(),
-		owners:     owners.NewExchange(owners.NewTable(), "", 0),
+		owners:     owners.NewExchange(owners.NewTable(), "", ""),
 		vacated:    func(owners.Claim, string) bool { return false },
 		bound:      map[unique.Handle[route]]map[string]binding{},
 		publishers: map[endpoint]*Publisher{},
@@ -153,18 +155,28 @@ func (g *Graph) full(output *Output, at endpoint, source string) bool {
 
 // add makes a publisher. The caller holds the mutex.
 func (g *Graph) add(at endpoint, name, wireType string) {
-	g.lastID++
-	if g.lastID%nodeIDs == 0 {
-		g.lastID++
-	}
-	token := g.token(g.lastID, "MP") + "/" + strings.ReplaceAll(name, "/", "%") + "/" + wireType + "/" + at.qos()
-	publisher := &Publisher{endpoint: at, id: g.lastID, token: token, gid: gidOf(token)}
+	id := g.nextID()
+	token := g.entityToken(id, PublisherKind, name, wireType, at)
+	publisher := &Publisher{endpoint: at, id: id, token: token, gid: gidOf(token)}
 	g.publishers[at], g.byAge = publisher, append(g.byAge, publisher)
 	g.changed.Send()
 }
 
+// nextID skips the ids of nodes. The caller holds the mutex.
+func (g *Graph) nextID() int {
+	g.lastID++
+	if g.lastID%nodeIDs == 0 {
+		g.lastID++
+	}
+	return g.lastID
+}
+
+func (g *Graph) entityToken(id int, kind Kind, name, wireType string, at endpoint) string {
+	return g.token(id, kind) + "/" + strings.ReplaceAll(name, "/", "%") + "/" + wireType + "/" + at.qos()
+}
+
 // token writes an entity's token, up to the name of its node.
-func (g *Graph) token(id int, kind string) string {
+func (g *Graph) token(id int, kind Kind) string {
 	name := g.node
 	if id >= nodeIDs {
 		name += "_" + strconv.Itoa(id/nodeIDs+1)
@@ -199,20 +211,30 @@ func (g *Graph) Keep(outputs []*Output) {
 	}
 }
 
-// Tokens returns the liveliness tokens that ROS builds its graph from: each node's, and then its publishers'.
+// Tokens returns the liveliness tokens that ROS builds its graph from, each after that of its node.
+// Offers come first, since a publisher or a client may be waiting for one.
 func (g *Graph) Tokens() (tokens []string) {
 	g.mutex.RLock()
-	publishers := g.byAge
+	publishers, offers := g.byAge, slices.Concat(g.offers[:]...)
 	g.mutex.RUnlock()
-	node := -1
-	for _, publisher := range publishers {
-		if id := publisher.id - publisher.id%nodeIDs; id != node {
-			node, tokens = id, append(tokens, g.token(id, "NN"))
+	nodes := map[int]bool{}
+	add := func(id int, token string) {
+		if node := id - id%nodeIDs; !nodes[node] {
+			nodes[node], tokens = true, append(tokens, g.token(node, "NN"))
 		}
-		tokens = append(tokens, publisher.token)
+		tokens = append(tokens, token)
+	}
+	for _, o := range offers {
+		add(o.id, g.entityToken(o.id, o.kind, o.name, o.wireType, endpoint{reliable: true}))
+	}
+	for _, publisher := range publishers {
+		add(publisher.id, publisher.token)
 	}
 	return tokens
 }
+
+// Domain returns the ROS domain, as keys have it.
+func (g *Graph) Domain() string { return g.domain }
 
 // Listeners is the expression of the tokens that transient-local subscribers hold.
 func (g *Graph) Listeners() string { return g.domain + "/**" + listenerInfix + "**" }

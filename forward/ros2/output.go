@@ -2,34 +2,20 @@ package ros2
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"strings"
 	"unique"
 
 	"github.com/sluice-bridge/sluice/forward/ros2/cdr"
-	"github.com/sluice-bridge/sluice/internal/topic"
-	"github.com/sluice-bridge/sluice/policy/payload"
-	"github.com/sluice-bridge/sluice/policy/template"
 )
-
-// MaxOutputs limits the `ros2` list of one row.
-const MaxOutputs = 64
 
 // Input is a message for an output to encode.
 type Input = cdr.Input
 
-// Source is the row that outputs belong to.
-type Source struct {
-	Pattern           string // its filter, whose wildcards $N refers to
-	Reliable, Latched bool
-}
-
-// Output is one compiled entry of a row's `ros2` list. It is safe for concurrent use.
+// Output is one compiled entry of an inbound row's `ros2` list. It is safe for concurrent use.
 type Output struct {
 	typeName string
 	encoder  *cdr.Encoder
-	template *template.Template // nil for the default name
+	naming
 	route
 	identity unique.Handle[route]
 }
@@ -43,15 +29,9 @@ type route struct {
 
 // Compile checks a row's `ros2` list. An absent or empty list has no outputs.
 func (c *Catalog) Compile(spec json.RawMessage, source Source) ([]*Output, error) {
-	if len(spec) == 0 {
-		return nil, nil
-	}
-	var list []json.RawMessage
-	if err := json.Unmarshal(spec, &list); err != nil {
-		return nil, errors.New(`ros2 must be a JSON list of outputs, such as [{"type": "std_msgs/msg/String", "format": "text"}]`)
-	}
-	if len(list) > MaxOutputs {
-		return nil, fmt.Errorf("ros2 has %d outputs, and the limit is %d", len(list), MaxOutputs)
+	list, err := entriesOf(spec)
+	if err != nil {
+		return nil, err
 	}
 	var outputs []*Output
 	for i, raw := range list {
@@ -70,32 +50,19 @@ func (c *Catalog) Compile(spec json.RawMessage, source Source) ([]*Output, error
 }
 
 func (c *Catalog) compile(raw []byte, source Source) (*Output, error) {
-	var typeName, name string
-	mapping := cdr.Mapping{Pattern: source.Pattern}
-	err := payload.Settings(raw, map[string]any{
-		"type": &typeName, "topic": &name, "format": &mapping.Format, "fields": &mapping.Fields, "when": &mapping.When,
-	})
+	e, err := parseEntry(raw, source.Pattern, map[string]any{})
 	if err != nil {
 		return nil, err
 	}
-	typeName = strings.TrimSpace(typeName)
-	if typeName == "" {
-		return nil, errors.New(`it needs a "type", such as "std_msgs/msg/String"`)
+	if c.library.IsService(e.typeName) {
+		return nil, fmt.Errorf(`%.100s is a service, whose requests go to the broker: put it on a row with direction "out"`, e.typeName)
 	}
-	t, err := c.library.Resolve(typeName)
+	t, err := c.library.Resolve(e.typeName)
 	if err != nil {
 		return nil, err
 	}
-	output := &Output{typeName: t.Name, route: route{source: source, domain: c.domain, wireType: wireType(t, c.library)}}
-	name = strings.TrimSpace(name)
-	if name != "" {
-		output.topic = strings.TrimPrefix(name, "/")
-		output.template, err = compileName(output.topic, source.Pattern)
-		if err != nil {
-			return nil, fmt.Errorf("topic %.100q: %w", name, err)
-		}
-	}
-	output.encoder, err = cdr.Compile(t, mapping)
+	output := &Output{typeName: t.Name, naming: e.naming, route: route{source, c.domain, e.written, wireType(t, c.library)}}
+	output.encoder, err = cdr.Compile(t, e.mapping)
 	if err != nil {
 		return nil, err
 	}
@@ -126,20 +93,3 @@ func (o *Output) Wants(topic, rewritten []byte, source string) bool {
 }
 
 func (o *Output) key(name string) string { return o.domain + name + "/" + o.wireType }
-
-// wanted returns the name before cleaning, using space if it has to build one.
-func (o *Output) wanted(space, original, rewritten []byte) []byte {
-	if o.template == nil {
-		return rewritten
-	}
-	var captures [16][]byte
-	return o.template.Expand(space, topic.Captures(captures[:0], o.source.Pattern, original)...)
-}
-
-func (o *Output) clean(wanted []byte) (string, error) {
-	if o.template == nil {
-		// Many fleets start their MQTT topics with a slash, as ROS does.
-		return cleanName(strings.TrimPrefix(string(wanted), "/"))
-	}
-	return cleanName(string(wanted))
-}

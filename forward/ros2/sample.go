@@ -23,20 +23,16 @@ func (c *Catalog) Sample(name, typeName string, message []byte) (Sample, error) 
 	} else if cleaned != name {
 		return Sample{}, fmt.Errorf("%q is %w; did you mean %s?", name, ErrInvalidName, cleaned)
 	}
-	t, err := c.library.Resolve(strings.TrimSpace(typeName))
-	if err != nil {
-		return Sample{}, err
-	}
-	encoder, err := cdr.Compile(t, cdr.Mapping{})
+	named, sent, _, err := resolve(c.library, strings.TrimSpace(typeName))
 	if err != nil {
 		return Sample{}, err
 	}
 	now := time.Now()
-	payload, err := encoder.Encode(nil, Input{Payload: message, Arrived: now})
+	payload, err := cdr.Literal(sent, message, now)
 	if err != nil {
 		return Sample{}, err
 	}
 	first := Attachment{Sequence: 1, Time: now.UnixNano()}
 	rand.Read(first.GID[:])
-	return Sample{c.domain + name + "/" + wireType(t, c.library), payload, first.Append(nil)}, nil
+	return Sample{c.domain + name + "/" + wireType(named, c.library), payload, first.Append(nil)}, nil
 }

@@ -278,6 +278,25 @@ int sluice_inbox_serve(const z_loaned_session_t *session, const char *key, sluic
   return z_declare_queryable(session, queryable, z_loan(parsed), z_move(closure), &options);
 }
 
+static void on_stored(z_loaned_reply_t *reply, void *context) {
+  if (!z_reply_is_ok(reply)) return;
+  const z_loaned_sample_t *sample = z_reply_ok(reply);
+  sluice_arrival arrival = {.stored = true, .deleted = z_sample_kind(sample) == Z_SAMPLE_KIND_DELETE};
+  add(((source *)context)->inbox, arrival, sluice_view_keyexpr(z_sample_keyexpr(sample)), z_sample_encoding(sample), z_sample_attachment(sample), z_sample_payload(sample));
+}
+
+int sluice_inbox_fetch(const z_loaned_session_t *session, const char *key, const char *parameters, sluice_inbox *inbox) {
+  z_view_keyexpr_t parsed;
+  if (z_view_keyexpr_from_str(&parsed, key) != Z_OK) return Z_EINVAL;
+  z_owned_closure_reply_t closure;
+  z_closure_reply(&closure, on_stored, drop_source, new_source(inbox));
+  z_get_options_t options;
+  z_get_options_default(&options);
+  options.target = Z_QUERY_TARGET_ALL;
+  options.consolidation = z_query_consolidation_none();
+  return z_get(session, z_loan(parsed), parameters, z_move(closure), &options);
+}
+
 int sluice_fail(const z_owned_query_t *query, const char *reason) {
   z_owned_bytes_t payload;
   z_owned_encoding_t text;

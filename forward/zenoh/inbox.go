@@ -54,6 +54,16 @@ func (in *inbox) Serve(expression string, complete bool) (func(), error) {
 	}, func(queryable *C.z_owned_queryable_t) { C.z_queryable_drop(C.z_queryable_move(queryable)) })
 }
 
+func (in *inbox) Fetch(expression, parameters string) error {
+	err := ErrClosed
+	in.with(func() {
+		err = in.session.callOn(expression, func(session *C.z_loaned_session_t, key *C.char) C.int {
+			return withString(parameters, func(parameters *C.char) C.int { return C.sluice_inbox_fetch(session, key, parameters, in.c) })
+		})
+	})
+	return err
+}
+
 func declareIn[T any](in *inbox, key string, create func(*C.z_loaned_session_t, *C.char, *T) C.int, drop func(*T)) (func(), error) {
 	var withdraw func()
 	err := ErrClosed
@@ -91,7 +101,7 @@ func (in *inbox) Take(gather time.Duration) (arrivals []mesh.Arrival, overflow i
 		}
 		arrival := mesh.Arrival{
 			Key: next(head.key), Encoding: next(head.encoding), Attachment: next(head.attachment), Payload: next(head.payload),
-			Size: uint32(head.size), Deleted: bool(head.deleted), Time: uint64(head.time), Clock: uint64(head.clock),
+			Size: uint32(head.size), Deleted: bool(head.deleted), Stored: bool(head.stored), Time: uint64(head.time), Clock: uint64(head.clock),
 		}
 		if head.query != nil {
 			arrival.Query = query{in.session, head.query}

@@ -8,7 +8,7 @@ typedef struct sluice_inbox sluice_inbox;
 typedef struct {
   uint32_t key, encoding, attachment, payload;
   uint32_t size;  // of the payload, also where that is left out
-  bool deleted;
+  bool deleted, stored;
   uint64_t time, clock;    // of its timestamp, or zero
   z_owned_query_t *query;  // NULL for a sample
 } sluice_arrival;
@@ -24,6 +24,7 @@ sluice_view sluice_inbox_take(sluice_inbox *inbox, uint32_t gather_us, uint64_t 
 
 int sluice_inbox_subscribe(const z_loaned_session_t *session, const char *key, sluice_inbox *inbox, z_owned_subscriber_t *subscriber);
 int sluice_inbox_serve(const z_loaned_session_t *session, const char *key, sluice_inbox *inbox, bool complete, z_owned_queryable_t *queryable);
+int sluice_inbox_fetch(const z_loaned_session_t *session, const char *key, const char *parameters, sluice_inbox *inbox);
 // A declaration is withdrawn between two calls of this.
 void sluice_inbox_changing(sluice_inbox *inbox);
 

@@ -49,7 +49,9 @@ type ROS2 struct {
 	Type    string          `json:"type"`
 	Key     string          `json:"key,omitempty"`
 	Message json.RawMessage `json:"message,omitempty"`
-	Error   string          `json:"error,omitempty"`
+	// Payload is what an entry of an outbound row publishes. One that is not text is shown in hexadecimal.
+	Payload *string `json:"payload,omitempty"`
+	Error   string  `json:"error,omitempty"`
 	// Filtered says that the Error is only the output's when.
 	Filtered bool `json:"filtered,omitempty"`
 }

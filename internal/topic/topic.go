@@ -112,6 +112,22 @@ func Captures(dst [][]byte, filter string, name []byte) [][]byte {
 	return dst
 }
 
+// Fill undoes Captures: it appends a filter with a value in the place of each wildcard.
+func Fill(dst []byte, filter string, values [][]byte) []byte {
+	start := len(dst)
+	for level := range strings.SplitSeq(filter, "/") {
+		if level != "+" && level != "#" {
+			dst = append(append(dst, level...), '/')
+			continue
+		}
+		if values[0] != nil || level == "+" {
+			dst = append(append(dst, values[0]...), '/')
+		}
+		values = values[1:]
+	}
+	return dst[:max(len(dst)-1, start)]
+}
+
 // Compare orders filters from the most to the least specific: level by level
 // from the left, a literal comes before +, and + before #.
 func Compare(a, b string) int {

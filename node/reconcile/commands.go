@@ -16,6 +16,7 @@ import (
 type Commands struct {
 	Listening func(outbound.Revision) bool
 	Problem   func(bridge string, high bool) error
+	Warnings  map[string][]string // by row id
 }
 
 // awaitedForCommands says what keeps a rule's commands from their broker, if anything.

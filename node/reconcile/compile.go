@@ -37,8 +37,8 @@ type Compiled struct {
 }
 
 type outputKey struct {
-	id, spec string
-	source   ros2.Source
+	id, direction, spec string
+	source              ros2.Source
 }
 
 type compiledOutputs struct {
@@ -47,7 +47,9 @@ type compiledOutputs struct {
 }
 
 func keyOf(row policy.Row) outputKey {
-	return outputKey{row.ID, string(row.ROS2), ros2.Source{Pattern: row.Pattern, Reliable: row.QoS != policy.QoS0, Latched: row.Caches()}}
+	return outputKey{row.ID, row.Direction, string(row.ROS2), ros2.Source{
+		Pattern: row.Pattern, Reliable: row.QoS != policy.QoS0, Latched: row.Caches(), Answered: row.Reply != nil,
+	}}
 }
 
 // Compiler compiles one snapshot after another. A row that has not changed keeps its ROS 2 outputs.
@@ -80,25 +82,17 @@ func NewCompiler(cfg *config.Config) (*Compiler, error) {
 func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 	compiled := &Compiled{Config: c.Config, Snapshot: snapshot, Entries: map[string][]*policy.Rule{}, outputs: map[outputKey]compiledOutputs{}}
 	can := c.capabilities()
-	can.CheckOutputs = func(row policy.Row) error {
-		if row.Outbound() {
-			return errors.New("ros2 entries work only on rows whose direction is in")
-		}
-		key := keyOf(row)
-		result, known := c.outputs[key]
-		if !known || result.err != nil {
-			outputs, err := c.Catalog.Compile(row.ROS2, key.source)
-			result = compiledOutputs{err: err}
-			for _, output := range outputs {
-				result.outputs = append(result.outputs, output)
-			}
-		}
-		compiled.outputs[key] = result
-		return result.err
-	}
+	can.CheckOutputs = func(row policy.Row) error { return c.compileOutputs(row, compiled.outputs) }
 	compiled.Configured = forwardRows(c.Config, snapshot.Rows)
 	snapshot.Rows = slices.Concat(snapshot.Rows, compiled.Configured)
 	compiled.Table, compiled.enforcer = policy.Compile(snapshot, can), can.SubscriberACL
+	for _, scope := range compiled.Scopes {
+		for _, rule := range scope.Rules {
+			if rule.StandsFor != nil && rule.Outbound() && rule.ROS2 != nil { // it needs its entries to park ROS messages
+				_ = c.compileOutputs(rule.Row, compiled.outputs)
+			}
+		}
+	}
 	if c.AccessControl != nil && len(compiled.Audiences.Restricted)+len(compiled.Commanders.Restricted) > 0 {
 		compiled.AccessControl, compiled.Digest = c.AccessControl(compiled.Table)
 	}
@@ -121,6 +115,33 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 		}
 	}
 	return compiled
+}
+
+func (c *Compiler) compileOutputs(row policy.Row, into map[outputKey]compiledOutputs) error {
+	key := keyOf(row)
+	result, known := into[key]
+	if !known {
+		result, known = c.outputs[key]
+	}
+	switch {
+	case known && result.err == nil:
+	case row.Direction == policy.Both:
+		result.err = errors.New(`ros2 entries convert one way, so they cannot stand on a row whose direction is "both": give each direction a topic and a row of its own`)
+	case row.Outbound():
+		result = outputsOf(c.Catalog.CompileInlets(row.ROS2, key.source))
+	default:
+		result = outputsOf(c.Catalog.Compile(row.ROS2, key.source))
+	}
+	into[key] = result
+	return result.err
+}
+
+func outputsOf[Entry route.Output](entries []Entry, err error) compiledOutputs {
+	result := compiledOutputs{err: err}
+	for _, entry := range entries {
+		result.outputs = append(result.outputs, entry)
+	}
+	return result
 }
 
 func (c *Compiler) capabilities() policy.Capabilities {

@@ -126,6 +126,9 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 	for position, rule := range scope.Rules {
 		spec := &specs[position]
 		spec.Rule, spec.Unguarded = rule, b.unguarded(rule)
+		if rule.ROS2 != nil && rule.Listens() {
+			spec.Inputs = b.outputs[keyOf(rule.Row)].outputs
+		}
 		underBroader := func() bool {
 			return slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Subscribes() })
 		}

@@ -121,7 +121,7 @@ func GivenUp(settings config.Bridge) (warnings []string) {
 }
 
 func (b *bridgePlan) rowWarnings(rule *policy.Rule, s grant) []string {
-	warnings := slices.Concat(s.notes, b.Mesh.Warnings[rule.ID])
+	warnings := slices.Concat(s.notes, b.Mesh.Warnings[rule.ID], b.Commands.Warnings[rule.ID])
 	if s.granted < rule.SubscribeQoS() {
 		warnings = append(warnings, fmt.Sprintf("the broker granted only QoS %d", s.granted))
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
+	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
@@ -134,6 +136,22 @@ func TestTheVDA5050Recipe(t *testing.T) {
 		{amr + "visualization", header + place + "}", map[string][]string{"/tf": frame}},
 		{amr + "connection", header + `"connectionState": "CONNECTIONBROKEN"}`, map[string][]string{at + "online": {rosFalse}}},
 	}, at+"online", at+"factsheet")
+
+	node, vehicle := s.ROSNode(), s.Inbox("uagv/v2/+/+/+")
+	node.AwaitOffers(ros2.SubscriberKind, at+"cancel_order", at+"instant_actions", at+"order", at+"pause")
+	node.Publish(at+"order", stringType, `{"data": "{\"orderId\": \"o1\"}"}`)
+	equal(t, "the order", vehicle.Lines(1), []string{amr + `order {"orderId": "o1"}`})
+	node.Publish(at+"pause", "std_msgs/Bool", rosTrue)
+	node.Publish(at+"cancel_order", "std_msgs/Empty", "{}")
+	for i, action := range []string{"startPause", "cancelOrder"} {
+		const now = `"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"`
+		want := fmt.Sprintf(`^%sinstantActions {"headerId":%d,"timestamp":%s,"version":"2.0.0","manufacturer":"acme","serialNumber":"amr-7",`+
+			`"actions":\[{"actionId":%[3]s,"blockingType":"HARD","actionType":"%s"}]}$`, amr, i+1, now, action)
+		if got := vehicle.Lines(3)[i+1]; !regexp.MustCompile(want).MatchString(got) {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+	checkHealthy(t, s, 11)
 }
 
 func TestTheZigbee2MQTTRecipe(t *testing.T) {
@@ -155,6 +173,29 @@ func TestTheZigbee2MQTTRecipe(t *testing.T) {
 		{"zigbee2mqtt/hall", `{"occupancy": true, "water_leak": false}`, map[string][]string{"/zigbee/hall/occupancy": {rosTrue}, "/zigbee/hall/water_leak": {rosFalse}}},
 	}, "/zigbee/door/contact", "/zigbee/door/online", "/zigbee/bridge/online", "/zigbee/lamp/on", "/zigbee/plug/on", "/zigbee/plug/power",
 		kitchen+"battery", kitchen+"temperature", kitchen+"humidity", "/zigbee/hall/occupancy", "/zigbee/hall/water_leak")
+
+	node, lamps := s.ROSNode(), s.Inbox("zigbee2mqtt/+/set")
+	node.Publish(kitchen+"set_on", "std_msgs/Bool", rosTrue)
+	node.Publish("/zigbee/lamp/set", stringType, `{"data": "{\"brightness\": 9}"}`)
+	equal(t, "the commands", lamps.Lines(2), []string{`zigbee2mqtt/Кухня/set {"state":"ON"}`, `zigbee2mqtt/lamp/set {"brightness": 9}`})
+	rig.NewInbox(t, s.Broker.Address, "zigbee2mqtt/bridge/request/#", func(coordinator *rig.Device, m *message.Message) {
+		var request struct {
+			Time        int
+			Transaction json.RawMessage
+		}
+		_ = json.Unmarshal(m.Payload, &request)
+		verdict := map[bool]string{true: `"ok"`, false: `"error","error":"no adapter"`}[request.Time == 0]
+		for _, transaction := range []string{`"another's"`, string(request.Transaction)} {
+			answer := fmt.Appendf(nil, `{"status":%s,"transaction":%s}`, verdict, transaction)
+			_ = coordinator.Publish(t.Context(), bridge.Publication{Topic: strings.Replace(string(m.Topic), "request", "response", 1), Payload: answer, QoS: 1})
+		}
+	})
+	answer, err := node.Request("zigbee2mqtt/bridge/request/device/rename", `{"from": "a", "to": "b", "transaction": "t7"}`)
+	rig.Must(t, err)
+	equal(t, "the answer", answer, `{"status":"ok","transaction":"t7"}`)
+	equal(t, "closing the network", node.CallService("/zigbee/bridge/permit_join", setBoolType, rosFalse), `{"success":true,"message":""}`)
+	equal(t, "opening it", node.CallService("/zigbee/bridge/permit_join", setBoolType, rosTrue), `{"success":false,"message":"no adapter"}`)
+	checkHealthy(t, s, 10)
 }
 
 func TestTheTasmotaRecipe(t *testing.T) {
@@ -176,6 +217,28 @@ func TestTheTasmotaRecipe(t *testing.T) {
 			at + "bme280/temperature": {"20.5"}, at + "bme280/humidity": {":0.5,"}, at + "bme280/pressure": {"101300"},
 		}},
 	}, at+"online", at+"POWER", at+"POWER2")
+
+	node, results := s.ROSNode(), s.Peer().Collect("stat/*/RESULT", zenoh.Live)
+	relays(t, s)
+	node.AwaitOffers(ros2.ServerKind, at+"set_power")
+	equal(t, "the response", node.CallService(at+"set_power", setBoolType, rosFalse), `{"success":true,"message":"OFF"}`)
+	answer, err := node.Request("cmnd/plug-1/Power1", "ON")
+	rig.Must(t, err)
+	equal(t, "the answer", answer, `{"POWER":"ON"}`)
+	equal(t, "the results in the mesh", results.Lines(2), []string{`stat/plug-1/RESULT {"POWER":"OFF"}`, `stat/plug-1/RESULT {"POWER":"ON"}`})
+	checkHealthy(t, s, 12)
+}
+
+func TestTheTwistRecipe(t *testing.T) {
+	t.Parallel()
+	s := rig.NewStack(t, options{Top: quickReplay})
+	applyRecipe(t, s, "twist.json")
+	node, robot := s.ROSNode(), s.Inbox("robots/+/cmd_vel")
+	robot.Send("robots/amr-7/odometry", "{}")
+	node.AwaitOffers(ros2.SubscriberKind, "/robots/amr_7/cmd_vel")
+	node.Publish("/robots/amr_7/cmd_vel", twistType, `{"linear": {"x": 0.5}, "angular": {"z": -1}}`)
+	equal(t, "the command", robot.Lines(1), []string{`robots/amr-7/cmd_vel {"linear":{"x":0.5,"y":0,"z":0},"angular":{"x":0,"y":0,"z":-1}}`})
+	checkHealthy(t, s, 2)
 }
 
 func TestTheSparkplugRecipeKeepsOrderAndBirths(t *testing.T) {
@@ -194,10 +257,12 @@ func TestTheSparkplugRecipeKeepsOrderAndBirths(t *testing.T) {
 		device.Post(bridge.Publication{Topic: "spBv1.0/plant/" + topic, Payload: []byte(payload)})
 		want = append(want, "spBv1.0/plant/"+topic+" "+payload)
 	}
-	device.Send("spBv1.0/plant/NCMD/edge", "rebirth")
-	device.Send("spBv1.0/plant/DCMD/edge/press", "start")
-	checkHealthy(t, s, len(topics)+2)
 	equal(t, "the samples", samples.Lines(len(want)), want)
+	edge, host := s.Inbox("spBv1.0/+/+/#"), s.Peer()
+	host.Command("spBv1.0/plant/NCMD/edge", "rebirth")
+	host.Command("spBv1.0/plant/DCMD/edge/press", "start")
+	equal(t, "the commands", edge.Lines(2), []string{"spBv1.0/plant/NCMD/edge rebirth", "spBv1.0/plant/DCMD/edge/press start"})
+	checkHealthy(t, s, len(topics)+2)
 
 	s.Stop()
 	s.Start()

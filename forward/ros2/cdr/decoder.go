@@ -46,7 +46,10 @@ var decodings = sync.Pool{New: func() any { return new(decoding) }}
 
 // ContentType is that of the payloads, or "".
 func (c *Decoder) ContentType() string {
-	return map[string]string{formatJSON: "application/json", formatText: "text/plain"}[c.format]
+	if c.format == formatJSON {
+		return "application/json"
+	}
+	return ""
 }
 
 // Decode appends a message's payload to dst. On an error it returns dst at its old length,

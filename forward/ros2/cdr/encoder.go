@@ -80,6 +80,9 @@ func (c *Encoder) Encode(dst []byte, in Input) ([]byte, error) {
 	return out, nil
 }
 
+// Reads reports whether the payload matters to the message.
+func (c *Encoder) Reads() bool { return c.reads }
+
 // Literal encodes a message that a person wrote as JSON. What it leaves out has its default, and an unknown key is an error.
 func Literal(t *msg.Type, message []byte, now time.Time) ([]byte, error) {
 	if err := checkType(t); err != nil {

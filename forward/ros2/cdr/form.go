@@ -227,7 +227,10 @@ func (f *form) compileSource(raw []byte) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r, checkTarget(f.format, field, &r.how)
+	if checkTarget(f.format, field, &r.how) != nil {
+		return nil, fmt.Errorf("format %s cannot carry %s; text takes one value, and bytes an array of uint8 or byte as it is", f.format, field.Spelling())
+	}
+	return r, nil
 }
 
 // reverse returns the conversion of a value on its way out of a field.

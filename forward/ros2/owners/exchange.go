@@ -45,9 +45,9 @@ type note struct {
 	Next   uint64            `json:"next,omitempty"`  // in a reply
 }
 
-// NewExchange returns an exchange among the nodes of one org in one ROS domain.
-func NewExchange(table *Table, org string, domain int) *Exchange {
-	return &Exchange{Table: table, prefix: fmt.Sprintf("@sluice/ros2/%x/%d/", xxh3.HashString(org), domain), run: rand.Text()}
+// NewExchange returns an exchange among the nodes of one org on a subject, such as the names of one ROS domain.
+func NewExchange(table *Table, org, subject string) *Exchange {
+	return &Exchange{Table: table, prefix: fmt.Sprintf("@sluice/ros2/%x/%s/", xxh3.HashString(org), subject), run: rand.Text()}
 }
 
 // Key is where Answer has to be served.
@@ -81,12 +81,19 @@ type catchingUp struct {
 
 func (c catchingUp) Dial(ctx context.Context, class mesh.Class, patience time.Duration, wake func()) (mesh.Link, error) {
 	link, err := c.dialer.Dial(ctx, class, patience, wake)
-	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
-	defer cancel()
-	for more := err == nil; more && ctx.Err() == nil; {
-		more = c.exchange.ask(ctx, link, nil, catchUpPage)
+	if err == nil {
+		c.exchange.Sync(ctx, link)
 	}
 	return link, err
+}
+
+// Sync returns once the table has what the other nodes know, or they have had their time.
+func (e *Exchange) Sync(ctx context.Context, link mesh.Link) {
+	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
+	defer cancel()
+	for more := true; more && ctx.Err() == nil; {
+		more = e.ask(ctx, link, nil, catchUpPage)
+	}
 }
 
 // Run tells of new claims and asks for those of others until ctx ends, while there is a link.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -29,9 +28,9 @@ type Store struct {
 	saved uint64 // the table's serial up to which it is on disk
 }
 
-// Open returns the table that the last process left.
-func Open(folder string) (*Store, error) {
-	file, err := durable.Open(filepath.Join(folder, "names.db"), 0, bucket)
+// Open returns the table that the last process left in a file.
+func Open(path string) (*Store, error) {
+	file, err := durable.Open(path, 0, bucket)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package owners
 import (
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"testing"
 )
 
@@ -56,7 +57,7 @@ func TestAFullTableForgetsUnusedNamesOnDiskToo(t *testing.T) {
 		if old != nil {
 			old.Close()
 		}
-		store, err := Open(folder)
+		store, err := Open(filepath.Join(folder, "names.db"))
 		if err != nil {
 			t.Fatal(err)
 		}
