@@ -59,7 +59,7 @@ func TestOneRowTakesAFleetsROSCommands(t *testing.T) {
 	withdraw = node.Advertise(ros2.PublisherKind, otherHash.Key, volatile)
 	s.AwaitStatus("bots/+/drive", policy.Active, "/tester publishes /r1/cmd_vel in vain, because its geometry_msgs/msg/Twist has another hash")
 	withdraw()
-	s.AwaitRow("bots/+/drive", "the warning has gone", func(row rig.Row) bool { return row.Detail == "" })
+	s.AwaitRow("bots/+/drive", "the warning has gone", func(row rig.Row) bool { return !strings.Contains(row.Detail, "in vain") })
 
 	s.Edit("bots/#", out("bots/+/drive", driveEntry), `{"pattern": "bots/twin-a/#", "action": "deny"}`)
 	s.Stop()

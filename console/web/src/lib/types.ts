@@ -280,6 +280,7 @@ export interface ROS2 {
   type: string;
   key?: string;
   message?: unknown;
+  payload?: string;
   error?: string;
   filtered?: boolean;
 }
