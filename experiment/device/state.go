@@ -26,7 +26,7 @@ func (v *variable) at(now time.Time) string {
 	if v.rate == 0 {
 		return v.text
 	}
-	return strconv.FormatFloat(math.Round(v.number(now)*1e6)/1e6, 'f', -1, 64)
+	return strconv.FormatFloat(math.Round(v.number(now)*1e3)/1e3, 'f', -1, 64)
 }
 
 func (v *variable) set(value string, now time.Time) error {

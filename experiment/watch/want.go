@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/big"
 	"regexp"
 	"slices"
 	"strconv"
@@ -112,8 +113,9 @@ func (w Want) compare(path string, want, got any) string {
 }
 
 func (w Want) near(want, got json.Number) bool {
-	if w.Tolerance == 0 && !strings.ContainsAny(string(want+got), ".eE-") { // a float64 cannot tell large integers apart
-		return want == got
+	exact, isWhole := new(big.Int).SetString(string(want), 10)
+	if other, alsoWhole := new(big.Int).SetString(string(got), 10); isWhole && alsoWhole && w.Tolerance == 0 {
+		return exact.Cmp(other) == 0 // a float64 cannot tell large ones apart
 	}
 	a, _ := want.Float64()
 	b, _ := got.Float64()

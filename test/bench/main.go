@@ -32,7 +32,7 @@ var sections = []struct {
 	{"commands", commands}, {"calls", calls},
 	{"nodes", nodes}, {"stalls", stalls}, {"strain", strain}, {"cache", cache},
 	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"saving", saving}, {"interfaces", interfaces},
-	{"console", console}, {"outcomes", outcomes}, {"footprint", footprint}, {"endurance", endurance},
+	{"console", console}, {"outcomes", outcomes}, {"experiments", experiments}, {"footprint", footprint}, {"endurance", endurance},
 }
 
 type results struct {

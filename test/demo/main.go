@@ -18,11 +18,15 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
 //go:embed policies.json
 var policies string
+
+//go:embed fleet.toml
+var fleet string
 
 const secondNode = "node_id = 2\nstate_dir = 'second-state'\n"
 
@@ -77,15 +81,17 @@ Console:  http://%s/#token=%s
 
 In another terminal, try:
   export SLUICE_CONFIG=%s
-  bin/sluice pub robots/r1/hello 'it works'     # shows up here
-  bin/sluice pub robots/r1/debug 'not for you'  # a row denies it
+  bin/sluice pub --mesh robots/agv-2/goto '{"x": 5, "y": 4}'  # a command from the mesh; watch the robot drive here
+  bin/sluice call robots/agv-2/report                         # ask it, and print its answer
+  bin/sluice pub robots/r1/hello 'it works'                   # from the broker; shows up here
+  bin/sluice pub robots/r1/debug 'not for you'                # a row denies it
   bin/sluice explain robots/r1/debug
-  bin/sluice sub --mesh 'fleet/+/battery'       # ROS 2 messages, decoded
+  bin/sluice sub --mesh 'fleet/+/battery'                     # ROS 2 messages, decoded
   bin/sluice policy list
   kill -9 %d  # the second node; the first covers for it
 Edits of %s take effect at once. Ctrl-C stops everything.
 `, address, token, file, other.PID(), filepath.Join(folder, "policies.json"))
-	fmt.Printf("Mosquitto (%s), Redis and two Sluice nodes are running, with %d simulated robots.\nEach ordered row has one node, and both share the unordered one through a pool of connections.\n%s\nArriving in Zenoh:\n", broker.Address, len(robots), next)
+	fmt.Printf("Mosquitto (%s), Redis and two Sluice nodes are running, with three simulated robots.\nEach ordered row has one node, and both share the unordered one through a pool of connections.\n%s\nArriving in Zenoh:\n", broker.Address, next)
 
 	arrivals, output := io.Pipe()
 	watcher := sluice("sub", "--mesh", "#")
@@ -94,7 +100,9 @@ Edits of %s take effect at once. Ctrl-C stops everything.
 	t.Cleanup(func() { _ = arrivals.Close() })
 	go show(arrivals, next)
 	rig.Until(t, "the mesh is being watched", func() bool { return watching.Output() != "" })
-	go drive(ctx, rig.Settings(t, broker.Address))
+	robots := rig.Start(t, sluice("emulate", rig.Write(t, folder, "fleet.toml", fleet)))
+	rig.Until(t, "the robots are running", func() bool { return strings.Contains(robots.Output(), "running") })
+	tour(ctx, sluice)
 	select {
 	case <-ctx.Done():
 	case <-node.Exited():
@@ -102,17 +110,42 @@ Edits of %s take effect at once. Ctrl-C stops everything.
 	}
 }
 
-// show prints what arrives. Each of the fleet's topics is shown only now and then, so that the advice stays on the screen.
+// tour sends a robot off, and asks where it has got to.
+func tour(ctx context.Context, sluice func(args ...string) *exec.Cmd) {
+	for _, step := range []struct {
+		after time.Duration
+		args  []string
+	}{
+		{1500 * time.Millisecond, []string{"pub", "--mesh", "--confirm", "robots/agv-1/goto", `{"x": 2, "y": 3}`}},
+		{2700 * time.Millisecond, []string{"call", "robots/agv-1/report"}},
+	} {
+		if !nudge.Sleep(ctx, step.after) {
+			return
+		}
+		last := len(step.args) - 1
+		fmt.Printf("\n$ sluice %s '%s'\n", strings.Join(step.args[:last], " "), step.args[last])
+		output, _ := sluice(step.args...).CombinedOutput()
+		fmt.Printf("%s", output)
+	}
+}
+
+// show prints what arrives. So that the advice stays on the screen, a position is shown only when it changes, and the fleet's other topics now and then.
 func show(arrivals io.Reader, next string) {
 	const width, every = 130, 30 * time.Second
 	lines := bufio.NewReader(arrivals)
-	shown, advised := map[string]time.Time{}, time.Now()
+	shown, positions, advised := map[string]time.Time{}, map[string]string{}, time.Now()
 	for {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			return
 		}
 		name, _, _ := strings.Cut(line, " ")
+		if strings.HasSuffix(name, "/position") {
+			if positions[name] == line {
+				continue
+			}
+			positions[name] = line
+		}
 		if simulated := strings.HasPrefix(name, "uagv/") || strings.HasPrefix(name, "/fleet/"); simulated {
 			if time.Since(shown[name]) < every {
 				continue

@@ -23,6 +23,8 @@ func TestTheDemoShowsTheFleetAndLeavesNothingRunning(t *testing.T) {
 	file := regexp.MustCompile(`SLUICE_CONFIG=(\S+)`).FindStringSubmatch(demo.Output())[1]
 	rig.Must(t, exec.Command(sluice, "pub", "--config", file, "robots/r1/hello", "it works").Run())
 	shows("robots/r1/hello it works")
+	shows(`robots/agv-1/position {"x": 2, "y": 3}`)
+	shows(`, "charge": `) // only the call's answer has it
 
 	demo.Signal(syscall.SIGINT)
 	if code := demo.Wait(); code != 0 {
