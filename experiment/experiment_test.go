@@ -20,6 +20,9 @@ func load(t testing.TB, content string) (*Experiment, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	older := config.NewBridge()
+	older.Name, older.Version = "older", "v4"
+	cfg.Bridges = append(cfg.Bridges, older)
 	workspace, _ := node.Compile(cfg, policy.Snapshot{})
 	file := filepath.Join(t.TempDir(), "x.toml")
 	if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
@@ -61,6 +64,10 @@ var mistakes = map[string]string{
 	inStep + `publish = {broker = "a", payload = "", json = 1}`:                  "keep one",
 	inStep + `publish = {mesh = "/a", type = "std_msgs/Bool", json.dta = true}`:  "dta",
 	inStep + `call = {mesh = "a", error = "x", answer = {}}`:                     "leave out one",
+	inStep + `call = {broker = "a", bridge = "older"}`:                           "needs MQTT 5",
+	inStep + `expect_none = {broker = "a", bridge = "older", properties.a = 1}`:  "need MQTT 5",
+	inStep + `expect_none = {broker = "a", bridge = "older", retain = true}`:     "use stored",
+	inDevice + "bridge = 'older'\non = 'a'\nrespond.payload = ''":                "needs MQTT 5",
 	inStep + `disconnect = "lamp"`:                                               "no device is named",
 	inDevice + `on = "a"`:                                                        "x.toml:1: devices: it does nothing",
 	inDevice + "on = 'a'\nevery = '1s'":                                          "has on and every",

@@ -53,6 +53,7 @@ func (s side) String() string {
 type step struct {
 	kind, name, place string
 	side              side
+	older             bool   // its broker is used over MQTT 3.1.1
 	topic             string // or a filter, or a device's name
 	within            time.Duration
 
@@ -138,7 +139,7 @@ func (e *Experiment) compileAddress(s *step, written spec.Address, check func(st
 		if err != nil {
 			return at.At("bridge").Errorf("%w", err)
 		}
-		s.side.bridge = settings.Name
+		s.side.bridge, s.older = settings.Name, !settings.MQTT5()
 	}
 	if err := check(s.topic); err != nil {
 		return at.At(s.side).Errorf("it %w", err)
@@ -169,7 +170,7 @@ func (e *Experiment) compilePublish(s *step, written *spec.Publish, at spec.Plac
 }
 
 func (e *Experiment) compileMessage(s *step, written spec.Message, at spec.Place) error {
-	properties, err := written.Check(at)
+	properties, err := written.Check(!s.older, at)
 	switch {
 	case err != nil:
 		return err
@@ -211,7 +212,10 @@ func (e *Experiment) compileCall(s *step, written *spec.Call, at spec.Place) err
 		return err
 	}
 	s.wantError = written.Error
-	if written.Error != "" && (written.Answer != nil || !s.side.inMesh()) {
+	switch {
+	case s.older:
+		return at.Errorf("on a broker it needs MQTT 5, and the bridge has 3.1.1: use publish and expect")
+	case written.Error != "" && (written.Answer != nil || !s.side.inMesh()):
 		return at.At("error").Errorf("it is for a call in the mesh that gets no answer: leave out one of them")
 	}
 	return cmp.Or(
@@ -230,12 +234,15 @@ func (e *Experiment) compileExpect(s *step, written *spec.Expect, at spec.Place)
 		usual = quietTime
 	}
 	s.stored = written.Stored
+	if written.Retain != nil && s.older && !s.stored {
+		return at.At("retain").Errorf("MQTT 3.1.1 does not show the flag of a live message: use stored = true")
+	}
 	return cmp.Or(s.compileWithin(written.Within, usual, at), e.compileWant(s, written.Pattern, at))
 }
 
 // compileWant refuses what no message could be, since an expect_none with that would always pass.
 func (e *Experiment) compileWant(s *step, written spec.Pattern, at spec.Place) error {
-	properties, err := written.Check(at)
+	properties, err := written.Check(!s.older, at)
 	switch {
 	case err != nil:
 		return err

@@ -23,6 +23,7 @@ const (
 type model struct {
 	count  int
 	bridge string
+	mqtt5  bool
 	name   *phrase // nil for devices that share a connection
 	will   *output
 	rules  []*rule
@@ -75,7 +76,7 @@ func compileDevices(written spec.Device, bridges config.Bridges, at spec.Place) 
 	if err != nil {
 		return nil, at.At("bridge").Errorf("%w", err)
 	}
-	m := &model{count: 1, bridge: settings.Name}
+	m := &model{count: 1, bridge: settings.Name, mqtt5: settings.MQTT5()}
 	if written.Count != nil {
 		m.count = *written.Count
 	}
@@ -114,14 +115,14 @@ func (m *model) compileIdentity(written spec.Device, at spec.Place) (err error) 
 	case will.Properties != nil:
 		err = at.At("will", "properties").Errorf("a will cannot have them: leave them out")
 	default:
-		m.will, err = compileOutput(*will, vocabulary{}, at.At("will"))
+		m.will, err = compileOutput(*will, vocabulary{mqtt5: m.mqtt5}, at.At("will"))
 	}
 	return err
 }
 
 func (m *model) compileRules(written spec.Device, state []string, at spec.Place) error {
 	add := func(written spec.Rule, at spec.Place) error {
-		r, err := compileRule(written, state, at)
+		r, err := compileRule(written, vocabulary{mqtt5: m.mqtt5, running: true, state: state}, at)
 		if err == nil {
 			r.position, m.rules = len(m.rules), append(m.rules, r)
 		}

@@ -14,9 +14,9 @@ import (
 )
 
 // start runs some devices, and returns their warnings. Its pairs are those of rig.Settings.
-func start(t *testing.T, broker *rig.Mosquitto, content string, pairs ...string) (*Fleet, chan string) {
+func start(t *testing.T, address, content string, pairs ...string) (*Fleet, chan string) {
 	t.Helper()
-	bridges, warnings := config.Bridges{rig.Settings(t, broker.Address, pairs...)}, make(chan string, maxWarnings)
+	bridges, warnings := config.Bridges{rig.Settings(t, address, pairs...)}, make(chan string, maxWarnings)
 	file, err := spec.Read(rig.Write(t, t.TempDir(), "x.toml", content))
 	rig.Must(t, err)
 	fleet, err := Compile(file, bridges)
@@ -51,7 +51,7 @@ func TestADeviceAnswersByRule(t *testing.T) {
 		broker := rig.StartMosquitto(t)
 		sender, inbox := rig.NewDevice(t, broker.Address), rig.NewInbox(t, broker.Address, "out/#", nil)
 		sender.Retain("in/1/stored", `{"do": {"it": true}, "v": 0}`)
-		_, warnings := start(t, broker, `[[devices]]
+		_, warnings := start(t, broker.Address, `[[devices]]
 			count = 2
 			state = {last = "none"}
 			on = "in/${n}/#"
@@ -83,7 +83,7 @@ func TestEachOfAFleetPublishesInOrderThroughASmallWindow(t *testing.T) {
 	t.Parallel()
 	broker := rig.StartMosquitto(t, rig.Roomy, "max_inflight_messages 5")
 	inbox := rig.NewInbox(t, broker.Address, "#", nil)
-	start(t, broker, "[[devices]]\ncount = 200\nevery = '100ms'\npublish = {topic = '${n}', payload = '${seq}'}")
+	start(t, broker.Address, "[[devices]]\ncount = 200\nevery = '100ms'\npublish = {topic = '${n}', payload = '${seq}'}")
 	next := map[string]int{}
 	for _, sample := range inbox.Await(800) {
 		next[sample.Key]++
@@ -99,22 +99,22 @@ func TestEachOfAFleetPublishesInOrderThroughASmallWindow(t *testing.T) {
 func TestADeviceComesBackUnlessItIsDisconnected(t *testing.T) {
 	t.Parallel()
 	broker := rig.StartMosquitto(t)
-	fleet, warnings := start(t, broker, `[[devices]]
+	inbox, link := rig.NewInbox(t, broker.Address, "online", nil), rig.StartProxy(t, broker.Address)
+	fleet, warnings := start(t, link.Address, `[[devices]]
 		name = "lamp"
 		will = {topic = "online", payload = "no"}
 		publish = {topic = "online", payload = "yes", retain = true}`)
-	broker.Kill()
-	warnsOf(t, warnings, "will try again")
-	broker.Start()
-	inbox := rig.NewInbox(t, broker.Address, "online", nil)
 	hears(t, inbox, "online yes")
+	link.Cut()
+	warnsOf(t, warnings, "will try again")
+	hears(t, inbox, "online yes", "online no", "online yes")
 	fleet.Disconnect("lamp")
-	hears(t, inbox, "online yes", "online no")
+	hears(t, inbox, "online yes", "online no", "online yes", "online no")
 }
 
 func TestARefusedMessageIsAWarning(t *testing.T) {
 	t.Parallel()
-	_, warnings := start(t, rig.StartMosquitto(t, "acl_file "+rig.Write(t, t.TempDir(), "acl", "topic read #\n")), "[[devices]]\npublish = {topic = 'a', payload = ''}")
+	_, warnings := start(t, rig.StartMosquitto(t, "acl_file "+rig.Write(t, t.TempDir(), "acl", "topic read #\n")).Address, "[[devices]]\npublish = {topic = 'a', payload = ''}")
 	warnsOf(t, warnings, "refused a device's message on a")
 }
 

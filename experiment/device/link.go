@@ -186,7 +186,7 @@ func (l *link) perform(j job, now time.Time) error {
 		}
 	}
 	before := d.state
-	messages, err := r.apply(o, &request, l.settings.MQTT5())
+	messages, err := r.apply(o, &request)
 	if err != nil {
 		d.state = before
 		return err
@@ -196,7 +196,7 @@ func (l *link) perform(j job, now time.Time) error {
 }
 
 // apply gives the device a new state, and returns its messages.
-func (r *rule) apply(o *occasion, request *message.Message, mqtt5 bool) (messages []message.Message, err error) {
+func (r *rule) apply(o *occasion, request *message.Message) (messages []message.Message, err error) {
 	if len(r.set) > 0 {
 		next := slices.Clone(o.state)
 		for _, a := range r.set {
@@ -215,8 +215,6 @@ func (r *rule) apply(o *occasion, request *message.Message, mqtt5 bool) (message
 		switch {
 		case err != nil:
 			return nil, err
-		case out.topic == nil && !mqtt5:
-			return nil, errors.New("respond needs MQTT 5: publish on a topic instead")
 		case out.topic == nil:
 			m.Topic = request.Properties.Value(message.ResponseTopic)
 			if m.Topic == nil { // a plain command, whose sender wants no answer

@@ -40,13 +40,15 @@ type output struct {
 	retain     bool
 }
 
-func compileRule(written spec.Rule, state []string, at spec.Place) (*rule, error) {
-	r, words := &rule{place: at, delay: written.Delay.Std()}, vocabulary{running: true, state: state}
+func compileRule(written spec.Rule, words vocabulary, at spec.Place) (*rule, error) {
+	r := &rule{place: at, delay: written.Delay.Std()}
 	switch {
 	case written.On != "" && written.Every != nil:
 		return nil, at.Errorf("it has on and every: give each a [[devices.rules]] of its own")
 	case written.On == "" && (written.When != nil || written.Respond != nil):
 		return nil, at.Errorf("when and respond need a request: add on")
+	case written.Respond != nil && !words.mqtt5:
+		return nil, at.At("respond").Errorf("it needs MQTT 5, and the bridge has 3.1.1: publish on a topic instead")
 	case len(written.Publish)+len(written.Set) == 0 && written.Respond == nil:
 		return nil, at.Errorf("it does nothing: add publish, respond or set")
 	case written.Every != nil && written.Every.Std() < time.Millisecond:
@@ -154,7 +156,7 @@ func compileOutput(written spec.Output, words vocabulary, at spec.Place) (*outpu
 }
 
 func compileContent(written spec.Content, words vocabulary, at spec.Place) (*output, error) {
-	pairs, err := written.Check(at)
+	pairs, err := written.Check(words.mqtt5, at)
 	if err != nil {
 		return nil, err
 	}

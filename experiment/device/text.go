@@ -35,8 +35,9 @@ type phrase struct {
 	quoted   []bool // for each source, whether it stands within a string; nil unless the template is JSON
 }
 
-// A vocabulary is what the templates at some place may refer to.
+// A vocabulary is what the messages at some place may use.
 type vocabulary struct {
+	mqtt5     bool
 	running   bool // not in what is fixed before a device connects
 	state     []string
 	wildcards int

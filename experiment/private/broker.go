@@ -89,9 +89,12 @@ func (b *Broker) Start(ctx context.Context) error {
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
 		_ = unix.Prlimit(process.Process.Pid, unix.RLIMIT_NOFILE, &files, nil)
 	}
-	return await(ctx, "Mosquitto", b.ended, b.Err, func() bool {
+	return await(ctx, "Mosquitto", b.ended, b.Err, func() error {
 		conn, err := net.DialTimeout("tcp", b.Address, time.Second)
-		return err == nil && conn.Close() == nil
+		if err != nil {
+			return err
+		}
+		return conn.Close()
 	})
 }
 
@@ -142,18 +145,21 @@ func (b *Broker) Stop() {
 }
 
 // await polls a server until it is ready, or has ended for some reason.
-func await(ctx context.Context, name string, ended <-chan struct{}, reason func() error, ready func() bool) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTime, fmt.Errorf("%s was not ready within %v", name, startTime))
-	defer cancel()
-	for !ready() {
+func await(ctx context.Context, name string, ended <-chan struct{}, reason, unready func() error) error {
+	for deadline := time.Now().Add(startTime); ; {
+		err := unready()
 		select {
 		case <-ended:
 			return reason()
 		default:
 		}
-		if !nudge.Sleep(ctx, pollEvery) {
-			return context.Cause(ctx)
+		switch {
+		case err == nil:
+			return nil
+		case time.Now().After(deadline):
+			return fmt.Errorf("%s was not ready within %v: %w", name, startTime, err)
+		case !nudge.Sleep(ctx, pollEvery):
+			return errors.New("interrupted")
 		}
 	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -133,16 +134,44 @@ func (s *Stack) runNode(ctx context.Context) error {
 		stop()
 		<-ended
 	})
-	client := http.Client{Transport: new(http.Transport), Timeout: startTime} // with no proxy
+	client := &http.Client{Transport: new(http.Transport), Timeout: startTime} // with no proxy
 	defer client.CloseIdleConnections()
-	return await(ctx, "the private node", ended, func() error { return fmt.Errorf("the private node has ended: %w", failure) }, func() bool {
-		api, err := state.ReadLocalAPI(s.Config.StateDir)
+	return await(ctx, "the private node", ended, func() error { return fmt.Errorf("the private node has ended: %w", failure) }, func() error { return s.unready(client) })
+}
+
+// unready asks for each row's status too, since a node is ready once one of its brokers is.
+func (s *Stack) unready(client *http.Client) error {
+	api, err := state.ReadLocalAPI(s.Config.StateDir)
+	if err != nil {
+		return err
+	}
+	get := func(path string, into any) error {
+		request, _ := http.NewRequest(http.MethodGet, api.URL+"/api/v1"+path, nil)
+		request.Header.Set("Authorization", "Bearer "+api.Token)
+		response, err := client.Do(request)
 		if err != nil {
-			return false
+			return err
 		}
-		response, err := client.Get(api.URL + "/readyz")
-		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
-	})
+		defer response.Body.Close()
+		return json.NewDecoder(response.Body).Decode(into)
+	}
+	var status struct{ Ready bool }
+	var rows []struct {
+		policy.Stored
+		Pattern string
+	}
+	if err := cmp.Or(get("/status", &status), get("/policies", &rows)); err != nil {
+		return err
+	}
+	for _, row := range rows {
+		if row.Status != policy.Active {
+			return fmt.Errorf("%s is %s: %s", row.Pattern, row.Status, row.StatusDetail)
+		}
+	}
+	if !status.Ready {
+		return errors.New("it has not reached its broker or its router")
+	}
+	return nil
 }
 
 // Join opens a session with the router, as one of the users or, with "", as somebody whom no list names.

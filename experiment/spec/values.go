@@ -133,8 +133,10 @@ func (c Content) Level() byte {
 func (c Content) Retained() bool { return c.Retain != nil && *c.Retain }
 
 // Check returns the properties, if the content is one that MQTT can carry.
-func (c Content) Check(at Place) (properties [][2]string, err error) {
+func (c Content) Check(mqtt5 bool, at Place) (properties [][2]string, err error) {
 	switch {
+	case !mqtt5 && (c.ContentType != "" || c.Properties != nil):
+		return nil, at.Errorf("content_type and properties need MQTT 5, and the bridge has 3.1.1: leave them out")
 	case c.Payload != nil && c.Binary != nil:
 		return nil, at.Errorf("it has payload and payload_base64: keep one")
 	case c.QoS != nil && (*c.QoS < 0 || *c.QoS > 2):

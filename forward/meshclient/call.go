@@ -81,6 +81,8 @@ func ask(ctx context.Context, session mesh.Session, m Message, take func(mesh.Re
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return ErrGaveUp
+	case errors.Is(err, context.Canceled):
+		return errors.New("interrupted, so the message may or may not have been published")
 	case err == nil && !heard:
 		return fmt.Errorf(`%w on %s: see that a node is running with an active row for the topic whose direction is "out", and that this user may send it`, ErrUnheard, m.Key)
 	}
