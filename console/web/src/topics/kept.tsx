@@ -1,4 +1,4 @@
-import { Send, Trash2 } from "lucide-preact";
+import { ClipboardList, Send, Trash2 } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { useSession } from "../lib/api";
 import { stored, useSignal } from "../lib/signal";
@@ -6,6 +6,7 @@ import { Confirm } from "../ui/dialog";
 import { submitting } from "../ui/inputs";
 import { IconButton, toast } from "../ui/parts";
 import { blankMessage, type Message } from "./message";
+import { StepDialog } from "./step";
 
 const maxKept = 50;
 const maxKeptBytes = 64_000;
@@ -34,6 +35,7 @@ export function KeptMessages({ bridge, message, onLoad, onSend }: Props) {
   const [name, setName] = useState("");
   const [replacing, setReplacing] = useState(false);
   const [doomed, setDoomed] = useState<string>();
+  const [copying, setCopying] = useState<Kept>();
   const without = (unwanted: string) => all.filter((kept) => kept.org !== org || kept.name !== unwanted);
   const others = without(name.trim());
   const keep = () => {
@@ -73,6 +75,7 @@ export function KeptMessages({ bridge, message, onLoad, onSend }: Props) {
               <span class="mono faint">{kept.message.topic}</span>
             </button>
             <IconButton icon={Send} label={`Send ${kept.name}`} onClick={(event) => event.detail < 2 && use(kept, onSend)} />
+            <IconButton icon={ClipboardList} label={`Copy ${kept.name} as a step`} onClick={() => setCopying(kept)} />
             <IconButton icon={Trash2} label={`Forget ${kept.name}`} onClick={() => setDoomed(kept.name)} />
           </div>
         ))}
@@ -87,6 +90,13 @@ export function KeptMessages({ bridge, message, onLoad, onSend }: Props) {
         />
         <button disabled={!name.trim() || !message.topic}>Keep</button>
       </form>
+      {copying && (
+        <StepDialog
+          bridge={copying.bridge ?? bridge}
+          message={{ ...blankMessage, ...copying.message }}
+          onClose={() => setCopying(undefined)}
+        />
+      )}
       {replacing && (
         <Confirm
           title="Replace the kept message?"

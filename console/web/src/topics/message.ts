@@ -1,9 +1,9 @@
 import { fromHex, toHex } from "../lib/payload";
 import type { Sample, UserPair } from "../lib/types";
+import type { Options } from "../ui/inputs";
 
 /** A message while it is written. A text area holds only LF, so crlf says what its line ends stand for. */
 export const blankMessage = {
-  /** Where it goes: "broker", or into the mesh as "put", "confirmed" or "call". */
   way: "broker",
   topic: "",
   payload: "",
@@ -20,6 +20,13 @@ export const blankMessage = {
 };
 
 export type Message = typeof blankMessage;
+
+export const ways: Options = [
+  ["broker", "Broker", "As a device would."],
+  ["put", "Mesh", "As a command from the mesh. Nothing tells whether a broker got it."],
+  ["confirmed", "Confirmed", "As a command from the mesh, waiting until the broker has it."],
+  ["call", "Call", "As a command from the mesh, waiting for the device's answer."],
+];
 
 /** The property by which Sluice knows its own messages. One that was sent with it again would be dropped as an echo. */
 const stamp = "sluice.stamp";

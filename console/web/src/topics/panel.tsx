@@ -1,4 +1,4 @@
-import { Eraser, FlaskConical, Route, Send, X } from "lucide-preact";
+import { ClipboardList, Eraser, FlaskConical, Route, Send, X } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { usePoll, useSession, withQuery, write } from "../lib/api";
 import { ago, bytes, count, date, perSecond, since } from "../lib/format";
@@ -11,6 +11,7 @@ import { type Message, messageFrom } from "./message";
 import { LastFailure, Routing, useExplanation } from "./outcome";
 import { PropertyList } from "./properties";
 import { DismissButton } from "./stale";
+import { StepDialog } from "./step";
 import { Value } from "./value";
 
 interface Props {
@@ -92,18 +93,27 @@ function Actions({
   onLoad,
 }: { topic: TopicDetail; shown?: Sample; explanation?: Explanation } & Pick<Props, "onLoad">) {
   const [clearing, setClearing] = useState(false);
+  const [copying, setCopying] = useState<Message>();
   const { admin, bridges } = useSession();
   const { bridge } = topic;
   const clear = () =>
     write("POST", "/publish", { bridge, topic: topic.topic, qos: 1, retain: true }).then(() => toast("Retained value cleared"));
   const partial = !shown || shown.cut || shown.properties_cut;
   const way = topic.direction !== "out" ? "broker" : explanation?.answer ? "call" : "confirmed";
-  const tryLink = (
-    <a class="button" href={withQuery("/try", { bridge, topic: topic.topic })}>
-      <FlaskConical /> Try
-    </a>
+  const load = (sample: Sample) => ({ ...messageFrom(topic.topic, sample), way });
+  const needsAll = { disabled: partial, title: partial ? "This message is not known in full" : undefined };
+  const forAnyone = (
+    <>
+      <a class="button" href={withQuery("/try", { bridge, topic: topic.topic })}>
+        <FlaskConical /> Try
+      </a>
+      <button type="button" {...needsAll} onClick={() => shown && setCopying(load(shown))}>
+        <ClipboardList /> Copy as a step
+      </button>
+      {copying && <StepDialog bridge={bridge} message={copying} onClose={() => setCopying(undefined)} />}
+    </>
   );
-  if (!admin) return <div class="actions small">{tryLink}</div>;
+  if (!admin) return <div class="actions small">{forAnyone}</div>;
   return (
     <div class="actions small">
       {topic.direction !== "out" && (
@@ -114,18 +124,13 @@ function Actions({
           <Route /> Forward this
         </a>
       )}
-      <button
-        type="button"
-        disabled={partial}
-        title={partial ? "This message is not known in full" : undefined}
-        onClick={() => shown && onLoad({ ...messageFrom(topic.topic, shown), way })}
-      >
+      <button type="button" {...needsAll} onClick={() => shown && onLoad(load(shown))}>
         <Send /> {way === "call" ? "Load into call" : "Load into publish"}
       </button>
       <button type="button" onClick={() => setClearing(true)}>
         <Eraser /> Clear retained
       </button>
-      {tryLink}
+      {forAnyone}
       {clearing && (
         <Confirm title="Clear the retained value?" verb="Clear retained" action={clear} onClose={() => setClearing(false)}>
           <code class="block">

@@ -3,11 +3,11 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useAction, useSession, write } from "../lib/api";
 import { setQuery } from "../lib/route";
 import type { Sent } from "../lib/types";
-import { binder, Choice, type Options, submitting, Switch, TextField } from "../ui/inputs";
+import { binder, Choice, submitting, Switch, TextField } from "../ui/inputs";
 import { IconButton, Refusal, toast, type Tone } from "../ui/parts";
 import { Answer, type Answered } from "./answer";
 import { KeptMessages } from "./kept";
-import { hasProperties, type Message, publicationOf } from "./message";
+import { hasProperties, type Message, publicationOf, ways } from "./message";
 import { PropertyFields } from "./properties";
 
 interface Props {
@@ -15,13 +15,6 @@ interface Props {
   message: Message;
   setMessage: (message: Message) => void;
 }
-
-const ways: Options = [
-  ["broker", "Broker", "As a device would."],
-  ["put", "Mesh", "As a command from the mesh. Nothing tells whether a broker got it."],
-  ["confirmed", "Confirmed", "As a command from the mesh, waiting until the broker has it."],
-  ["call", "Call", "As a command from the mesh, waiting for the device's answer."],
-];
 
 /** What is known of a message that has been sent. The bridge is named only where there are several. */
 function reportOf({ way, topic, qos }: Message, bridge: string, result?: Sent): [string, Tone] {
