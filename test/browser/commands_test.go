@@ -41,7 +41,7 @@ func TestACommandRowIsMadeAndCalled(t *testing.T) {
 	d.Await(".field:has([name=reply]) .invalid", "cannot hold a wildcard")
 	d.Fill("[name=topic]", "stat/$1")
 	d.Click("button", "Save policy")
-	d.Await(".row", "To the brokerCalls")
+	d.Await(".row", "Outcmnd/+Calls")
 	d.wantInFile(`"direction":"out"`, `"max_age_ms":5000`, `"subscribers":["*"]`, `"reply":{"topic":"stat/$1","match":"id","timeout_ms":1500}`)
 	d.stack.AwaitStatus("cmnd/+", "active", "")
 

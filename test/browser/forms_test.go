@@ -83,11 +83,6 @@ func TestTryingAMessage(t *testing.T) {
 	d.Await(".explained .chip.warn", "Not forwarded")
 	d.Fill("[name=try_payload]", "21.5")
 	d.Await(".explained .chip.good", "Forwarded")
-
-	d.Open(d.url + "/policies/new?pattern=cmd")
-	d.Click("label:has([name=direction])", "Out")
-	d.Click("button", "Save policy")
-	d.Await(".row:has(.chip.good)", "To the broker")
 }
 
 func TestTheListAndItsFormKeepWhatMatters(t *testing.T) {

@@ -215,7 +215,6 @@ function Crossings({ crossings }: Pick<PolicySummary, "crossings">) {
 
 function traits(policy: Policy): string[] {
   return [
-    policy.action !== "deny" && policy.direction && flow(policy.direction),
     policy.reply && "Calls",
     policy.read_only && "From the configuration",
     policy.bridge && `On ${policy.bridge}`,
@@ -264,6 +263,11 @@ function PolicyCells({ policy, editable, onDelete }: { policy: Policy; editable:
         <div class="line">
           <span class="mono pattern" title={policy.pattern}>
             {!forwards && <span class="tag bad">Deny</span>}
+            {forwards && policy.direction && (
+              <span class="tag info" title={flow(policy.direction)}>
+                {policy.direction === "out" ? "Out" : "Both"}
+              </span>
+            )}
             <Shortened text={policy.pattern || "(no pattern)"} />
           </span>
           {traits(policy).map((trait) => (

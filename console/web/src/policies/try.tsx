@@ -84,7 +84,7 @@ function Explained({ explanation, withPayload }: { explanation: Explanation; wit
       ) : explanation.conditional && !withPayload ? (
         <Chip tone="neutral">Depends on the payload</Chip>
       ) : (
-        <Chip tone="good">{explanation.direction === "out" ? "Sent to the broker" : "Forwarded"}</Chip>
+        <Chip tone="good">{explanation.direction === "out" ? "Goes to the broker" : "Forwarded"}</Chip>
       )}
       <p>{sentence(explanation.why)}</p>
       {explanation.command && <p>As a command it is {explanation.command}.</p>}

@@ -39,6 +39,9 @@ export function PublishPanel({ bridge, message, setMessage }: Props) {
   const [mesh, calling] = [message.way !== "broker", message.way === "call"];
   const pastedCRLF = useRef(false);
   const [answered, setAnswered] = useState<Answered>();
+  useLayoutEffect(() => {
+    if (answered ?? error) form.current?.lastElementChild?.scrollIntoView({ block: "nearest" });
+  }, [answered, error]);
   const send = (to: string, sent: Message) =>
     run(async () => {
       setAnswered(undefined);

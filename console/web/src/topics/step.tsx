@@ -46,7 +46,8 @@ function leftOut({ properties: { response_topic, correlation_data, expiry, user 
     .join(", ");
 }
 
-function whyItFails(way: string, { forwarded, direction = "in", why }: Explanation): string | undefined {
+function whyItFails(way: string, { forwarded, direction = "in", why, key, ros2 }: Explanation): string | undefined {
+  if (direction === "out" && ros2 && !key) return "its row takes only ROS 2 messages, which a step sends with type and json";
   if (!forwarded) return why;
   if (direction === (way === "broker" ? "out" : "in")) return "its row sends the topic the other way";
   return undefined;

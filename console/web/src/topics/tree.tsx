@@ -99,7 +99,7 @@ function Tags({ topic }: { topic: Topic }) {
           Sample
         </span>
       )}
-      {topic.direction && topic.direction !== "in" && <span class="tag">{flow(topic.direction)}</span>}
+      {topic.direction && topic.direction !== "in" && <span class="tag info">{flow(topic.direction)}</span>}
       {topic.retained && <span class="tag wider">Retained</span>}
       {!["forwarded", "unseen", "unknown"].includes(topic.fate) && (
         <span class={["denied", "filtered"].includes(topic.fate) ? "tag" : "tag warn"}>{reason(topic.fate)}</span>
