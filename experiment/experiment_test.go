@@ -82,7 +82,7 @@ var mistakes = map[string]string{
 	inDevice + "will = {topic = 'a', payload = ''}":                              "give the device a name",
 	inDevice + "name = 'a'\ncount = 2\nwill = {topic = 'a', payload = ''}":       "put ${n} in a fleet's name",
 	inDevice + "name = '${n}'\ncount = 1001\nwill = {topic = 'a', payload = ''}": "at most 1000",
-	inDevice + "state.level = 1\n[[devices.rules]]\nset.levle = 2":               `x.toml:4: devices.rules.set: "levle" is not in the device's state: did you mean "level"?`,
+	inDevice + "state.level = 1\n[[devices.rules]]\nset.lewel = 2":               `x.toml:4: devices.rules.set: "lewel" is not in the device's state: did you mean "level"?`,
 	inDevice + "state.a = 'on'\nrates.a = 1\nset.a = 2":                          "is not a number",
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 // storedEvery paces the question whether a value is stored yet.
-const storedEvery = 20 * time.Millisecond
+const storedEvery = 50 * time.Millisecond
 
 // Site is where an experiment runs.
 type Site struct {
@@ -222,17 +222,17 @@ func (r *run) expectNone(ctx context.Context, s *step) *Failure {
 // await returns the first message that a step looks for. If there is none by a deadline, it returns what it has seen.
 func (r *run) await(ctx context.Context, s *step, deadline time.Time) (found *arrival, seen []*arrival, err error) {
 	for from := 0; ; {
-		left := time.Until(deadline)
+		left, changed := time.Until(deadline), r.record.changed
 		if s.stored {
 			found, seen, err = r.findStored(ctx, s)
-			left = min(left, storedEvery)
+			left, changed = min(left, storedEvery), nil
 		} else {
 			found, err = r.record.take(s, &from)
 		}
 		if found != nil {
 			return found, nil, nil
 		}
-		if err != nil || left <= 0 || !r.record.changed.Wait(ctx, left) {
+		if err != nil || left <= 0 || !changed.Wait(ctx, left) {
 			break
 		}
 	}

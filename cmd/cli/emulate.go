@@ -28,6 +28,8 @@ func emulateCommand() *cobra.Command {
 	listen := command.Flags().String("listen", "", "bring a broker, at this `address`; --username and its password are then its login")
 	command.MarkFlagsMutuallyExclusive("listen", brokerFlag.name)
 	command.RunE = does(func(ctx context.Context, args []string) error {
+		ctx, stop := untilHangup(ctx)
+		defer stop()
 		cfg, err := s.load()
 		if err != nil {
 			return err

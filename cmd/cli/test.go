@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,6 +37,14 @@ func mosquittoFlag(command *cobra.Command) *string {
 	return command.Flags().String("mosquitto", "", "the private broker's `program` (default: mosquitto, from PATH)")
 }
 
+// untilHangup lets a command whose terminal closes remove its private servers' files, unless it runs under nohup.
+func untilHangup(ctx context.Context) (context.Context, func()) {
+	if signal.Ignored(syscall.SIGHUP) {
+		return ctx, func() {}
+	}
+	return signal.NotifyContext(ctx, syscall.SIGHUP)
+}
+
 func testCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "test FILE...", Short: "Run experiments on the policies", Args: cobra.MinimumNArgs(1),
@@ -54,6 +64,8 @@ Exit codes: 0 all passed, 1 one failed or could not be run, 2 a mistake in a fil
 	command.MarkFlagsRequiredTogether("mesh-username", "mesh-password-file")
 	junit := flags.String("junit", "", "also write the results to this `file`, as JUnit XML")
 	command.RunE = does(func(ctx context.Context, files []string) error {
+		ctx, stop := untilHangup(ctx)
+		defer stop()
 		experiments, err := t.prepare(ctx, files)
 		if err != nil {
 			return err

@@ -53,6 +53,7 @@ func (l *link) connect(ctx context.Context) (err error) {
 	for _, filter := range l.listen() {
 		if _, err := l.conn.Subscribe(ctx, bridge.Filter{Text: filter, QoS: 1}); err != nil {
 			l.conn.Close()
+			l.conn = nil
 			return err
 		}
 	}

@@ -37,7 +37,7 @@ func (w Want) Miss(s Sighting) string {
 	case w.Type != "" && s.Type != w.Type:
 		return "it is no " + w.Type
 	case w.Payload != nil && content != *w.Payload:
-		return "the payload differs"
+		return difference(*w.Payload, content)
 	case w.Match != nil && !w.Match.MatchString(content):
 		return "the payload does not match"
 	case w.ContentType != "" && s.ContentType != w.ContentType:
@@ -56,6 +56,15 @@ func (w Want) Miss(s Sighting) string {
 		return "the payload is not JSON"
 	}
 	return w.compare("", parse(w.JSON), parse(data))
+}
+
+// difference shows in ASCII where two payloads part, since a line break or an accent may not show otherwise.
+func difference(want, got string) string {
+	same := 0
+	for same < min(len(want), len(got)) && want[same] == got[same] {
+		same++
+	}
+	return fmt.Sprintf("the payload differs from byte %d on: %+.20q, not %+.20q", same+1, got[same:], want[same:])
 }
 
 // parse keeps the digits of numbers.

@@ -89,7 +89,7 @@ func TestEachKindOfExpectationCanFail(t *testing.T) {
 	const soon = `, within = "30ms"}`
 	cases := [][2]string{
 		{`expect = {mesh = "r/2/x"` + soon, "got       none"},
-		{`expect = {mesh = "r/1/x", payload = "other"` + soon, "the payload differs"},
+		{`expect = {mesh = "r/1/x", payload = "other"` + soon, `not "other"`},
 		{`expect = {mesh = "r/1/x", match = "^x"` + soon, "does not match"},
 		{`expect = {mesh = "r/+/x", json = {a = [1, 3]}` + soon, "a.1 is 2, not 3"},
 		{`expect = {mesh = "r/1/x", properties = {k = "w"}` + soon, "it lacks"},
