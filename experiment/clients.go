@@ -182,7 +182,7 @@ func (g *gathering) add(s watch.Sighting) {
 		g.err = errors.New("over 100,000 values, or 64 MiB, are stored there: narrow the filter")
 		return
 	}
-	g.list, g.bytes = append(g.list, s), g.bytes+len(s.Content())
+	g.list, g.bytes = append(g.list, s), g.bytes+s.Size()
 }
 
 // echoOf is a step's message as a listener on its side sees it.

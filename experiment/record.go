@@ -86,13 +86,13 @@ func (r *record) add(side side, s watch.Sighting) {
 	case r.own[e] > 0:
 		r.own[e]--
 	case wanted == nil || wanted.Best([]byte(s.Topic)) == topic.None:
-		if len(r.others) < maxOthers && len(e.payload) <= maxArrivalBytes/maxOthers {
+		if len(r.others) < maxOthers && s.Size() <= maxArrivalBytes/maxOthers {
 			r.others = append(r.others, a)
 		}
 	case len(r.arrivals) == maxArrivals || r.bytes > maxArrivalBytes:
 		r.flooded = true
 	default:
-		r.arrivals, r.bytes = append(r.arrivals, a), r.bytes+len(e.payload)
+		r.arrivals, r.bytes = append(r.arrivals, a), r.bytes+s.Size()
 	}
 }
 

@@ -128,3 +128,11 @@ func TestAValueWithARateTakesItsTime(t *testing.T) {
 		}
 	}
 }
+
+func TestRequestsThatWaitHaveALimit(t *testing.T) {
+	t.Parallel()
+	broker := rig.StartMosquitto(t)
+	_, warnings := start(t, broker.Address, "[[devices]]\ncount = 40\non = 'a'\ndelay = '1h'\nrespond.payload = ''")
+	rig.NewDevice(t, broker.Address).Send("a", strings.Repeat("x", 1<<20))
+	warnsOf(t, warnings, "over 32 MiB")
+}

@@ -36,6 +36,15 @@ type Sighting struct {
 // Content is a ROS 2 message's JSON, or else the payload.
 func (s Sighting) Content() string { return cmp.Or(string(s.Message), s.raw) }
 
+// Size is about how many bytes it holds.
+func (s Sighting) Size() int {
+	size := len(s.Topic) + len(s.Key) + len(s.raw) + len(s.Binary) + len(s.Message) + len(s.ContentType)
+	for _, pair := range s.Properties {
+		size += len(pair[0]) + len(pair[1])
+	}
+	return size
+}
+
 func (s *Sighting) setPayload(payload []byte) {
 	s.raw = string(payload)
 	if utf8.Valid(payload) {
