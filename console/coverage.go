@@ -74,5 +74,5 @@ func (c *coverage) fate(name traffic.TopicName) (fate message.Fate, direction st
 	if r.Fate == message.NoPolicy || r.Action == policy.Deny {
 		return r.Fate, ""
 	}
-	return r.Fate, cmp.Or(r.Row.Direction, policy.In)
+	return r.Fate, cmp.Or(r.Direction, policy.In)
 }

@@ -194,7 +194,7 @@ func (t *indexed) merge() {
 	if sum.Last.At > sum.StaleSince { // another node has heard it since
 		sum.StaleSince = 0
 	}
-	if scanned != nil && seenOnlyByScan(&scanned.Last, &sum.Last) && !(commanded(sum.Outcome) && samePayload(scanned.Last, sum.Last)) {
+	if scanned != nil && seenOnlyByScan(&scanned.Last, &sum.Last) && (!commanded(sum.Outcome) || !samePayload(scanned.Last, sum.Last)) {
 		sum.Last, sum.Sampled, sum.Scanned, sum.Rate, sum.ByteRate = scanned.Last, scanned.Sampled, true, scanned.Rate, scanned.ByteRate
 		sum.Count, sum.Bytes = max(scanned.Count, sum.Count), max(scanned.Bytes, sum.Bytes)
 	}
