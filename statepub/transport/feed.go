@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 
@@ -18,6 +17,9 @@ import (
 
 // ChunkRecords is the most records in one chunk of a feed.
 const ChunkRecords = 1000
+
+// Somebody waits for the first reading of a large feed, so several decoders share it. More would crowd the message path.
+const decoders = 2
 
 // Encode serializes a value. It compresses, since topics and their values are much alike and a backend holds them all.
 func Encode[T any](value T) ([]byte, error) {
@@ -128,17 +130,16 @@ func FollowInParts[T any](ctx context.Context, backend Backend, feed Feed, curso
 	if err != nil {
 		return nil, false, err
 	}
-	// Somebody waits for the first reading of a large feed, so every core takes a share.
 	parts, problems := make([][]T, len(chunks)), make([]error, len(chunks))
-	var decoders sync.WaitGroup
-	for first, step := 0, runtime.GOMAXPROCS(0); first < min(step, len(chunks)); first++ {
-		decoders.Go(func() {
-			for i := first; i < len(chunks); i += step {
+	var decoding sync.WaitGroup
+	for first := range min(decoders, len(chunks)) {
+		decoding.Go(func() {
+			for i := first; i < len(chunks); i += decoders {
 				parts[i], problems[i] = Decode[[]T](chunks[i])
 			}
 		})
 	}
-	decoders.Wait()
+	decoding.Wait()
 	if err := cmp.Or(problems...); err != nil {
 		return nil, false, err
 	}

@@ -72,6 +72,25 @@ func TestACommandRowIsMadeAndCalled(t *testing.T) {
 	d.AwaitGone(".row .tag", "Calls")
 }
 
+func TestROS2EntriesOfACommandRowAreTriedAndKept(t *testing.T) {
+	t.Parallel()
+	const service = `"ros2":[{"type":"std_srvs/srv/SetBool","fields":{"on":"data"}}]`
+	d := start(t, `{"pattern": "relay/+", "direction": "out", "reply": {"Topic": "stat/$1"}, "raw": false, `+service+`}`)
+	d.signIn("/policies")
+	d.Click(".row .pattern", "relay/+")
+	d.Await("label:has([name=reply]:checked)", "Next message")
+	d.Fill("[name=example]", `{"data": true}`)
+	d.Await(".rendered", `{"on":true}`)
+	d.pick("qos", "0/1/2")
+	d.Click("button", "Save policy")
+	d.AwaitGone("dialog", "")
+	d.wantInFile(service, `"qos":"0/1/2"`)
+
+	d.Click(".row .pattern", "relay/+")
+	d.Fill("[name=ros2]", `[{"type": "geometry_msgs/msg/Twist", "fields": {"speed": "linear.speed"}}]`)
+	d.Await("details .notice.bad", "speed")
+}
+
 func TestACommandThatWaitsIsNotGreen(t *testing.T) {
 	t.Parallel()
 	d := start(t, "robots/#", `{"pattern": "robots/+/cmd", "direction": "out"}`)

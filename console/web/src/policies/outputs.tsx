@@ -6,7 +6,7 @@ import type { Explanation, ROS2, RosField } from "../lib/types";
 import { BareInput, type Options, Select, Switch, TextField } from "../ui/inputs";
 import { IconButton, Notice } from "../ui/parts";
 import { Conditions } from "./conditions";
-import { type Draft, outputsOf, rowOf } from "./draft";
+import { type Draft, outputsOf } from "./draft";
 import { type Example, ExampleField } from "./example";
 import { Mapping, withKey } from "./mapping";
 import type { Editor } from "./saving";
@@ -22,7 +22,7 @@ const formats: Options = [
 ];
 
 /** A preview is of the mapping alone. */
-const unrestricted = { acl: "override", publishers: ["*"], subscribers: ["*"] };
+export const unrestricted = { acl: "override", publishers: ["*"], subscribers: ["*"] };
 
 const fieldsPath = (type: string) => withQuery("/ros2/fields", { type });
 const textOf = (value: unknown) => (typeof value === "string" ? value : "");
@@ -95,36 +95,7 @@ export function Outputs({ editor, example }: { editor: Editor<Draft>; example: E
   );
 }
 
-/** The ROS 2 entries of a row that sends to the broker. Their fields read the other way, so they are edited as text, which the server checks. */
-export function Entries({ editor, example }: { editor: Editor<Draft>; example: Example }) {
-  const { draft } = editor;
-  let row: object | undefined;
-  try {
-    row = draft.ros2.trim() ? { ...rowOf(draft), bridge: null, ...unrestricted } : undefined;
-  } catch {
-    // Saving tells what is amiss, and half-typed JSON is no fault.
-  }
-  const checked = usePoll<Explanation>(row && "/explain", 60_000, { topic: example.topic, bridge: example.bridge, row });
-  return (
-    <div class="stack">
-      <AsJSON
-        editor={editor}
-        label="Entries as JSON"
-        raw="Take commands from the plain Zenoh key too"
-        placeholder='[{"type": "geometry_msgs/msg/Twist", "topic": "$1/cmd_vel", "fields": {"speed": "linear.x"}}]'
-        hint="Messages to subscribe to, and services to offer. In fields, each key is a path in the payload, and its value one in the ROS message."
-      />
-      {checked.error && !editor.bind("ros2").error && <Notice tone="bad">{checked.error}</Notice>}
-      {checked.data?.ros2?.map((entry, i) => (
-        <p key={i} class="rendered">
-          ROS 2 <code>{entry.topic}</code> <span class="faint">{entry.type}</span>
-        </p>
-      ))}
-    </div>
-  );
-}
-
-function AsJSON(props: { editor: Editor<Draft>; label: string; raw: string; placeholder: string; hint: string; error?: string }) {
+export function AsJSON(props: { editor: Editor<Draft>; label: string; raw: string; placeholder: string; hint: string; error?: string }) {
   const { draft, bind } = props.editor;
   return (
     <div class="stack">

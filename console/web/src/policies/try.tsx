@@ -27,6 +27,7 @@ export function TryMessage(props: { bridge: string; topic?: string; roomy?: bool
   const last = live?.topic === topic && live.last?.encoding === "text" && !live.last.cut ? live.last.value : undefined;
   const question = { topic, bridge, payload: draft.try_payload || undefined, username: draft.try_username, client_id: draft.try_client_id };
   const { data, error } = usePoll<Explanation>(topic ? "/explain" : undefined, 5000, question);
+  const fromROS = data?.direction === "out" && Boolean(data.ros2);
   return (
     <section class="try stack">
       <TextField
@@ -48,12 +49,14 @@ export function TryMessage(props: { bridge: string; topic?: string; roomy?: bool
             mono
             rows={props.roomy ? 4 : 2}
             hint={
-              last &&
-              last !== draft.try_payload && (
-                <button type="button" class="plain" onClick={() => setDraft({ ...draft, try_payload: last })}>
-                  Use the topic's last payload
-                </button>
-              )
+              fromROS
+                ? "Also taken as the ROS message or request, written as JSON."
+                : last &&
+                  last !== draft.try_payload && (
+                    <button type="button" class="plain" onClick={() => setDraft({ ...draft, try_payload: last })}>
+                      Use the topic's last payload
+                    </button>
+                  )
             }
             {...bind("try_payload")}
           />
@@ -116,7 +119,7 @@ function Explained({ explanation, withPayload }: { explanation: Explanation; wit
   );
 }
 
-/** What one ROS 2 output makes of a message. */
+/** What one ROS 2 output makes of a payload, or one entry of a ROS message. */
 export function Rendered({ output }: { output: ROS2 }) {
   return (
     <div class="stack tight rendered">
@@ -124,6 +127,11 @@ export function Rendered({ output }: { output: ROS2 }) {
         ROS 2 <code>{output.topic ?? output.type}</code>
       </p>
       {output.error && <p class={output.filtered ? "soft" : "ink bad"}>Not published: {output.error}</p>}
+      {output.payload !== undefined && (
+        <pre class="payload" aria-label="Published payload">
+          {output.payload}
+        </pre>
+      )}
       {output.message !== undefined && <pre class="payload">{JSON.stringify(output.message, null, 2)}</pre>}
     </div>
   );
