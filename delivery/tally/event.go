@@ -101,7 +101,7 @@ func (v *Verdict) outcome(r *route.Route, direction message.Direction) *report.O
 	case r == nil:
 	case r.Fate == message.PolicyError && v.Why == nil:
 		outcome.Result = resultOf(v.Fate, r.Problem)
-	case r.Fate == message.Forwarded:
+	case r.Fate == message.Forwarded && direction == message.In: // a command has its key and ROS names as sources, and came from only one
 		v.addTargets(outcome, r)
 	}
 	return outcome

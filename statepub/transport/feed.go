@@ -28,11 +28,16 @@ func Encode[T any](value T) ([]byte, error) {
 	return bytes.Clone(s2.Encode(nil, buffer.Bytes())), err
 }
 
+// scratch holds decompressed chunks, of which gob keeps nothing.
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
 // Decode undoes Encode.
 func Decode[T any](data []byte) (value T, err error) {
-	data, err = s2.Decode(nil, data)
+	plain := scratch.Get().(*[]byte)
+	defer scratch.Put(plain)
+	*plain, err = s2.Decode(*plain, data)
 	if err == nil {
-		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&value)
+		err = gob.NewDecoder(bytes.NewReader(*plain)).Decode(&value)
 	}
 	if err != nil {
 		return value, fmt.Errorf("live state cannot be read: run the same version of Sluice on every node (%w)", err)

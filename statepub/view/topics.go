@@ -126,6 +126,9 @@ func (x *topicIndex) query(q Query, beats []statepub.Heartbeat) (matched []*inde
 			}
 		}
 	}
+	if !q.Narrows() {
+		matched = make([]*indexed, 0, len(x.sorted))
+	}
 	search, filter := newSearch(q.Search), topic.NewIndex([]string{cmp.Or(q.Filter, "#")})
 	for _, t := range x.sorted {
 		if q.Bridge != "" && t.Bridge != q.Bridge {

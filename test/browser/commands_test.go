@@ -93,7 +93,7 @@ func TestROS2EntriesOfACommandRowAreTriedAndKept(t *testing.T) {
 
 func TestACommandThatWaitsIsNotGreen(t *testing.T) {
 	t.Parallel()
-	d := start(t, "robots/#", `{"pattern": "robots/+/cmd", "direction": "out"}`)
+	d := start(t, "robots/#", `{"pattern": "robots/+/cmd", "direction": "out", "ros2": [{"type": "std_msgs/msg/String"}]}`)
 	d.stack.Broker.Kill()
 	d.stack.Peer().Command("robots/r1/cmd", "go")
 	d.signIn("/topics?topic=robots/r1/cmd")
@@ -101,6 +101,10 @@ func TestACommandThatWaitsIsNotGreen(t *testing.T) {
 	d.stack.Broker.Start()
 	d.Await(".routing .chip.good", "Published at the broker")
 	d.Await(".facts", "Messages1")
+	d.Await(".routing", "std_msgs/msg/String")
+	if d.Shows(".routing .tag", "Published") {
+		t.Error("a command from the plain key is shown as published in ROS 2")
+	}
 	d.Click("button", "Load into publish")
 	d.Click(".publish button", "Send")
 	d.Await(".toaster", "Published to robots/r1/cmd")

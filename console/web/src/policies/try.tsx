@@ -83,7 +83,7 @@ function Explained({ explanation, withPayload }: { explanation: Explanation; wit
       {!explanation.forwarded ? (
         <Chip tone="warn">{outcome(explanation.reason)}</Chip>
       ) : failing ? (
-        <Chip tone="warn">Partly forwarded</Chip>
+        <Chip tone="warn">{explanation.direction === "out" ? "An entry fails" : "Partly forwarded"}</Chip>
       ) : explanation.conditional && !withPayload ? (
         <Chip tone="neutral">Depends on the payload</Chip>
       ) : (

@@ -77,7 +77,7 @@ export function Routing({ topic, health, explanation }: { topic: TopicDetail; he
           <span class="mono key">
             <Name text={explanation.key} />
           </span>{" "}
-          {outputs && topic.direction !== "out" && <Landing result={outcome?.key} />}
+          {outputs && <Landing result={outcome?.key} />}
         </Fact>
       )}
       {outputs?.map((output, i) => (
