@@ -196,9 +196,6 @@ func (e *Experiment) compileMessage(s *step, written spec.Message, at spec.Place
 	if m.Retain || m.ContentType != "" || properties != nil {
 		return at.Errorf("a ROS 2 message has no retain, content_type or properties: leave them out")
 	}
-	if len(m.Payload) == 0 {
-		m.Payload = []byte("{}")
-	}
 	sample, err := e.workspace.Catalog.Sample(s.topic, written.Type, m.Payload)
 	if err != nil {
 		return at.Errorf("%w", err)

@@ -27,7 +27,8 @@ func callCommand() *cobra.Command {
 
 Exit codes: 0 answered, 1 an error or no answer in time, 2 bad usage, 3 nobody listens.`,
 		Example: `  sluice call cmnd/lamp/POWER TOGGLE
-  sluice call doors/d1/open '{"seconds": 5}' --json`,
+  sluice call doors/d1/open '{"seconds": 5}' --json
+  sluice call /tasmota/lamp/set_power '{"data": true}' --type std_srvs/srv/SetBool`,
 	}
 	s, d, asJSON := settingsOf(command, append([]settingFlag{zenohConnectFlag, policiesFlag}, loginFlags...)...), draftOf(command), jsonFlag(command)
 	timeout := command.Flags().Duration("timeout", 0, "give up after this long (default: the row's timeout_ms)")
@@ -62,6 +63,9 @@ func (s *settings) call(ctx context.Context, d *draft, timeout time.Duration) (a
 	request, err := d.inMesh(workspace)
 	if err != nil {
 		return answer, 0, err
+	}
+	if d.rosType != "" && !isService(request) {
+		return answer, 0, usagef(`%s is a message, and no service: use "sluice pub --mesh"`, d.rosType)
 	}
 	session, err := s.joinMesh(workspace.Config)
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge"
 	"github.com/sluice-bridge/sluice/forward/meshclient"
+	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/topic"
 	"github.com/sluice-bridge/sluice/node"
@@ -23,8 +24,8 @@ const maxPayload = 255 << 20
 // draft is the flags that describe a message, for pub and call.
 type draft struct {
 	bridge.Publication
-	file       string
-	properties []string
+	file, rosType string
+	properties    []string
 }
 
 func draftOf(command *cobra.Command) *draft {
@@ -32,6 +33,7 @@ func draftOf(command *cobra.Command) *draft {
 	flags.StringVar(&d.ContentType, "content-type", "", "the payload's media `type`")
 	flags.StringArrayVarP(&d.properties, "property", "p", nil, "a user property, as `NAME=VALUE`; may be repeated")
 	flags.StringVarP(&d.file, "file", "f", "", "read the payload from this `file`, or from standard input with -")
+	flags.StringVar(&d.rosType, "type", "", "a ROS 2 `type`: TOPIC is then a ROS name, and the payload its JSON")
 	return d
 }
 
@@ -54,6 +56,9 @@ func (d *draft) complete(args []string) (err error) {
 
 // inMesh returns the message as it is sent in the mesh.
 func (d *draft) inMesh(workspace node.Workspace) (meshclient.Message, error) {
+	if d.rosType != "" {
+		return d.forROS(workspace.Catalog)
+	}
 	key, err := meshclient.Key(workspace.Publish, workspace.Config.Zenoh.Scope, d.Topic)
 	if err != nil {
 		return meshclient.Message{}, usageError{err}
@@ -64,6 +69,23 @@ func (d *draft) inMesh(workspace node.Workspace) (meshclient.Message, error) {
 	}, nil
 }
 
+func (d *draft) forROS(catalog *ros2.Catalog) (meshclient.Message, error) {
+	if d.Retain || d.ContentType+d.ResponseTopic != "" || len(d.CorrelationData)+len(d.UserProperties) > 0 {
+		return meshclient.Message{}, usagef("a ROS 2 message has no retain flag and no MQTT properties: leave those out, or --type")
+	}
+	sample, err := catalog.Sample(d.Topic, d.rosType, d.Payload)
+	if err != nil {
+		return meshclient.Message{}, usageError{err}
+	}
+	return meshclient.Message{Key: sample.Key, Payload: sample.Payload, Attachment: sample.Attachment}, nil
+}
+
+// isService reports whether a message is a request to a ROS 2 service.
+func isService(m meshclient.Message) bool {
+	key, _ := ros2.ParseKey(m.Key)
+	return m.Attachment != nil && key.IsService()
+}
+
 func pubCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "pub TOPIC [PAYLOAD]", Short: "Publish one message on the broker, or in the mesh", Args: cobra.RangeArgs(1, 2),
@@ -72,6 +94,7 @@ func pubCommand() *cobra.Command {
   sluice pub robots/r1/mode '' --retain
   sluice pub robots/r1/map --file map.png --content-type image/png --property floor=2
   sluice pub --mesh robots/r1/cmd stop --confirm
+  sluice pub --mesh /robots/r1/cmd_vel '{"linear": {"x": 0.5}}' --type geometry_msgs/msg/Twist
   date | sluice pub clock --qos 0`,
 	}
 	c, d, asJSON, flags := clientOf(command, zenohConnectFlag, policiesFlag), draftOf(command), jsonFlag(command), command.Flags()
@@ -91,6 +114,10 @@ func pubCommand() *cobra.Command {
 			return usagef("--expiry must not be negative")
 		case *confirm && !*inMesh:
 			return usagef("--confirm is for --mesh: add that, or leave it out, since the broker confirms QoS 1 and 2 anyway")
+		case d.rosType != "" && !*inMesh:
+			return usagef("--type is for --mesh, where ROS 2 is: add that")
+		case d.rosType != "" && *confirm:
+			return usagef(`a ROS 2 topic has no confirmation: leave out --confirm, or ask a service with "sluice call --type"`)
 		case *inMesh && brokerOnly >= 0:
 			return usagef("--%s has no meaning with --mesh, where the topic's row decides how it is published: leave it out", brokerOnlyFlags[brokerOnly])
 		}
@@ -146,6 +173,9 @@ func (c *client) publishInMesh(ctx context.Context, d *draft, confirm bool) (key
 	if err != nil {
 		return "", nil, err
 	}
+	if isService(m) {
+		return "", nil, usagef(`%s is a service: use "sluice call"`, d.rosType)
+	}
 	session, err := c.joinMesh(workspace.Config)
 	if err != nil {
 		return "", nil, err
@@ -163,7 +193,7 @@ func (c *client) publishInMesh(ctx context.Context, d *draft, confirm bool) (key
 
 // whyNoCommand gives the verdict on a message that no bridge would publish, since a put itself tells nothing. It is "" if no row is known.
 func whyNoCommand(workspace node.Workspace, d *draft) (why string) {
-	if len(workspace.Rules) == 0 {
+	if len(workspace.Rules) == 0 || d.rosType != "" { // a ROS name may well be meant for ROS nodes alone
 		return ""
 	}
 	for _, name := range workspace.Config.Bridges.Names() {

@@ -16,6 +16,7 @@ type Sample struct {
 }
 
 // Sample encodes a message whose JSON has the type's field names, as the first of a publisher that is not Sluice's.
+// No JSON at all gives the type's defaults.
 func (c *Catalog) Sample(name, typeName string, message []byte) (Sample, error) {
 	name = "/" + strings.TrimPrefix(name, "/")
 	if cleaned, err := cleanName(name[1:]); err != nil {
@@ -26,6 +27,9 @@ func (c *Catalog) Sample(name, typeName string, message []byte) (Sample, error) 
 	named, sent, _, err := resolve(c.library, strings.TrimSpace(typeName))
 	if err != nil {
 		return Sample{}, err
+	}
+	if len(message) == 0 {
+		message = []byte("{}")
 	}
 	now := time.Now()
 	payload, err := cdr.Literal(sent, message, now)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
@@ -40,12 +41,12 @@ func untilCleanup(t rig.T, send func() error) func() error {
 
 // commandsViaSluice has the router put as fast as its messages are taken. It stays a little ahead of the
 // broker, as a broker's window holds a publisher back, since more would only go to the spool.
-func (c trial) commandsViaSluice() (result throughput) {
+func (c trial) commandsViaSluice(samples *mesh.Samples) (result throughput) {
 	scoped(func(t rig.T) {
 		broker, keys := c.openSource(t)
 		router, endpoint := openRouter(t)
 		sluice := c.startNode(t, 1, keys, connectTo(endpoint))
-		samples, put := fleetSamples(c.topics, c.payload), uint64(0)
+		put := uint64(0)
 		go pace(0, untilCleanup(t, func() error {
 			if put > broker.taken.Load()+4*uint64(c.topics) {
 				time.Sleep(time.Millisecond)
@@ -97,7 +98,7 @@ func commands(r *results) {
 		c := with(usual(1), func(c *trial) { c.rows = []string{commandRow} })
 		var sluice, peer throughput
 		for range peerRounds {
-			sluice.add(c.commandsViaSluice())
+			sluice.add(c.commandsViaSluice(fleetSamples(c.topics, c.payload)))
 			peer.add(c.commandsViaMosquitto())
 		}
 		r.add("flat out: Sluice", "**%s**; %s MiB at most", sluice, round(sluice.peak))

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -16,7 +17,32 @@ import (
 
 const botsRow = `{"pattern": "bots/+", "bridge": "real", "qos": "1", "raw": false, "retained": %q, "ros2": [{"type": "std_msgs/msg/String", "format": "text"}]}`
 
+const twistsRow = `{"pattern": "fleet/+/cmd", "direction": "out", "ros2": [{"type": "geometry_msgs/msg/Twist"}]}`
+
+// twistsToJSON has each of a fleet's ROS publishers send a Twist, flat out.
+func twistsToJSON(r *results) {
+	c, samples, catalog := usual(1), new(mesh.Samples), must(ros2.NewCatalog(ros2.Options{}))
+	c.rows = []string{twistsRow}
+	for n := range c.topics {
+		twist := must(catalog.Sample(fmt.Sprintf("/fleet/r%d/cmd", n), "geometry_msgs/Twist", fmt.Appendf(nil, `{"linear": {"x": %v}, "angular": {"z": %v}}`, float64(n)/7001, -float64(n)/9001)))
+		sample := mesh.Sample{Key: samples.Extend(append(samples.Data, twist.Key...))}
+		sample.Payload = samples.Extend(append(samples.Data, twist.Payload...))
+		sample.Attachment = samples.Extend(append(samples.Data, twist.Attachment...))
+		samples.List = append(samples.List, sample)
+	}
+	result := c.commandsViaSluice(samples)
+	r.add(twistsCase, "**%s**; %s MiB at most; converting one takes %s", result, round(result.peak), goBenchmark("./forward/ros2", "TwistToJSON", "ns/op").in("ns"))
+}
+
+const twistsCase = "ROS to JSON: Twists from 5,000 topics, flat out"
+
 func ros(r *results) {
+	if strings.Contains(twistsCase, *caseName) {
+		twistsToJSON(r)
+		if *caseName != "" {
+			return
+		}
+	}
 	for _, retained := range []string{"pass", "cache"} {
 		for _, topics := range []int{ros2.MaxTopics / 10, ros2.MaxTopics} {
 			scoped(func(t rig.T) { newROSTopics(t, r, topics, retained) })

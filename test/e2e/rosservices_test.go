@@ -117,3 +117,28 @@ func TestExactlyOneNodeAnswersAService(t *testing.T) {
 	call()
 	equal(t, "requests", len(requests.All()), 41)
 }
+
+func TestTheCommandLineSpeaksROS(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{}, fmt.Sprintf(relayRow, 5000), out("bots/+/drive", driveEntry, `"raw": false, "when": {"v": [0, 0.5]}`))
+	bot := s.Inbox("bots/#")
+	relays(t, s)
+	equal(t, "pub", s.Run("pub", "--mesh", "/r1/cmd_vel", `{"linear": {"x": 0.5}}`, "--type", twistType), rig.Result{})
+	equal(t, "the command", bot.Lines(1), []string{`bots/r1/drive {"v":0.5,"id":"r1"}`})
+	contains(t, "call", s.Run("call", "/lamp/set", rosTrue, "--type", setBoolType).Stdout, `{"success":true,"message":"ON"}`)
+	for want, args := range map[string][]string{
+		`did you mean "linear"`:        {"pub", "--mesh", "/r1/cmd_vel", `{"linaer": {}}`, "--type", twistType},
+		"did you mean /amr_7/cmd_vel?": {"pub", "--mesh", "amr-7/cmd_vel", "{}", "--type", twistType},
+		"--type is for --mesh":         {"pub", "/r1/cmd_vel", "{}", "--type", twistType},
+		`use "sluice call"`:            {"pub", "--mesh", "/lamp/set", "{}", "--type", setBoolType},
+		`use "sluice pub --mesh"`:      {"call", "/r1/cmd_vel", "{}", "--type", twistType},
+	} {
+		result := s.Run(args...)
+		equal(t, "the exit code", result.Code, 2)
+		contains(t, "the error", result.Stderr, want)
+	}
+	contains(t, "explain", s.Run("explain", "bots/amr-7/drive").Stdout, "/amr_7/cmd_vel "+twistType)
+	contains(t, "explain", s.Run("explain", "bots/amr-7/drive", `{"linear": {"x": 0.5}}`).Stdout, "is sent from the mesh", `becomes {"v":0.5,"id":"amr-7"}`)
+	contains(t, "explain", s.Run("explain", "bots/amr-7/drive", `{"linear": {"x": 9}}`).Stdout, "not forwarded", "filtered")
+	contains(t, "explain", s.Run("explain", "cmnd/lamp/POWER", rosFalse).Stdout, "/lamp/set "+setBoolType, "becomes OFF")
+}
