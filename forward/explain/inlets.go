@@ -59,7 +59,7 @@ func explainInlets(x *report.Explanation, scope *route.Scope, winner *route.Rout
 func convert(inlet *ros2.Inlet, scope *route.Scope, m message.Message) (*string, error) {
 	encoded, err := inlet.Encode(m.Payload)
 	if err != nil {
-		return nil, fmt.Errorf("the payload is taken for the ROS message as JSON, and is not one: %w", err)
+		return nil, fmt.Errorf("the JSON is not a message of this type: %w", err)
 	}
 	m.Payload, err = inlet.Convert(nil, ros2.Outgoing{Topic: m.Topic, CDR: encoded, Now: time.Now(), Counter: firstNumber{}})
 	if err == nil {

@@ -71,6 +71,31 @@ func TestOneRowTakesAFleetsROSCommands(t *testing.T) {
 	node.AwaitOffers(ros2.SubscriberKind)
 }
 
+func TestAROSNameLeadsThroughRewriteRulesToTheBrokerThatKnowsIt(t *testing.T) {
+	t.Parallel()
+	second := rig.StartMosquitto(t)
+	s := rig.StartStack(t, options{Top: quickReplay, Sections: fmt.Sprintf("[[bridges]]\nname = 'second'\nserver = %q\n", second.Address) +
+		"[[rewrites]]\nsource_topic = 'dev/+/+'\ndest_topic = 'lamps/$2/$1'"},
+		"dev/+/state", out("dev/+/say", sayEntry), out("dev/+/ring", `"ros2": [{"type": "std_srvs/srv/Trigger"}]`))
+	node, first, other := s.ROSNode(), s.Inbox("dev/+/+"), rig.NewInbox(t, second.Address, "dev/+/+", nil)
+	first.Send("dev/a-1/state", "on")
+	other.Send("dev/a.1/state", "on")
+	other.Send("dev/b-2/state", "on")
+	other.Send("dev/c3/state", "on")
+	node.AwaitOffers(ros2.ServerKind, "/lamps/ring/a_1", "/lamps/ring/b_2", "/lamps/ring/c3")
+	for _, name := range []string{"b_2", "c3"} {
+		contains(t, name, node.CallService("/lamps/ring/"+name, "std_srvs/Trigger", "{}"), `"success":true`)
+	}
+	contains(t, "a device on both", node.CallService("/lamps/ring/a_1", "std_srvs/Trigger", "{}"), `"success":false`, "dev/a-1/ring on main or dev/a.1/ring on second")
+	node.Publish("/lamps/say/b_2", stringType, `{"data": "one"}`)
+	node.Publish("/lamps/say/a_1", stringType, `{"data": "both"}`)
+	equal(t, "the first broker", first.Lines(2)[1:], []string{"dev/a-1/say both"})
+	equal(t, "the second", other.Lines(7)[3:], []string{"dev/b-2/ring {}", "dev/c3/ring {}", "dev/b-2/say one", "dev/a.1/say both"})
+	equal(t, "the drops", s.Settled("dev/+/say", 3).Dropped, map[string]uint64{})
+	s.SetPolicies(`{"pattern": "dev/+/say", "direction": "both", ` + sayEntry + "}")
+	s.AwaitStatus("dev/+/say", policy.Error, "ros2 entries convert one way")
+}
+
 func TestANewRowKnowsTheDevicesThatCameBeforeIt(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{Top: quickReplay}, "bots/#")

@@ -44,6 +44,8 @@ func (e *encoding) findMembers(t *msg.Type, object payload.Value, members [][]by
 	known, unknown := 0, 0
 	for items := e.reader.Items(object); items.Next(); {
 		switch i := t.Index(items.Key); {
+		case len(t.Fields) == 0:
+			return fmt.Errorf("%s has no fields; write {}", t.Name)
 		case i < 0 && e.strict:
 			return fmt.Errorf("%s has no field %.100q; %s", t.Name, items.Key, text.Suggest(items.Key, t.FieldNames()))
 		case i < 0:
