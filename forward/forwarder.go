@@ -139,6 +139,7 @@ func (f *Forwarder) Apply(routes *delivery.Routes) {
 	for _, r := range routes.Routes() {
 		if r.Origin.Direction != message.In {
 			if len(r.Outputs) > 0 {
+				f.presence.inlets.Store(true)
 				f.presence.sink.need()
 			}
 			continue

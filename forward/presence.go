@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-bridge/sluice/forward/cache"
@@ -30,8 +31,9 @@ type presence struct {
 	sink      *sink // carries no message: its link holds the tokens and answers queries
 	graph     *ros2.Graph
 	cache     *cache.Cache
-	exchanges []*owners.Exchange
-	prune     func() // ends the publishers that no route has
+	exchanges []*owners.Exchange // the graph's, and then those for outbound rows
+	inlets    atomic.Bool        // some outbound row has had ROS entries
+	prune     func()             // ends the publishers that no route has
 	changed   nudge.Chan
 	// Other nodes' queries for owners have a queue of their own, since the cache's may hold thousands.
 	cacheQueries, ownerQueries queryQueue
@@ -59,9 +61,16 @@ func (p *presence) run(ctx context.Context) {
 	workers.Go(func() { p.sink.run(ctx) })
 	workers.Go(func() { p.announceGraph(ctx, graphChanged) })
 	var exchangeKeys []string
-	for _, exchange := range p.exchanges {
+	for i, exchange := range p.exchanges {
 		exchangeKeys = append(exchangeKeys, exchange.Key())
-		workers.Go(func() { exchange.Run(ctx, p.link) })
+		workers.Go(func() {
+			exchange.Run(ctx, func() mesh.Link {
+				if i > 0 && !p.inlets.Load() { // a node with no use for them asks nobody
+					return nil
+				}
+				return p.link()
+			})
+		})
 	}
 	workers.Go(func() { p.ownerQueries.run(ctx) })
 	for range queryWorkers {

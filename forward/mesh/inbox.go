@@ -5,7 +5,7 @@ import "time"
 // Arrival is a sample or a query from the mesh. Its slices last until the inbox's next Take.
 type Arrival struct {
 	Key, Encoding, Attachment, Payload []byte
-	// Size is more than the length of Payload if that, or the attachment, was too large and is left out.
+	// Size is more than the length of Payload if that, or the attachment, was too large. Then the payload is left out.
 	Size    uint32
 	Deleted bool
 	Stored  bool // it is a reply to Fetch

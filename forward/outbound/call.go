@@ -64,8 +64,9 @@ type call struct {
 	why     error // if the message has its fate already
 	arrived time.Time
 	// These are for a node that stands by.
-	timer *time.Timer
-	taken bool // the publisher has begun on it
+	timer   *time.Timer
+	taken   bool // the publisher has begun on it
+	overdue bool
 }
 
 func newCall(query *sharedQuery, row *delivery.Row, m message.Message, why error, now time.Time) *call {
@@ -121,16 +122,33 @@ func (s *Source) ask(o *Outlet, c *call) {
 	default:
 		c.taken = o.spend(id | takenBit)
 		o.queries[id] = append(o.queries[id], c)
-		c.timer = time.AfterFunc(c.timeout()+time.Second, func() {
-			o.mutex.Lock()
-			kept := o.removeQuery(c)
-			o.mutex.Unlock()
-			if kept {
-				c.end(nil, errPublisherGone)
-			}
-		})
+		c.timer = time.AfterFunc(c.timeout()+time.Second, func() { o.expire(c) })
 	}
 	o.mutex.Unlock()
+}
+
+// expire fails a kept call that the publisher has not reported in time. A node that
+// still stands by gives the next publisher a second to do that, so that only one replies.
+func (o *Outlet) expire(c *call) {
+	o.mutex.Lock()
+	defers := o.since.IsZero() && !c.overdue && slices.Contains(o.queries[c.message.ID], c)
+	if defers {
+		c.overdue = true
+		c.timer.Reset(time.Second)
+	}
+	kept := !defers && o.removeQuery(c)
+	o.mutex.Unlock()
+	if kept {
+		o.abandon(c)
+	}
+}
+
+// abandon fails a call whose publisher has gone, and tells the nodes that keep it too.
+func (o *Outlet) abandon(c *call) {
+	c.end(nil, errPublisherGone)
+	if o.Publishing() {
+		o.Finish(c.message.ID)
+	}
 }
 
 // removeQuery reports whether a call was kept. It needs the mutex.

@@ -255,7 +255,7 @@ func (s *Source) Publish(o *Outlet, handedOver bool) {
 		if handedOver {
 			s.start(o, c)
 		} else {
-			c.end(nil, errPublisherGone)
+			o.abandon(c)
 		}
 	}
 	for i := range slices.Backward(o.gates[:]) {

@@ -186,7 +186,7 @@ static bool add(sluice_inbox *inbox, sluice_arrival arrival, sluice_view key, co
   size_t attached = attachment ? z_bytes_len(attachment) : 0, size = payload ? z_bytes_len(payload) : 0;
   bool fits = size <= inbox->max_payload && attached <= inbox->max_payload;
   arrival.key = key.length;
-  arrival.attachment = fits ? attached : 0;
+  arrival.attachment = attached <= inbox->max_payload ? attached : 0;  // a ROS client needs it in the refusal
   arrival.payload = fits ? size : 0;
   arrival.size = fits || size > attached ? size : attached;
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -76,7 +77,7 @@ func TestAServicesCallerAlwaysHearsBack(t *testing.T) {
 func TestACustomServiceHasItsOwnResponseForFailures(t *testing.T) {
 	t.Parallel()
 	types := filepath.Join(rig.Root(), "testdata/ros2/msgs")
-	s := rig.StartStack(t, options{Sections: fmt.Sprintf("[ros2]\nmsg_paths = [%q]", types)},
+	s := rig.StartStack(t, options{Top: `max_message_size = "4KiB"`, Sections: fmt.Sprintf("[ros2]\nmsg_paths = [%q]", types)},
 		out("lift/+/0", `"reply": {"timeout_ms": 500}, "ros2": [{"type": "demo/srv/Move", "topic": "lift_$1/move", "literal": true, "on_error": {"floor": -1, "note": "no: ${error}"}}]`),
 		out("bell", `"ros2": [{"type": "std_srvs/Trigger"}]`))
 	node, bell := s.ROSNode(types), s.Inbox("bell")
@@ -87,15 +88,18 @@ func TestACustomServiceHasItsOwnResponseForFailures(t *testing.T) {
 	equal(t, "the response", node.CallService("/lift_a_1/move", "demo/srv/Move", `{"floor": 3}`), `{"floor":3,"note":""}`)
 	equal(t, "the request", lift.Lines(1), []string{`lift/a_1/0 {"floor":3,"door":{"x":0,"y":0,"z":0}}`})
 	equal(t, "a row without a reply", node.CallService("/bell", "std_srvs/Trigger", "{}"), `{"success":true,"message":""}`)
+	large := node.Message("/bell", "std_srvs/Trigger", "{}")
+	large.Payload = make([]byte, 5000)
+	contains(t, "a request that is too large", node.Invoke(large), `{"success":false`, "max_message_size")
 	equal(t, "its request", bell.Lines(1), []string{"bell {}"})
 }
 
 func TestExactlyOneNodeAnswersAService(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, 2, options{Top: quickReplay}, "stat/+/POWER", fmt.Sprintf(relayRow, 20_000))
+	c := startCluster(t, 3, options{Top: quickReplay}, "stat/+/POWER", fmt.Sprintf(relayRow, 5000))
 	node, requests := c.ROSNode(), relays(t, c.Stack)
 	c.Device().Send("stat/plug-1/POWER", "OFF")
-	node.AwaitOffers(ros2.ServerKind, "/plug_1/set", "/plug_1/set")
+	node.AwaitOffers(ros2.ServerKind, "/plug_1/set", "/plug_1/set", "/plug_1/set")
 	call := func() {
 		t.Helper()
 		for range 20 {
@@ -104,10 +108,8 @@ func TestExactlyOneNodeAnswersAService(t *testing.T) {
 		contains(t, "an unknown name", node.CallService("/plug_2/set", setBoolType, rosFalse), `"success":false`)
 	}
 	call()
-	publisher, other := c.nodes[0], c.nodes[1]
-	if forwardedBy(publisher, "cmnd/+/POWER") == 0 {
-		publisher, other = other, publisher
-	}
+	at := slices.IndexFunc(c.nodes, func(each *rig.Stack) bool { return forwardedBy(each, "cmnd/+/POWER") > 0 })
+	publisher, other := c.nodes[at], c.nodes[(at+1)%3]
 	go func() {
 		requests.Await(21)
 		publisher.Kill()

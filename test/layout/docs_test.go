@@ -180,7 +180,11 @@ func TestPolicyExamplesCompile(t *testing.T) {
 		t.Fatal(err)
 	}
 	can := policy.Capabilities{SubscriberACL: "a router", Identity: policy.Identity{Username: policy.Source{Property: "user"}}, CheckOutputs: func(row policy.Row) error {
-		_, err := catalog.Compile(row.ROS2, ros2.Source{Pattern: row.Pattern})
+		source := ros2.Source{Pattern: row.Pattern, Answered: row.Reply != nil}
+		_, err := catalog.Compile(row.ROS2, source)
+		if row.Outbound() {
+			_, err = catalog.CompileInlets(row.ROS2, source)
+		}
 		return err
 	}}
 	examples := 0

@@ -83,9 +83,13 @@ func (n *ROSNode) AwaitOffers(kind ros2.Kind, names ...string) {
 
 // CallService returns the response as JSON. If there is not just one that a ROS client would take, it says what came instead.
 func (n *ROSNode) CallService(name, typeName, request string) string {
+	return n.Invoke(n.Message(name, typeName, request))
+}
+
+// Invoke is CallService for a request that is made already.
+func (n *ROSNode) Invoke(query mesh.Command) string {
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
-	query := n.Message(name, typeName, request)
 	asked, _ := ros2.ReadAttachment(query.Attachment)
 	var responses []string
 	err := n.Call(ctx, query, func(reply mesh.Received) {
