@@ -258,7 +258,7 @@ func (s *Source) Publish(o *Outlet, handedOver bool) {
 			o.abandon(c)
 		}
 	}
-	for i := range slices.Backward(o.gates[:]) {
+	for i := len(o.gates) - 1; i >= 0; i-- { // slices.Backward would copy each gate, outside its lock
 		o.gates[i].Lock()
 		for _, record := range o.unfinished(i) {
 			batch := message.Batch{Origin: o.origin, Messages: []message.Message{{Repeated: true}}, Arrived: time.Unix(0, record.Arrived())}
