@@ -37,7 +37,7 @@ func (e *engine) newCommandPath(b *bridge.Bridge, changed func()) (*commandPath,
 		wake := nudge.New()
 		p.outboxes[i] = publish.New(publish.Options{
 			Broker: b, Settings: b.Settings, High: disk == high, BatchDelay: e.config.BatchDelay.Std(), Stamper: message.NewStamper(e.config.OrgID), Book: e.book,
-			Finished: p.outlet.Finish, Wake: wake.Send, Changed: changed,
+			Pauses: b.Others.Pauses, Finished: p.outlet.Finish, Wake: wake.Send, Changed: changed,
 			CatchUp: func(ctx context.Context, replace func()) {
 				if queues[i].Empty() {
 					return

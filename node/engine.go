@@ -155,7 +155,7 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 	})
 	e.source = outbound.New(outbound.Options{
 		Link: e.forwarder.Listening, Outlets: slices.Collect(maps.Values(outlets)), KeyScope: cfg.Zenoh.Scope, MaxPayload: int(cfg.MaxMessageSize),
-		BatchDelay: cfg.BatchDelay.Std(), Book: e.book, ROS: e.ros.ROS, Observe: observe, Changed: changed,
+		BatchDelay: cfg.BatchDelay.Std(), Book: e.book, ROS: e.ros.ROS, Observe: observe, Pauses: e.forwarder.Pauses, Changed: changed,
 	})
 	e.ros.topics.OnChange = e.source.Resurvey
 	e.cluster.Forwarder, e.cluster.Source, e.cluster.Outlets, e.cluster.Cache = e.forwarder, e.source, outlets, e.cache

@@ -47,6 +47,8 @@ type Options struct {
 	Book       *tally.Book
 	// CatchUp is called on each new connection, while the confirmed lane has no link if replace was called.
 	CatchUp func(ctx context.Context, replace func())
+	// Pauses differs after this process has stood still. The connection is then renewed, so that it catches up.
+	Pauses func() uint64
 	// Finished is told the id of each message that the outbox is done with. It must not block.
 	Finished func(id uint64)
 	Wake     func() // a sink has news for its queue
@@ -61,8 +63,9 @@ type Outbox struct {
 	Need func()
 	work nudge.Chan
 
-	links [2]atomic.Pointer[link] // by delivery.LaneID
-	away  atomic.Bool
+	links  [2]atomic.Pointer[link] // by delivery.LaneID
+	away   atomic.Bool
+	pauses atomic.Uint64 // as they were when it last caught up
 
 	writing sync.Mutex // taken before mutex
 	packets []byte     // under writing: those that are filled in, and not yet written
@@ -141,7 +144,12 @@ func (o *Outbox) Run(ctx context.Context) {
 // use writes to a connection until it is lost, or ctx ends.
 func (o *Outbox) use(ctx context.Context, conn *bridge.Egress) error {
 	conn.Wire().OnAnswers(o.position(), o.answered)
+	o.pauses.Store(o.Pauses())
 	o.CatchUp(ctx, func() { o.dropLink(delivery.Confirmed) })
+	if ctx.Err() != nil { // it may not have caught up
+		conn.Close()
+		return ctx.Err()
+	}
 	o.resume(conn)
 	defer o.Wake()
 	defer o.suspend(conn)

@@ -56,6 +56,9 @@ func (o *Outbox) write(limit int) (done bool) {
 		return false
 	}
 	done = len(o.packets) < writeBytes && limit != math.MaxInt || len(o.packets) == 0
+	if o.Pauses() != o.pauses.Load() && !conn.Shared {
+		conn.Abort()
+	}
 	if len(o.packets) > 0 && conn.Wire().Send(o.packets) != nil {
 		return true
 	}

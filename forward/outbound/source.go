@@ -27,7 +27,9 @@ type Options struct {
 	BatchDelay time.Duration
 	Book       *tally.Book
 	Observe    func(*message.Batch) // sees each batch once it is judged
-	Changed    func()               // Listening or Warnings has a new answer; must not block
+	// Pauses differs after this process has stood still for so long that another node may have taken over.
+	Pauses  func() uint64
+	Changed func() // Listening or Warnings has a new answer; must not block
 }
 
 // Source is safe for concurrent use.

@@ -47,10 +47,17 @@ var errOverflow = errors.New("the spool is full, so a sample from the mesh could
 
 func (t *taker) run(inbox mesh.Inbox) {
 	var gather time.Duration
+	pauses := t.Pauses()
 	for {
 		arrivals, overflow := inbox.Take(gather)
 		if len(arrivals) == 0 {
 			return
+		}
+		// What the link still holds may be older than what another node has published since.
+		for _, outlet := range t.Outlets {
+			if t.Pauses() != pauses && outlet.accompanied.Load() {
+				outlet.StandBy()
+			}
 		}
 		since := time.Since(t.now)
 		if cap(t.space) > maxSpace {

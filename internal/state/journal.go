@@ -1,7 +1,9 @@
 package state
 
 import (
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -16,15 +18,27 @@ import (
 
 // Journal is one session's QoS 2 messages, from their arrival until the broker releases them.
 //
-// On disk the key is the prefix and a packet id, and the value the message id, the digest and the done byte.
+// Brokers count packet ids up, so they are stored in pages, and a read of many messages changes few. On disk a page's key
+// is pageMark, the prefix and its number. The first release stored each entry alone, under the prefix and its packet id.
 type Journal struct {
 	file   *durable.File
 	prefix string
 
 	mutex   sync.Mutex
-	entries map[uint16]entry
-	unsaved map[uint16]struct{}
+	pages   [1 << 16 / pageSize]*page
+	unsaved map[uint16]struct{} // by page
+	singles bool                // entries of the first release are still on disk
 }
+
+const (
+	pageSize = 64
+	pageMark = "\x00"
+	// An entry is stored as the message id, the digest and the done byte.
+	entryBytes = 17
+)
+
+// A page holds the entries of some packet ids. One whose id is zero is not in use.
+type page [pageSize]entry
 
 type entry struct {
 	id uint64
@@ -42,20 +56,44 @@ func (f *Folder) Journal(bridge, clientID string) (*Journal, error) {
 	if f.journals[prefix] != nil {
 		return f.journals[prefix], nil
 	}
-	j := &Journal{file: f.file, prefix: prefix, entries: map[uint16]entry{}, unsaved: map[uint16]struct{}{}}
+	j := &Journal{file: f.file, prefix: prefix, unsaved: map[uint16]struct{}{}}
 	if err := f.file.View(func(tx *bolt.Tx) error {
-		return eachWithPrefix(tx.Bucket([]byte(journalBucket)), prefix, func(packet, sealed []byte) error {
-			value, err := f.file.Unseal(sealed)
-			if err == nil {
-				j.entries[binary.BigEndian.Uint16(packet)] = entry{binary.BigEndian.Uint64(value), binary.BigEndian.Uint64(value[8:]), value[16] == 1}
-			}
-			return err
-		})
+		read := func(prefix string, perKey uint16) error {
+			return eachWithPrefix(tx.Bucket([]byte(journalBucket)), prefix, func(key, sealed []byte) error {
+				value, err := f.file.Unseal(sealed)
+				packet := binary.BigEndian.Uint16(key) * perKey
+				for stored := range slices.Chunk(value, entryBytes) {
+					j.set(packet, entry{binary.BigEndian.Uint64(stored), binary.BigEndian.Uint64(stored[8:]), stored[16] == 1})
+					packet++
+				}
+				return err
+			})
+		}
+		err := read(pageMark+prefix, pageSize)
+		clear(j.unsaved)
+		err = cmp.Or(err, read(prefix, 1))
+		j.singles = len(j.unsaved) > 0
+		return err
 	}); err != nil {
 		return nil, err
 	}
 	f.journals[prefix] = j
 	return j, nil
+}
+
+func (j *Journal) get(packet uint16) entry {
+	if p := j.pages[packet/pageSize]; p != nil {
+		return p[packet%pageSize]
+	}
+	return entry{}
+}
+
+func (j *Journal) set(packet uint16, e entry) {
+	number := packet / pageSize
+	if j.pages[number] == nil {
+		j.pages[number] = new(page)
+	}
+	j.pages[number][packet%pageSize], j.unsaved[number] = e, struct{}{}
 }
 
 // Begin gives each QoS 2 message its ID, and marks as message.Surplus those that are done already.
@@ -68,10 +106,10 @@ func (j *Journal) Begin(messages []message.Message) error {
 			continue
 		}
 		digest := xxh3.HashSeed(m.Payload, xxh3.Hash(m.Topic))
-		e, known := j.entries[m.PacketID]
-		if !known || e.digest != digest {
+		e := j.get(m.PacketID)
+		if e.id == 0 || e.digest != digest {
 			e = entry{id: rand.Uint64() | 1<<63, digest: digest}
-			j.entries[m.PacketID], j.unsaved[m.PacketID] = e, struct{}{}
+			j.set(m.PacketID, e)
 		}
 		m.ID = e.id
 		if e.done {
@@ -86,13 +124,13 @@ func (j *Journal) Advance(done, released []uint16) error {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	for _, packet := range done {
-		if e, known := j.entries[packet]; known && !e.done {
+		if e := j.get(packet); e.id != 0 && !e.done {
 			e.done = true
-			j.entries[packet], j.unsaved[packet] = e, struct{}{}
+			j.set(packet, e)
 		}
 	}
 	for _, packet := range released {
-		j.forget(packet)
+		j.set(packet, entry{})
 	}
 	return j.save()
 }
@@ -101,15 +139,12 @@ func (j *Journal) Advance(done, released []uint16) error {
 func (j *Journal) Clear() error {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	for packet := range j.entries {
-		j.forget(packet)
+	for number, p := range j.pages {
+		if p != nil {
+			*p, j.unsaved[uint16(number)] = page{}, struct{}{}
+		}
 	}
 	return j.save()
-}
-
-func (j *Journal) forget(packet uint16) {
-	delete(j.entries, packet)
-	j.unsaved[packet] = struct{}{}
 }
 
 // save writes what has changed, including what an earlier failure left unwritten.
@@ -119,30 +154,46 @@ func (j *Journal) save() error {
 	}
 	err := j.file.Update(func(tx *bolt.Tx) (err error) {
 		bucket := tx.Bucket([]byte(journalBucket))
+		if j.singles {
+			err = deleteWithPrefix(bucket, j.prefix)
+		}
 		// In key order: bbolt splits a page only at the commit, so any other makes inserting quadratic.
-		for _, packet := range slices.Sorted(maps.Keys(j.unsaved)) {
-			key := binary.BigEndian.AppendUint16([]byte(j.prefix), packet)
-			if e, known := j.entries[packet]; known {
-				err = bucket.Put(key, e.encode())
+		for _, number := range slices.Sorted(maps.Keys(j.unsaved)) {
+			key := binary.BigEndian.AppendUint16([]byte(pageMark+j.prefix), number)
+			if p := j.pages[number]; p != nil && *p != (page{}) {
+				err = errors.Join(err, bucket.Put(key, p.encode()))
 			} else {
-				err = bucket.Delete(key)
-			}
-			if err != nil {
-				return err
+				j.pages[number], err = nil, errors.Join(err, bucket.Delete(key))
 			}
 		}
-		return nil
+		return err
 	})
 	if err == nil {
+		j.singles = false
 		clear(j.unsaved)
 	}
 	return err
 }
 
-func (e entry) encode() []byte {
-	value := append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 24), e.id), e.digest), 0)
-	if e.done {
-		value[16] = 1
+func deleteWithPrefix(bucket *bolt.Bucket, prefix string) (err error) {
+	var keys [][]byte
+	_ = eachWithPrefix(bucket, prefix, func(rest, _ []byte) error {
+		keys = append(keys, append([]byte(prefix), rest...))
+		return nil
+	})
+	for _, key := range keys {
+		err = errors.Join(err, bucket.Delete(key))
+	}
+	return err
+}
+
+func (p *page) encode() []byte {
+	value := make([]byte, 0, pageSize*entryBytes+4)
+	for _, e := range p {
+		value = append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(value, e.id), e.digest), 0)
+		if e.done {
+			value[len(value)-1] = 1
+		}
 	}
 	return durable.Seal(value)
 }

@@ -1,8 +1,15 @@
 package state_test
 
 import (
+	"encoding/binary"
+	"path/filepath"
 	"testing"
 
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice-bridge/sluice/internal/durable"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/state"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -87,5 +94,28 @@ func TestAFailedWriteIsMadeGoodByTheNext(t *testing.T) {
 	folder.Close()
 	if again := begin(t, journal(t, open(t, path), "c"), 1, "a"); again.ID != first.ID || !surplus(again) {
 		t.Errorf("after a restart the redelivery is %+v, want id %x and surplus", again, first.ID)
+	}
+}
+
+func TestAJournalOfTheFirstReleaseIsTakenOver(t *testing.T) {
+	path := t.TempDir()
+	open(t, path).Close()
+	db, err := bolt.Open(filepath.Join(path, "state.db"), 0o600, nil)
+	rig.Must(t, err)
+	rig.Must(t, db.Update(func(tx *bolt.Tx) error {
+		value := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, 1<<63|5), xxh3.HashSeed([]byte("a"), xxh3.HashString("t")))
+		return tx.Bucket([]byte("qos2")).Put([]byte("main\x00c\x00\x01\x02"), durable.Seal(append(value, 1)))
+	}))
+	rig.Must(t, db.Close())
+	for restarts := range 3 {
+		folder := open(t, path)
+		j := journal(t, folder, "c")
+		if m := begin(t, j, 0x0102, "a"); (m.ID == 1<<63|5 && surplus(m)) != (restarts < 2) {
+			t.Fatalf("after %d restarts the message is %+v", restarts, m)
+		}
+		if restarts == 1 {
+			rig.Must(t, j.Advance(nil, []uint16{0x0102}))
+		}
+		folder.Close()
 	}
 }

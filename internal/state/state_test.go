@@ -70,7 +70,7 @@ func TestDamageToAnyRecordStopsTheOpen(t *testing.T) {
 	folder.Close()
 	good, err := os.ReadFile(filepath.Join(path, "state.db"))
 	rig.Must(t, err)
-	for _, before := range []string{"a val", "the-client\x00\x00\x07"} {
+	for _, before := range []string{"a val", "the-client\x00\x00\x00"} {
 		bad := bytes.Clone(good)
 		for from := 0; bytes.Contains(bad[from:], []byte(before)); {
 			from += bytes.Index(bad[from:], []byte(before)) + len(before)

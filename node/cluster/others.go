@@ -82,13 +82,19 @@ func (s *site) AwaitMesh(ctx context.Context) {
 
 // CatchUp returns what the mates have received while this node was away, or nil if it has none.
 func (c *Cluster) CatchUp(ctx context.Context) *delivery.Note {
+	note, _ := c.askForNotes(ctx)
+	return note
+}
+
+// askForNotes fails unless the node is in the mesh and every running mate has answered. It still returns what it has then.
+func (c *Cluster) askForNotes(ctx context.Context) (*delivery.Note, error) {
 	if !c.View().Accompanied {
-		return nil
+		return nil, nil
 	}
 	waiting, cancel := context.WithTimeout(ctx, roster.ReturnTime)
 	defer cancel()
-	_ = c.await(waiting, func() bool { return c.line != nil && !c.line.unheard() })
-	notes, _ := callMates[delivery.Note](ctx, c, "", verbNote)
+	cutOff := c.await(waiting, func() bool { return c.line != nil && !c.line.unheard() })
+	notes, err := callMates[delivery.Note](ctx, c, "", verbNote)
 	merged := delivery.NewNote()
 	for _, note := range notes {
 		merged.Merge(note)
@@ -96,7 +102,7 @@ func (c *Cluster) CatchUp(ctx context.Context) *delivery.Note {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	merged.Before = cmp.Or(c.acquired, time.Now())
-	return merged
+	return merged, cmp.Or(cutOff, err)
 }
 
 // Alone reports whether the node is the last on its brokers, once the mesh has shown that.

@@ -82,7 +82,7 @@ func (s *site) stepPublisher(ctx context.Context, leaving bool) roster.Outlet {
 		next = roster.StandingBy
 	}
 	switch job := (task{kind: "duty", bridge: s.settings.Name}); {
-	case p.duty == roster.Publishing && next != roster.Publishing:
+	case p.duty == roster.Publishing && (next != roster.Publishing || !p.outlet.Publishing()):
 		c.start(ctx, job, s.yield)
 	case p.duty == roster.Claiming && next == roster.Publishing:
 		c.start(ctx, job, s.assume)
@@ -300,9 +300,12 @@ func (s *site) takeProgress(from int, news progress) {
 	}
 }
 
-// CatchUpCommands is CatchUp for the commands of a bridge.
+// CatchUpCommands is CatchUp for the commands of a bridge. It waits until the mates can be asked, since a stale command is worse than a late one.
 func (c *Cluster) CatchUpCommands(ctx context.Context, bridge string) *delivery.Note {
-	note := c.CatchUp(ctx)
+	note, err := c.askForNotes(ctx)
+	for err != nil && nudge.Sleep(ctx, retryTime) {
+		note, err = c.askForNotes(ctx)
+	}
 	if note == nil || len(note.Topics)+len(note.Repeats) == 0 {
 		return nil
 	}

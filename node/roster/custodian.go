@@ -15,6 +15,8 @@ const (
 	ReturnTime = 3 * time.Second
 	// hearTime is how long a node that is back in the mesh waits to hear whether its sessions have been taken.
 	hearTime = time.Second
+	// newTime is how long a session that is new waits for its first holder. The others read the same edit meanwhile, and so choose alike.
+	newTime = 100 * time.Millisecond
 	// downTime is how long a node keeps its sessions while it has no broker and others have.
 	downTime = 2 * time.Second
 	// A session that is lost to a node out of sight is left to that one for firstRest, and twice as long each time.
@@ -57,6 +59,7 @@ type Custodian struct {
 	// had holds the sessions that this node may take while it is cut off: no other is known to have had them since.
 	had       map[bridge.Member]bool
 	rests     map[bridge.Member]rest
+	ableSince map[bridge.Member]time.Time
 	upSince   time.Time
 	downSince map[int]time.Time // by mate
 }
@@ -68,7 +71,7 @@ type tenure struct {
 	ending   bool
 	lostAt   time.Time
 	outage   bool // the broker has been away since then
-	disputed bool // it began while a mate that may have the session was out of sight
+	disputed bool // a mate has claimed the session meanwhile, or may have had it while out of sight
 	kicks    int
 	kickedAt time.Time
 }
@@ -118,6 +121,11 @@ func (c *Custodian) observe(in *Inputs) {
 	if !in.Up || c.upSince.IsZero() {
 		c.upSince = in.Now
 	}
+	able := make(map[bridge.Member]time.Time, len(in.Stages))
+	for session := range in.Stages {
+		able[session] = cmp.Or(c.ableSince[session], in.Now)
+	}
+	c.ableSince = able
 	down := map[int]time.Time{}
 	for _, mate := range in.Mates {
 		if mate.Presence != Live {
@@ -156,6 +164,7 @@ func (c *Custodian) keep(in *Inputs, session bridge.Member) []Order {
 		}
 		handing = handing || t.awaiting != nil && mate.Node == *t.awaiting && mate.Presence == Live
 	}
+	t.disputed = t.disputed || claimed
 	switch {
 	case t.awaiting != nil && (outranked || !able || !in.Up || in.Leaving || in.Joined.IsZero()):
 		delete(c.tenures, session)
@@ -254,6 +263,8 @@ func (c *Custodian) claim(in *Inputs, session bridge.Member) []Order {
 		switch {
 		case mate.Presence == Live && found:
 			t.awaiting = &mate.Node
+		case mate.Presence == Live && in.Now.Sub(c.ableSince[session]) < newTime:
+			return nil
 		case mate.Presence == Live || !found && (mate.Presence == Vanished || mate.vacated()):
 		case !in.cutOff() && !mate.Leaving && expected(in, mate):
 			return nil

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -37,13 +38,13 @@ const urgentCommand = "stop"
 // source stands in for a broker that is never the limit: it replays ready-made packets as fast as they are taken, and acknowledges what it is sent.
 type source struct {
 	load
-	listener net.Listener
-	started  chan struct{}
-	stopped  atomic.Bool
-	sent     atomic.Uint64
-	taken    atomic.Uint64 // messages that were published to it
-	urgent   latencies     // of those on urgentCommand
-	building sync.WaitGroup
+	listener  net.Listener
+	started   chan struct{}
+	stopped   atomic.Bool
+	sent, fed atomic.Uint64
+	taken     atomic.Uint64 // messages that were published to it
+	urgent    latencies     // of those on urgentCommand
+	building  sync.WaitGroup
 }
 
 func newSource(listener net.Listener, l load) *source {
@@ -76,6 +77,7 @@ type session struct {
 	conn     net.Conn
 	writing  sync.Mutex
 	mqtt5    bool
+	feed     bool // it keeps the cache current, and so gets no more than the rows do
 	visitor  bool // it tries shares or loads stored values, and is sent nothing
 	window   int64
 	inFlight atomic.Int64
@@ -141,7 +143,7 @@ func (c *session) answer(kind byte, body []byte) {
 	}
 	switch kind {
 	case 1:
-		c.mqtt5 = body[6]&0x7F == 5
+		c.mqtt5, c.feed = body[6]&0x7F == 5, bytes.Contains(body, fmt.Appendf(nil, ":%d:1", bridge.FeedPool))
 		c.visitor = bytes.Contains(body, []byte(":trial:")) || bytes.Contains(body, []byte(":retained:"))
 		if c.mqtt5 {
 			if at := bytes.IndexByte(body[11:][:body[10]], 0x21); at >= 0 { // Receive Maximum
@@ -228,6 +230,10 @@ func (c *session) stream() {
 	perWrite, window := max(1, (64<<10)*count/len(ring)), min(c.window, int64(count))
 	for next, lap := 0, 0; !c.stopped.Load(); {
 		n := min(perWrite, count-next)
+		if c.feed && c.fed.Load() > c.sent.Load() {
+			time.Sleep(time.Millisecond)
+			continue
+		}
 		if c.qos > 0 {
 			n = min(n, int(window-c.inFlight.Load()))
 			if n <= 0 {
@@ -242,7 +248,11 @@ func (c *session) stream() {
 		if c.write(ring[starts[next]:starts[next+n]]) != nil {
 			return
 		}
-		c.sent.Add(uint64(n))
+		if c.feed {
+			c.fed.Add(uint64(n))
+		} else {
+			c.sent.Add(uint64(n))
+		}
 		next = (next + n) % count
 		if next == 0 && c.everNew {
 			lap++

@@ -54,9 +54,20 @@ func TestNoMessageCircles(t *testing.T) {
 					}
 					injected++
 				}
-				time.Sleep(200 * time.Millisecond)
+				// The next edit reaches one node first, and until then the two may well send a topic of the old broker both ways.
+				seen := -1
+				rig.Until(t, "nothing moves any more", func() bool {
+					time.Sleep(250 * time.Millisecond)
+					before, queued := seen, uint64(0)
+					seen = len(places[0].All()) + len(places[1].All()) + len(places[2].All())
+					for _, row := range slices.Concat(c.nodes[0].Rows(), c.nodes[1].Rows()) {
+						if row.Status != policy.Error { // whose messages are parked
+							queued += row.Counters.Queued
+						}
+					}
+					return seen == before && queued == 0
+				})
 			}
-			time.Sleep(300 * time.Millisecond)
 			for place, samples := range places {
 				all := samples.All()
 				if len(all) <= injected {
