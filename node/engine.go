@@ -114,15 +114,14 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 	brokers, outlets := map[string]cache.Broker{}, map[string]*outbound.Outlet{}
 	var intakes []*delivery.Intake
 	receive := func(batch *message.Batch) {
+		e.ros.Seen.Observe(batch)
 		switch batch.Origin.Pool {
 		case bridge.FeedPool:
 			e.cache.Feed(batch)
 		case bridge.AnswerPool:
-			e.ros.Seen.Observe(batch)
 			e.commands[batch.Origin.Bridge].caller.Receive(batch)
 		default:
 			e.forwarder.Receive(batch)
-			e.ros.Seen.Observe(batch)
 			observe(batch)
 		}
 	}

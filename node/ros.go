@@ -17,7 +17,6 @@ import (
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/state"
-	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 	"github.com/sluice-bridge/sluice/statepub/view"
 )
@@ -100,11 +99,7 @@ func (e *engine) recallTopics(ctx context.Context, backend transport.Backend) {
 }
 
 func (e *engine) noteTopics(known []report.Topic) {
-	routes := e.forwarder.Routes()
 	for _, name := range known {
-		m := message.Message{Topic: []byte(name.Topic)}
-		if routes.Scope(message.Origin{Bridge: name.Bridge, Pool: route.RowsPool}).DecideUnread(&m).Fate == message.Forwarded {
-			e.ros.Seen.Add(name.Bridge, m.Topic)
-		}
+		e.ros.Seen.Observe(&message.Batch{Origin: message.Origin{Bridge: name.Bridge}, Messages: []message.Message{{Topic: []byte(name.Topic)}}})
 	}
 }

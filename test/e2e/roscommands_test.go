@@ -105,6 +105,19 @@ func TestANewRowKnowsTheDevicesThatCameBeforeIt(t *testing.T) {
 	s.ROSNode().AwaitOffers(ros2.SubscriberKind, "/amr_7/cmd_vel")
 }
 
+func TestAStoredValueShowsItsDevice(t *testing.T) {
+	t.Parallel()
+	s := rig.NewStack(t, options{Top: quickReplay}, `{"pattern": "bots/#", "retained": "cache"}`, out("bots/+/drive", driveEntry))
+	device := s.Device()
+	device.Retain("bots/amr-7/online", "true")
+	device.Retain("bots/amr_7/drive", "a command, which shows no device")
+	s.Start()
+	node, bot := s.ROSNode(), s.Inbox("bots/amr-7/drive")
+	node.AwaitOffers(ros2.SubscriberKind, "/amr_7/cmd_vel")
+	node.Publish("/amr_7/cmd_vel", twistType, "{}")
+	bot.Await(1)
+}
+
 func TestARowInErrorParksItsROSCommands(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{}, out("say", sayEntry))

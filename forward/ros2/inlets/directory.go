@@ -59,7 +59,11 @@ func New(routes *route.Table, seen *Seen) *Directory {
 		d.byShape = append(d.byShape, byFilter[filter])
 	}
 	d.index = topic.NewIndex(filters)
-	seen.wanted.Store(slices.ContainsFunc(d.entries, func(e *Entry) bool { return topic.Wildcards(e.Row().Pattern) > 0 }))
+	if slices.ContainsFunc(d.entries, func(e *Entry) bool { return topic.Wildcards(e.Row().Pattern) > 0 }) {
+		seen.routes.Store(routes)
+	} else {
+		seen.routes.Store(nil)
+	}
 	return d
 }
 

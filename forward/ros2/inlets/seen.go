@@ -9,12 +9,13 @@ import (
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/forward/ros2/owners"
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/policy/route"
 )
 
 // Seen is the topics that have come from each broker, to any node. It is safe for concurrent use.
 type Seen struct {
-	table  *owners.Table // a claim's name is its bridge, a space and the topic
-	wanted atomic.Bool
+	table  *owners.Table               // a claim's name is its bridge, a space and the topic
+	routes atomic.Pointer[route.Table] // nil while no row has a use for the topics
 
 	mutex  sync.Mutex
 	read   owners.Position
@@ -27,25 +28,28 @@ type stem struct{ bridge, text string }
 func NewSeen(table *owners.Table) *Seen { return &Seen{table: table} }
 
 // Wanted reports whether some row has a use for the topics. None are noted otherwise.
-func (s *Seen) Wanted() bool { return s.wanted.Load() }
+func (s *Seen) Wanted() bool { return s.routes.Load() != nil }
 
-// Observe notes the topics of a batch that has been judged. The echo of a command shows no device, and nor does a refused message.
+// Observe notes the topics of a batch. It must come before they are forwarded, since a command may follow at once.
+// The echo of a command shows no device, and nor does a message that the policies refuse.
 func (s *Seen) Observe(batch *message.Batch) {
-	if !s.Wanted() {
+	routes := s.routes.Load()
+	if routes == nil {
 		return
 	}
-	for i := range batch.Messages {
-		if m := &batch.Messages[i]; m.Fate != message.Surplus && m.Fate != message.Denied && m.Fate != message.ACL {
-			s.Add(batch.Origin.Bridge, m.Topic)
-		}
-	}
-}
-
-// Add notes one topic.
-func (s *Seen) Add(bridge string, topic []byte) {
+	rows := routes.Scope(message.Origin{Bridge: batch.Origin.Bridge, Pool: route.RowsPool}) // whichever connection they came on
 	var space [128]byte
-	if name := append(append(append(space[:0], bridge...), ' '), topic...); len(name) <= owners.MaxText && !s.table.Use(name) {
-		s.table.Ask(owners.Claim{Name: string(name), Bridge: bridge}, nil)
+	name := append(append(space[:0], batch.Origin.Bridge...), ' ')
+	prefix := len(name)
+	for i := range batch.Messages {
+		m := &batch.Messages[i]
+		name = append(name[:prefix], m.Topic...)
+		if len(name) > owners.MaxText || s.table.Use(name) {
+			continue
+		}
+		if fate := rows.DecideUnread(m).Fate; fate != message.WrongWay && fate != message.Denied && fate != message.ACL {
+			s.table.Ask(owners.Claim{Name: string(name), Bridge: batch.Origin.Bridge}, nil)
+		}
 	}
 }
 
