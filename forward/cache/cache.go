@@ -6,6 +6,7 @@ package cache
 
 import (
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -49,14 +50,18 @@ type Cache struct {
 	rootsChanged nudge.Chan
 	wake         nudge.Chan // Follow has work
 
+	// loans counts the times that records were taken for use without the lock. One that may be so used is never overwritten.
+	loans atomic.Uint64
+
 	mutex      sync.RWMutex
-	values     map[topicName]*value
+	values     map[topicID]*value
 	byKey      *btree.BTreeG[indexed]
 	roots      map[string]int // how many keys there are under each first level
-	candidates map[topicName]*candidate
+	candidates map[topicID]*candidate
 	bytes      int64 // of values and candidates
 	serial     uint64
 	fullAt     time.Time
+	resting    bool // Follow has to be woken for a candidate
 	history    *historian
 
 	loading map[string]*load // by bridge
@@ -72,11 +77,23 @@ type topicName struct {
 	topic  string
 }
 
+// A topicID is a hash of a topicName that is wide enough never to collide. It is much the cheaper key.
+type topicID xxh3.Uint128
+
+var idSeed = rand.Uint64()
+
+func idOf(origin message.Origin, topic []byte) topicID {
+	return topicID(xxh3.Hash128Seed(topic, xxh3.HashStringSeed(origin.Bridge, idSeed)+uint64(origin.Pool)))
+}
+
+func (n topicName) id() topicID { return idOf(n.origin, []byte(n.topic)) }
+
 type value struct {
 	name    topicName
-	record  message.Record // replaced, never changed, so that a reply can use it without the lock
-	stamp   int64          // its timestamp in the mesh, in Unix nanoseconds
-	latest  int64          // that of the topic's last sample, cached or not
+	record  message.Record
+	loans   uint64 // the cache's, when record was allocated
+	stamp   int64  // its timestamp in the mesh, in Unix nanoseconds
+	latest  int64  // that of the topic's last sample, cached or not
 	digest  uint64
 	stored  uint64 // the digest of the broker's retained value as last known, or zero for none
 	unsure  bool   // the last process crashed, so a later value may have been sent
@@ -103,7 +120,7 @@ type indexed struct {
 func Open(options Options) (*Cache, error) {
 	c := &Cache{
 		options: options, rootsChanged: nudge.New(), wake: nudge.New(), history: newHistorian(options),
-		values: map[topicName]*value{}, roots: map[string]int{}, candidates: map[topicName]*candidate{},
+		values: map[topicID]*value{}, roots: map[string]int{}, candidates: map[topicID]*candidate{},
 		loading: map[string]*load{}, loaded: map[Filter]Load{}, known: map[Filter]bool{}, unsaved: map[topicName]struct{}{},
 		byKey: btree.NewG(32, func(a, b indexed) bool { return a.key < b.key || a.key == b.key && a.serial < b.serial }),
 	}
@@ -136,8 +153,8 @@ func (c *Cache) State() State {
 func (c *Cache) Topics() (all []report.Topic) {
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
-	for name := range c.values {
-		all = append(all, report.Topic{Bridge: name.origin.Bridge, Topic: name.topic})
+	for _, v := range c.values {
+		all = append(all, report.Topic{Bridge: v.name.origin.Bridge, Topic: v.name.topic})
 	}
 	return all
 }
@@ -154,7 +171,7 @@ func (c *Cache) Len() int {
 func (c *Cache) Stamp(origin message.Origin, topic []byte, arrived int64, replay bool) int64 {
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
-	if v := c.values[topicName{origin, string(topic)}]; v != nil && !replay {
+	if v := c.values[idOf(origin, topic)]; v != nil && !replay {
 		return max(arrived, v.latest+1)
 	}
 	return arrived
@@ -164,7 +181,7 @@ func (c *Cache) Stamp(origin message.Origin, topic []byte, arrived int64, replay
 func (c *Cache) Sent(in render.Input, labels []render.Label) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	v := c.values[topicName{in.Route.Origin, string(in.Topic)}]
+	v := c.values[idOf(in.Route.Origin, in.Topic)]
 	switch {
 	case v != nil && in.Stamp < v.stamp: // a repeat
 	case in.Route.Caches(in.Message):
@@ -200,7 +217,10 @@ func (c *Cache) store(v *value, r *route.Route, m *message.Message, arrived, sta
 		c.remove(v)
 		return nil
 	}
-	v.record, v.digest = m.AppendRecord(make([]byte, 0, m.RecordSize()), arrived), digestOf(m.Payload)
+	if size, loans := m.RecordSize(), c.loans.Load(); v.loans != loans || size > cap(v.record) || 2*size < cap(v.record) {
+		v.record, v.loans = make([]byte, 0, size), loans
+	}
+	v.record, v.digest = m.AppendRecord(v.record[:0], arrived), digestOf(m.Payload)
 	v.stamp, v.latest, v.unsure, v.heard = stamp, max(v.latest, stamp), false, false
 	if m.Retain {
 		v.stored = v.digest
@@ -213,7 +233,7 @@ func (c *Cache) store(v *value, r *route.Route, m *message.Message, arrived, sta
 func (c *Cache) add(name topicName) *value {
 	c.serial++
 	v := &value{name: name, serial: c.serial}
-	c.values[name] = v
+	c.values[name.id()] = v
 	c.bytes += cost(0, name.topic)
 	return v
 }
@@ -221,7 +241,7 @@ func (c *Cache) add(name topicName) *value {
 func (c *Cache) remove(v *value) {
 	c.index(v, nil)
 	c.bytes -= cost(len(v.record), v.name.topic)
-	delete(c.values, v.name)
+	delete(c.values, v.name.id())
 	if v.record != nil {
 		c.changed(v)
 	}
@@ -283,7 +303,8 @@ func (c *Cache) review(routes *route.Table, reindex bool) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	var m message.Message
-	for name, v := range c.values {
+	for _, v := range c.values {
+		name := v.name
 		v.record.Read(&m)
 		expired := m.Expiry > 0 && time.Since(time.Unix(0, v.record.Arrived())) > time.Duration(m.Expiry)*time.Second
 		if expired || reindex && routes.Scope(name.origin).Caching(m.Topic) == nil {

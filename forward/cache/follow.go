@@ -29,6 +29,7 @@ type WhenIdle func(origin message.Origin, m *message.Message, act func(route.Dec
 
 // A candidate is the broker's word on a topic, where that differs from the value that was last sent.
 type candidate struct {
+	name   topicName
 	record message.Record // with no payload if the topic was cleared
 	since  time.Time
 	// publish is true of a change that no node was there to forward. Otherwise another node has, or this is the first load.
@@ -45,24 +46,31 @@ func (c *Cache) Feed(batch *message.Batch) {
 		m := &batch.Messages[i]
 		if r := scope.Caching(m.Topic); r != nil && r.Caches(m) && !r.Replayed(m) {
 			c.loading[origin.Bridge].touch(m.Topic)
-			c.propose(origin, m, batch.Arrived, false)
+			if r.Passes(m) {
+				c.note(origin, m, batch.Arrived, false)
+			}
 		}
 	}
 }
 
-// propose makes a message its topic's candidate.
+// propose makes a message its topic's candidate, unless its row filters it out.
 func (c *Cache) propose(origin message.Origin, m *message.Message, now time.Time, publish bool) {
 	if r := c.routes.Load().Scope(origin).Caching(m.Topic); r != nil && !r.Passes(m) {
 		return // no node sends it, so the value stays
 	}
-	next := c.candidates[topicName{origin, string(m.Topic)}]
+	c.note(origin, m, now, publish)
+}
+
+func (c *Cache) note(origin message.Origin, m *message.Message, now time.Time, publish bool) {
+	next := c.candidates[idOf(origin, m.Topic)]
 	if next == nil {
 		if !c.grow(cost(m.RecordSize(), string(m.Topic))) {
 			return
 		}
-		next = &candidate{since: now}
-		c.candidates[topicName{origin, string(m.Topic)}] = next
-		if len(c.candidates) == 1 {
+		next = &candidate{name: topicName{origin, string(m.Topic)}, since: now}
+		c.candidates[idOf(origin, m.Topic)] = next
+		if c.resting {
+			c.resting = false
 			c.wake.Send()
 		}
 	} else {
@@ -72,8 +80,8 @@ func (c *Cache) propose(origin message.Origin, m *message.Message, now time.Time
 }
 
 func (c *Cache) dismiss(name topicName) {
-	c.bytes -= cost(len(c.candidates[name].record), name.topic)
-	delete(c.candidates, name)
+	c.bytes -= cost(len(c.candidates[name.id()].record), name.topic)
+	delete(c.candidates, name.id())
 }
 
 // Follow keeps the cache true to the routes and the brokers, by bridge, until ctx ends.
@@ -101,12 +109,13 @@ func (c *Cache) Follow(ctx context.Context, brokers map[string]Broker, whenIdle 
 				delete(awaiting, bridge)
 			}
 		}
-		c.mutex.RLock()
-		pause = reviewEvery
-		if len(c.candidates)+len(awaiting) > 0 {
-			pause = candidateWait
+		// In a stream it goes by the clock, and is not woken for each candidate.
+		c.mutex.Lock()
+		pause, c.resting = candidateWait, len(c.candidates)+len(awaiting) == 0 && pause == candidateWait
+		if c.resting {
+			pause = reviewEvery
 		}
-		c.mutex.RUnlock()
+		c.mutex.Unlock()
 	}
 }
 
@@ -139,12 +148,13 @@ func (c *Cache) ripe(bridge string, now time.Time, all bool) (names []topicName)
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	var m message.Message
-	for name, next := range c.candidates {
+	for _, next := range c.candidates {
+		name := next.name
 		if name.origin.Bridge != bridge {
 			continue
 		}
 		next.record.Read(&m)
-		switch v := c.values[name]; {
+		switch v := c.values[name.id()]; {
 		case v != nil && v.digest == digestOf(m.Payload) && !next.publish:
 			c.dismiss(name)
 		case all, now.Sub(next.since) >= candidateWait && (v == nil || now.Sub(time.Unix(0, v.record.Arrived())) >= candidateWait):
@@ -158,7 +168,7 @@ func (c *Cache) ripe(bridge string, now time.Time, all bool) (names []topicName)
 func (c *Cache) candidateBefore(name topicName, limit time.Time) message.Record {
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
-	if next := c.candidates[name]; next != nil && next.record.Arrived() <= limit.UnixNano() {
+	if next := c.candidates[name.id()]; next != nil && next.record.Arrived() <= limit.UnixNano() {
 		return append(message.Record(nil), next.record...)
 	}
 	return nil
@@ -169,7 +179,7 @@ func (c *Cache) candidateBefore(name topicName, limit time.Time) message.Record 
 func (c *Cache) takeUp(name topicName, record message.Record, decision route.Decision, drained time.Time) (publish bool) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	next, v, routes := c.candidates[name], c.values[name], c.routes.Load()
+	next, v, routes := c.candidates[name.id()], c.values[name.id()], c.routes.Load()
 	if next == nil || next.record.Arrived() != record.Arrived() || v != nil && v.record.Arrived() > drained.UnixNano() {
 		return false
 	}

@@ -165,7 +165,7 @@ func (c *Cache) take(l *load, batch *message.Batch) {
 		}
 		l.seen[name.topic] = l.pass
 		// A value that is not retained is newer than a stored one that has not changed.
-		v, digest := c.values[name], digestOf(m.Payload)
+		v, digest := c.values[name.id()], digestOf(m.Payload)
 		switch {
 		case v == nil, v.stored != digest && v.digest != digest, v.unsure && v.digest == digest:
 			c.propose(l.origin, m, batch.Arrived, l.known.Best(m.Topic) != topic.None)
@@ -197,7 +197,8 @@ func (c *Cache) clearAbsent(l *load, covered *topic.Index) (warning string) {
 	defer c.mutex.Unlock()
 	scope := c.routes.Load().Scope(l.origin)
 	var absent []*value
-	for name, v := range c.values {
+	for _, v := range c.values {
+		name := v.name
 		if name.origin != l.origin || l.seen[name.topic] == l.pass || l.isTouched(name.topic) || covered.Best(v.record.Topic()) == topic.None {
 			continue
 		}

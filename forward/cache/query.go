@@ -44,6 +44,7 @@ func (c *Cache) find(expression string) (hits []hit) {
 	}
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
+	c.loans.Add(1)
 	c.byKey.AscendGreaterOrEqual(indexed{key: prefix}, func(entry indexed) bool {
 		if !strings.HasPrefix(entry.key, prefix) || exact && entry.key != prefix {
 			return false

@@ -21,7 +21,9 @@ func (c *Cache) Share(bridge string, send func(part []byte) error) error {
 	}
 	var values []value
 	c.mutex.RLock()
-	for name, v := range c.values {
+	c.loans.Add(1)
+	for _, v := range c.values {
+		name := v.name
 		if name.origin == (message.Origin{Bridge: bridge, Pool: route.RowsPool}) {
 			values = append(values, *v)
 		}
@@ -55,7 +57,7 @@ func (c *Cache) Merge(bridge string, part []byte) {
 		stamp, stored, record := int64(little.Uint64(part)), little.Uint64(part[8:]), message.Record(part[head:])
 		part = part[head+record.Size():]
 		record.Read(&m)
-		v, caching := c.values[topicName{origin, string(m.Topic)}], routes.Scope(origin).Caching(m.Topic)
+		v, caching := c.values[idOf(origin, m.Topic)], routes.Scope(origin).Caching(m.Topic)
 		if caching == nil || v != nil && v.stamp > stamp && v.digest != digestOf(m.Payload) {
 			continue
 		}
@@ -73,12 +75,13 @@ func (c *Cache) Resend(since time.Time) {
 	defer c.mutex.Unlock()
 	routes := c.routes.Load()
 	var m message.Message
-	for name, v := range c.values {
+	for _, v := range c.values {
+		name := v.name
 		if !v.heard || v.record.Arrived() < since.UnixNano() {
 			continue
 		}
 		v.record.Read(&m)
-		if r := routes.Scope(name.origin).Decide(&m).Route; r.Ordered && !r.Standby && c.candidates[name] == nil {
+		if r := routes.Scope(name.origin).Decide(&m).Route; r.Ordered && !r.Standby && c.candidates[name.id()] == nil {
 			v.unsure = true
 			c.propose(name.origin, &m, time.Now(), true)
 		}

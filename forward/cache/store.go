@@ -152,7 +152,7 @@ func (c *Cache) saveSome(names []topicName) ([]topicName, error) {
 	c.mutex.Lock()
 	for size := 0; taken < len(names) && size < saveBytes; taken++ {
 		var data []byte
-		if v := c.values[names[taken]]; v != nil {
+		if v := c.values[names[taken].id()]; v != nil {
 			data, v.unsaved = v.encode(), false
 		}
 		changes[names[taken].key()], size = data, size+len(data)+valueOverhead
