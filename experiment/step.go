@@ -161,7 +161,7 @@ func (e *Experiment) compilePublish(s *step, written *spec.Publish, at spec.Plac
 	}
 	s.confirm, s.within = written.Confirm, callTime
 	switch {
-	case written.Body() == nil && written.JSON == nil:
+	case written.Body() == nil && written.JSON == nil && written.Type == "":
 		return at.Errorf(`it has no payload: give payload or json, or payload = "" for an empty one`)
 	case s.confirm && (!s.side.inMesh() || written.Type != ""):
 		return at.At("confirm").Errorf("it is for a plain message in the mesh: leave it out")

@@ -15,6 +15,8 @@ import (
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
+const rosTrue, rosFalse = `{"data":true}`, `{"data":false}`
+
 const (
 	setBoolType = "std_srvs/srv/SetBool"
 	relayRow    = `{"pattern": "cmnd/+/POWER", "direction": "out", "reply": {"topic": "stat/$1/RESULT", "timeout_ms": %d}, "ros2": [
