@@ -37,8 +37,8 @@ install: release ## PREFIX/bin/sluice, with its library in PREFIX/lib/sluice
 package: release ## a .tar.gz and a .deb in dist/
 	@scripts/package.sh $(RELEASE) '$(VERSION)'
 
-test-image: ## the Dockerfile and the .deb, in containers; needs root, buildah and debootstrap
-	@scripts/deps.sh zenoh mosquitto
+test-image: ## the Dockerfile and the .deb, in containers; needs root
+	@scripts/deps.sh zenoh mosquitto buildah
 	scripts/base-images.sh
 	go test -count=1 -timeout 30m -v -tags image ./test/shipping -run '^TestContainer'
 

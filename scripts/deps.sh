@@ -3,7 +3,7 @@
 # zenoh-c in .deps/zenoh-c-VERSION. For each it tries, in order, what is already
 # installed, conda-forge, then Debian's package (as root) or the makers' release.
 #
-#   scripts/deps.sh zenoh mosquitto redis postgres node supabase-lite chromium compose promtool golangci-lint rabbitmq nats
+#   scripts/deps.sh zenoh mosquitto redis postgres node supabase-lite chromium compose promtool golangci-lint rabbitmq nats buildah
 set -eu
 
 deps=$(cd "$(dirname "$0")/.." && pwd)/.deps
@@ -198,6 +198,10 @@ for wanted; do
 	promtool) promtool ;;
 	rabbitmq) rabbitmq ;;
 	nats) nats ;;
+	buildah)
+		program buildah - buildah buildah
+		program debootstrap - debootstrap debootstrap
+		;;
 	golangci-lint) program golangci-lint "golangci-lint=$lint_version" - golangci-lint ;;
 	*) echo "deps.sh: unknown dependency $wanted" >&2 && exit 2 ;;
 	esac
