@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/delivery/tally"
+	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
@@ -28,6 +29,21 @@ func (f *FailureRecord) bytes() int {
 		return 0
 	}
 	return len(f.Sample.Value)
+}
+
+// pack leaves out the outcome that most topics have, which would be half of a reader's allocations.
+func (r *TopicRecord) pack() {
+	plain, o := tally.PlainOutcome(message.In), r.Outcome
+	if o != nil && o.Result == plain.Result && o.Direction == plain.Direction && o.Key != nil && o.Outputs == nil && !o.Parked {
+		r.Outcome, r.Plain = nil, true
+	}
+}
+
+// Unpack completes a record that has been read from a feed.
+func (r *TopicRecord) Unpack() {
+	if r.Plain {
+		r.Outcome = tally.PlainOutcome(message.In)
+	}
 }
 
 // await has a topic looked at in each round, until its last message has an outcome.

@@ -60,6 +60,8 @@ type TopicRecord struct {
 	// Outcome is that of the last message whose fate is known, which arrived at OutcomeAt. It is nil if none is.
 	Outcome   *report.Outcome
 	OutcomeAt int64
+	// Plain stands on a feed for the Outcome of an inbound message that was simply forwarded. See Unpack.
+	Plain bool
 	// Queued says that a later message waits, and nothing of the topic is getting through.
 	Queued  bool
 	Failure *FailureRecord // the last one
@@ -104,6 +106,7 @@ func (e *topicEntry) empty() bool {
 func (e *topicEntry) preview() TopicRecord {
 	record := e.TopicRecord
 	record.Last.shortenTo(PreviewValue)
+	record.pack()
 	return record
 }
 

@@ -85,6 +85,7 @@ func (x *topicIndex) apply(node int, records [][]traffic.TopicRecord, afresh boo
 				topic = new(indexed)
 				x.byName[name], added = topic, append(added, topic)
 			}
+			chunk[i].Unpack()
 			topic.set(part{TopicRecord: chunk[i], node: node})
 		}
 	}
