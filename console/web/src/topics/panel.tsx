@@ -99,7 +99,8 @@ function Actions({
   const clear = () =>
     write("POST", "/publish", { bridge, topic: topic.topic, qos: 1, retain: true }).then(() => toast("Retained value cleared"));
   const partial = !shown || shown.cut || shown.properties_cut;
-  const way = topic.direction !== "out" || !explanation?.key ? "broker" : explanation.answer ? "call" : "confirmed";
+  const onlyFromROS = Boolean(explanation?.ros2) && !explanation?.key;
+  const way = topic.direction !== "out" || onlyFromROS ? "broker" : explanation?.answer ? "call" : "confirmed";
   const load = (sample: Sample) => ({ ...messageFrom(topic.topic, sample), way });
   const needsAll = { disabled: partial, title: partial ? "This message is not known in full" : undefined };
   const forAnyone = (
