@@ -78,5 +78,8 @@ func (o *Outbox) patience() int {
 	if o.conn == nil || o.conn.Shared || o.High || o.exact > 0 || time.Since(o.requested) < requestRest {
 		return 0
 	}
-	return o.window() / 2
+	if o.jobs.Len() > 2 { // more than a shipment and its marker is a backlog, for which the broker must not run dry
+		return o.window() / 2
+	}
+	return o.window()
 }

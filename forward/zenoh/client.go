@@ -119,24 +119,24 @@ func (c *Client) Dial(ctx context.Context, class mesh.Class, patience time.Durat
 }
 
 func (c *Client) openSessions(l *witnessed, endpoint string, patience time.Duration) (err error) {
-	list := func() connections { return nil }
+	list := func() map[int]int { return nil }
 	if l.manner.Listens && !l.manner.High {
 		opening.Lock()
 		defer opening.Unlock()
-		list = listConnections
+		endpoints := cmp.Or(endpoint, setting(c.File, "connect/endpoints")+DefaultEndpoint)
+		list = func() map[int]int { return socketsTo(endpoints) }
 	} else {
 		opening.RLock()
 		defer opening.RUnlock()
 	}
-	before := list()
 	l.witness, err = c.open(endpoint, patience)
 	if err != nil {
 		return err
 	}
-	between := list()
+	before := list()
 	l.session, err = c.open(endpoint, patience)
 	if err == nil {
-		l.session.socket = secondSocket(before, between, list())
+		l.session.socket = addedSocket(before, list())
 	}
 	return err
 }

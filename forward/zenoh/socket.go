@@ -2,8 +2,8 @@ package zenoh
 
 import (
 	"maps"
-	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -19,50 +19,47 @@ const noSocket = -1
 // opening is held for writing by a link that looks for its socket, and for reading by any other that opens.
 var opening sync.RWMutex
 
-// connections holds the two ends of each TCP connection of the process, with a descriptor for it.
-type connections map[[2]netip.AddrPort]int
+var endpointPort = regexp.MustCompile(`:(\d+)`)
 
-func listConnections() connections {
-	all := connections{}
+// socketsTo returns the descriptors of this process's connections to the ports of some endpoints, by their own port.
+func socketsTo(endpoints string) map[int]int {
+	var ports []int
+	for _, found := range endpointPort.FindAllStringSubmatch(endpoints, -1) {
+		port, _ := strconv.Atoi(found[1])
+		ports = append(ports, port)
+	}
+	sockets := map[int]int{}
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
 		descriptor, _ := strconv.Atoi(entry.Name())
-		if ends := endsOf(descriptor); ends[1].IsValid() {
-			all[ends] = descriptor
+		if slices.Contains(ports, portOf(unix.Getpeername(descriptor))) {
+			sockets[portOf(unix.Getsockname(descriptor))] = descriptor
 		}
 	}
-	return all
+	return sockets
 }
 
-func endsOf(descriptor int) (ends [2]netip.AddrPort) {
-	for i, lookUp := range []func(int) (unix.Sockaddr, error){unix.Getsockname, unix.Getpeername} {
-		address, _ := lookUp(descriptor)
-		switch a := address.(type) {
-		case *unix.SockaddrInet4:
-			ends[i] = netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
-		case *unix.SockaddrInet6:
-			ends[i] = netip.AddrPortFrom(netip.AddrFrom16(a.Addr), uint16(a.Port))
-		}
+func portOf(address unix.Sockaddr, _ error) int {
+	switch a := address.(type) {
+	case *unix.SockaddrInet4:
+		return a.Port
+	case *unix.SockaddrInet6:
+		return a.Port
 	}
-	return ends
+	return -1
 }
 
-// secondSocket takes the connections before, between and after the opening of two sessions with one router.
-// It returns a descriptor of its own for the second's socket, or noSocket unless there is just one candidate.
-func secondSocket(before, between, after connections) int {
-	added := func(old, now connections) [][2]netip.AddrPort {
-		return slices.DeleteFunc(slices.Collect(maps.Keys(now)), func(ends [2]netip.AddrPort) bool { return old[ends] != 0 })
+// addedSocket returns a descriptor of its own for the socket that has appeared, or noSocket unless there is just one.
+func addedSocket(before, after map[int]int) int {
+	for port := range before {
+		delete(after, port)
 	}
-	first := added(before, between)
-	second := slices.DeleteFunc(added(between, after), func(ends [2]netip.AddrPort) bool {
-		return !slices.ContainsFunc(first, func(other [2]netip.AddrPort) bool { return other[1] == ends[1] })
-	})
-	if len(second) != 1 {
+	if len(after) != 1 {
 		return noSocket
 	}
-	descriptor, err := unix.FcntlInt(uintptr(after[second[0]]), unix.F_DUPFD_CLOEXEC, 0)
+	own, err := unix.FcntlInt(uintptr(slices.Collect(maps.Values(after))[0]), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return noSocket
 	}
-	return descriptor
+	return own
 }
