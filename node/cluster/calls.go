@@ -28,11 +28,11 @@ const (
 type verb string
 
 const (
-	verbReport   verb = "report"   // the node's word
+	verbReport   verb = "report"   // the node's full report
 	verbKnock    verb = "knock"    // see bridge.Meet
 	verbContent  verb = "content"  // what a common session carries
 	verbReleased verb = "released" // deliver what came on a session that was let go, and list what was not acknowledged
-	verbSync     verb = "sync"     // plan by the caller's latest word
+	verbSync     verb = "sync"     // plan by the caller's latest report
 	verbDrain    verb = "drain"    // pass on all that the broker has for you
 	verbStay     verb = "stay"     // stand in for the caller's shares, and keep its notes
 	verbNote     verb = "note"     // what came while the caller was away
@@ -53,7 +53,7 @@ type request struct {
 var errNoAnswer = errors.New("the node gave no answer")
 
 // call asks a node something. One that fails, or refuses, gives no reply.
-func call[Reply any](ctx context.Context, l *line, to process, v verb, r request) (reply Reply, err error) {
+func call[Reply any](ctx context.Context, l *controlLink, to process, v verb, r request) (reply Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTime)
 	defer cancel()
 	payload, _ := json.Marshal(r)
@@ -75,15 +75,15 @@ func callMates[Reply any](ctx context.Context, c *Cluster, bridge string, v verb
 }
 
 // liveMates returns the running mates on a bridge or, for "", on any.
-func (c *Cluster) liveMates(bridge string) (l *line, mates []process) {
+func (c *Cluster) liveMates(bridge string) (l *controlLink, mates []process) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	for node, entry := range c.roster {
 		if c.presence(node) == roster.Live && (entry.SameBroker[bridge] || bridge == "" && isMate(entry)) {
-			mates = append(mates, c.line.sightings[node].process)
+			mates = append(mates, c.control.peers[node].process)
 		}
 	}
-	return c.line, mates
+	return c.control, mates
 }
 
 func isMate(entry roster.Entry) bool {
@@ -124,13 +124,13 @@ var errRefused = errors.New("refused")
 func (c *Cluster) reply(ctx context.Context, v verb, r request) (any, error) {
 	switch v {
 	case verbReport:
-		return c.word.Load(), nil
+		return c.ownReport.Load(), nil
 	case verbNote:
 		return c.Notes.Copy()[r.From], nil
 	case verbSync:
 		return true, c.syncWith(ctx, r.From)
 	}
-	s := c.sites[r.Bridge]
+	s := c.brokers[r.Bridge]
 	if s == nil {
 		return nil, errRefused
 	}

@@ -54,19 +54,19 @@ type Options struct {
 type Cluster struct {
 	Options
 	self             process
-	sites            map[string]*site // by bridge
+	brokers          map[string]*brokerState // by bridge
 	wake             nudge.Chan
-	word             atomic.Pointer[word]
+	ownReport        atomic.Pointer[fullReport]
 	view             atomic.Pointer[View]
 	leaving, passive atomic.Bool
 	workers          sync.WaitGroup
 	answering        errgroup.Group
 
 	mutex   sync.Mutex
-	line    *line // nil while cut off
-	tried   bool  // the mesh has been tried once
+	control *controlLink // nil while cut off
+	tried   bool         // the mesh has been tried once
 	roster  roster.Roster
-	hearsay map[int][]roster.Entry // by the node that told it
+	relayed map[int][]roster.Entry // what running nodes know of those that are away, by the node that said it
 	tasks   map[task]context.CancelFunc
 	saved   stored
 	noted   []int // the nodes that Notes is kept for
@@ -85,24 +85,24 @@ type stored struct {
 func New(options Options) (*Cluster, error) {
 	last, err := state.Read[stored](options.Folder, storedName)
 	c := &Cluster{
-		Options: options, self: process{options.Config.NodeID, time.Now().UnixNano()}, sites: map[string]*site{}, wake: nudge.New(),
-		roster: maps.Collect(maps.All(last.Roster)), hearsay: map[int][]roster.Entry{}, tasks: map[task]context.CancelFunc{}, saved: last, stepped: make(chan struct{}),
+		Options: options, self: process{options.Config.NodeID, time.Now().UnixNano()}, brokers: map[string]*brokerState{}, wake: nudge.New(),
+		roster: maps.Collect(maps.All(last.Roster)), relayed: map[int][]roster.Entry{}, tasks: map[task]context.CancelFunc{}, saved: last, stepped: make(chan struct{}),
 	}
 	c.answering.SetLimit(maxCalls)
 	for _, settings := range options.Config.Bridges {
-		c.sites[settings.Name] = newSite(c, settings, last.Had[settings.Name])
+		c.brokers[settings.Name] = newBrokerState(c, settings, last.Had[settings.Name])
 	}
-	c.word.Store(&word{})
+	c.ownReport.Store(&fullReport{})
 	c.view.Store(&View{Accompanied: slices.ContainsFunc(slices.Collect(maps.Values(c.roster)), isMate)})
 	return c, err
 }
 
 // Others returns the other nodes as a bridge needs them.
-func (c *Cluster) Others(bridge string) bridge.Others { return c.sites[bridge] }
+func (c *Cluster) Others(bridge string) bridge.Others { return c.brokers[bridge] }
 
 // Wake says that a bridge or the forwarder stands differently. It never blocks.
 func (c *Cluster) Wake() {
-	for _, s := range c.sites {
+	for _, s := range c.brokers {
 		s.changed.Store(true)
 	}
 	c.wake.Send()
@@ -116,18 +116,18 @@ func (c *Cluster) SetPassive(passive bool) {
 
 // Run takes part until ctx ends.
 func (c *Cluster) Run(ctx context.Context) {
-	for name, s := range c.sites {
+	for name, s := range c.brokers {
 		s.bridge, s.publisher.outlet = c.Bridges[name], c.Outlets[name]
 		c.workers.Go(func() { s.reportProgress(ctx) })
 	}
-	var present *line // it outlasts a stall, in which the node counts as cut off
+	var present *controlLink // it outlasts a stall, in which the node counts as cut off
 	for pause := time.Duration(0); c.wake.Wait(ctx, pause); {
 		link, tried := c.Forwarder.ControlLink()
 		if present != nil && (present.Doubt() != nil || link != nil && link != present.Link) {
 			present.close()
 			present = nil
 		}
-		revision := c.word.Load().Revision
+		revision := c.ownReport.Load().Revision
 		if present == nil && link != nil {
 			present, _ = c.join(ctx, link)
 			revision = 0
@@ -137,7 +137,7 @@ func (c *Cluster) Run(ctx context.Context) {
 			inSight = nil
 		}
 		busy := c.step(ctx, inSight, tried)
-		if now := c.word.Load().Revision; present != nil && now != revision {
+		if now := c.ownReport.Load().Revision; present != nil && now != revision {
 			present.announce(c.self, now)
 		}
 		pause = idleTick
@@ -154,36 +154,36 @@ func (c *Cluster) Run(ctx context.Context) {
 }
 
 // step reports whether time alone may make another necessary.
-func (c *Cluster) step(ctx context.Context, l *line, tried bool) (busy bool) {
-	report := roster.Report{Node: c.self.node, Started: c.self.started, Leaving: c.leaving.Load(), Seats: map[string]roster.Seat{}}
+func (c *Cluster) step(ctx context.Context, l *controlLink, tried bool) (busy bool) {
+	report := roster.Report{Node: c.self.node, Started: c.self.started, Leaving: c.leaving.Load(), Brokers: map[string]roster.BrokerReport{}}
 	report.Behind, report.Spooled = c.Forwarder.Backlog()
-	for _, s := range c.sites {
+	for _, s := range c.brokers {
 		s.readStanding()
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if l != nil && c.line != l {
+	if l != nil && c.control != l {
 		l.joined = time.Now()
 	}
-	c.line, c.tried = l, c.tried || tried || l != nil
+	c.control, c.tried = l, c.tried || tried || l != nil
 	if l != nil {
 		c.follow(ctx, l)
-		c.overhear()
+		c.mergeRelayed()
 		c.keepNotes()
 	}
 	if !report.Behind {
 		c.acquired = time.Time{}
 	}
 	patient, accompanied := true, false
-	for name, s := range c.sites {
-		report.Seats[name] = s.step(ctx, report)
+	for name, s := range c.brokers {
+		report.Brokers[name] = s.step(ctx, report)
 		report.Unsent = report.Unsent || s.unsent(report.Leaving)
 		patient = patient && s.deepWindow()
 		accompanied = accompanied || slices.ContainsFunc(s.mates, func(mate roster.Mate) bool { return l == nil || mate.Presence == roster.Live })
 		busy = busy || len(s.mates) > 0 || s.unsettled()
 	}
 	c.Forwarder.SetPatient(patient && accompanied && !report.Leaving)
-	c.publish(report)
+	c.setReport(report)
 	c.show()
 	if !reflect.DeepEqual(c.toStore(), c.saved) {
 		c.start(ctx, task{kind: "save"}, func(ctx context.Context) error {
@@ -196,49 +196,33 @@ func (c *Cluster) step(ctx context.Context, l *line, tried bool) (busy bool) {
 	return busy || report.Behind
 }
 
-// overhear takes in what the running nodes know of those that are away.
-func (c *Cluster) overhear() {
-	for teller, entries := range c.hearsay {
-		if c.presence(teller) != roster.Live {
-			delete(c.hearsay, teller)
+// mergeRelayed takes in what the running nodes know of those that are away.
+func (c *Cluster) mergeRelayed() {
+	for sender, entries := range c.relayed {
+		if c.presence(sender) != roster.Live {
+			delete(c.relayed, sender)
 			continue
 		}
 		for _, entry := range entries {
 			if entry.Node != c.self.node && c.presence(entry.Node) != roster.Live {
-				c.roster.Overhear(teller, entry)
+				c.roster.MergeRelayed(sender, entry)
 			}
 		}
 	}
 }
 
-// keepNotes has a note kept for each mate that may hold messages which are older than those that now come here.
-func (c *Cluster) keepNotes() {
-	var nodes []int
+// setReport stores what other nodes get when they ask, under a new revision if it says something new.
+func (c *Cluster) setReport(report roster.Report) {
+	last, next := c.ownReport.Load(), &fullReport{Report: report}
 	for _, node := range slices.Sorted(maps.Keys(c.roster)) {
-		entry, s := c.roster[node], c.line.sightings[node]
-		away := c.presence(node) != roster.Live || !s.heard
-		if isMate(entry) && (entry.Behind || entry.Spooled || entry.Unsent || away && !entry.Leaving) {
-			nodes = append(nodes, node)
-		}
-	}
-	if !slices.Equal(nodes, c.noted) {
-		c.noted = nodes
-		c.Notes.Keep(nodes)
-	}
-}
-
-// publish makes a report the node's word, under a new revision if it says something new.
-func (c *Cluster) publish(report roster.Report) {
-	last, next := c.word.Load(), &word{Report: report}
-	for _, node := range slices.Sorted(maps.Keys(c.roster)) {
-		if c.line != nil && c.presence(node) != roster.Live && isMate(c.roster[node]) {
+		if c.control != nil && c.presence(node) != roster.Live && isMate(c.roster[node]) {
 			next.Away = append(next.Away, c.roster[node])
 		}
 	}
 	next.Revision = last.Revision
 	if !reflect.DeepEqual(last, next) {
 		next.Revision++
-		c.word.Store(next)
+		c.ownReport.Store(next)
 	}
 }
 
@@ -248,7 +232,7 @@ func (c *Cluster) toStore() stored {
 		return stored{}
 	}
 	next := stored{Roster: maps.Clone(c.roster), Had: map[string][]bridge.Member{}}
-	for name, s := range c.sites {
+	for name, s := range c.brokers {
 		next.Had[name] = s.custodian.Had()
 	}
 	return next
@@ -270,51 +254,4 @@ func (c *Cluster) save() error {
 	defer c.mutex.Unlock()
 	c.saved = next
 	return nil
-}
-
-// A task names some work in the background, of which only one runs at a time.
-type task struct {
-	kind, bridge string
-	subject      int
-}
-
-// start needs the mutex. Work that fails stays under way for a moment, so that the next step does not repeat it at once.
-func (c *Cluster) start(ctx context.Context, name task, work func(context.Context) error) {
-	if c.tasks[name] != nil {
-		return
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	c.tasks[name] = cancel
-	c.workers.Go(func() {
-		defer cancel()
-		if work(ctx) != nil {
-			nudge.Sleep(ctx, retryTime)
-		}
-		c.mutex.Lock()
-		defer c.mutex.Unlock()
-		delete(c.tasks, name)
-		c.wake.Send()
-	})
-}
-
-// await returns once a condition holds, which is tried under the mutex after each step.
-func (c *Cluster) await(ctx context.Context, holds func() bool) error {
-	for {
-		c.mutex.Lock()
-		stepped := c.stepped
-		c.mutex.Unlock()
-		c.wake.Send()
-		select {
-		case <-stepped:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		c.mutex.Lock()
-		done := holds()
-		c.mutex.Unlock()
-		if done {
-			return nil
-		}
-		nudge.Sleep(ctx, 2*time.Millisecond)
-	}
 }

@@ -38,14 +38,14 @@ func (c *Cluster) show() {
 		next.Nodes = append(next.Nodes, report.Peer{NodeID: node, State: c.stateOf(entry)})
 		next.Accompanied = next.Accompanied || isMate(entry) && (c.presence(node) == roster.Live || !entry.Left())
 		if !entry.Left() {
-			next.Bridges = slices.AppendSeq(next.Bridges, maps.Keys(entry.Seats))
+			next.Bridges = slices.AppendSeq(next.Bridges, maps.Keys(entry.Brokers))
 		}
 	}
 	next.Bridges = slices.Compact(slices.Sorted(slices.Values(next.Bridges)))
-	for name, s := range c.sites {
+	for name, s := range c.brokers {
 		next.Warnings[name], next.Second[name] = s.warnings(), !roster.First(c.self.node, s.mates)
 		next.Unpublished[name] = s.publisher.problem
-		next.Joined = next.Joined && (last.Joined || len(s.mates) == 0 || c.line == nil || !s.standing.Load().Up || s.pulledOn != nil)
+		next.Joined = next.Joined && (last.Joined || len(s.mates) == 0 || c.control == nil || !s.standing.Load().Up || s.pulledOn != nil)
 	}
 	if reflect.DeepEqual(last, next) {
 		return
@@ -67,13 +67,13 @@ func (c *Cluster) stateOf(entry roster.Entry) report.PeerState {
 		return report.Gone
 	case entry.Covered():
 		return report.Covered
-	case c.line == nil || presence == roster.Unseen && time.Since(c.line.joined) < roster.ReturnTime:
+	case c.control == nil || presence == roster.Unseen && time.Since(c.control.joined) < roster.ReturnTime:
 		return report.Unknown
 	}
 	return report.Away
 }
 
-func (s *site) warnings() (all []string) {
+func (s *brokerState) warnings() (all []string) {
 	for _, mate := range s.mates {
 		switch {
 		case mate.Presence == roster.Live && mate.PoolSize != s.settings.PoolSize:

@@ -8,15 +8,16 @@ import (
 	"github.com/sluice-bridge/sluice/bridge"
 )
 
-// A table is the running nodes of one broker, with the session that each is to hold.
-type table struct {
-	nodes   []*seated
-	holders map[bridge.Member]*seated
+// An assignment is the running nodes of one broker, with the session that each is to hold.
+type assignment struct {
+	nodes   []*candidate
+	holders map[bridge.Member]*candidate
 	// moving holds the sessions that are changing hands, and are left alone until they have.
 	moving map[bridge.Member]bool
 }
 
-type seated struct {
+// A candidate is a running node, with how many sessions it is to hold.
+type candidate struct {
 	Mate
 	down   bool // its broker has been away for so long that another node had better have its sessions
 	inPool map[int]int
@@ -28,37 +29,37 @@ func outranks(node int, claim Claim, otherNode int, other Claim) bool {
 	return claim.Term > other.Term || claim.Term == other.Term && node < otherNode
 }
 
-func newTable(nodes []*seated) *table {
-	t := &table{nodes: nodes, holders: map[bridge.Member]*seated{}, moving: map[bridge.Member]bool{}}
+func newAssignment(nodes []*candidate) *assignment {
+	a := &assignment{nodes: nodes, holders: map[bridge.Member]*candidate{}, moving: map[bridge.Member]bool{}}
 	best := map[bridge.Member]Claim{}
 	for _, node := range nodes {
 		node.inPool = map[int]int{}
 		for _, claim := range node.Claims {
-			holder := t.holders[claim.Member]
-			t.moving[claim.Member] = holder != nil || !claim.Open && !node.down
+			holder := a.holders[claim.Member]
+			a.moving[claim.Member] = holder != nil || !claim.Open && !node.down
 			if holder == nil || outranks(node.Node, claim, holder.Node, best[claim.Member]) {
-				t.holders[claim.Member], best[claim.Member] = node, claim
+				a.holders[claim.Member], best[claim.Member] = node, claim
 			}
 		}
 	}
-	for session, holder := range t.holders {
+	for session, holder := range a.holders {
 		holder.count(session, +1)
 	}
-	return t
+	return a
 }
 
-func (n *seated) count(session bridge.Member, change int) {
+func (n *candidate) count(session bridge.Member, change int) {
 	n.inPool[session.Pool] += change
 	n.total += change
 }
 
-func (n *seated) fit() bool { return n.Ready && !n.Behind }
+func (n *candidate) fit() bool { return n.Ready && !n.Behind }
 
 // choose gives each session that needs one a new holder, and then moves sessions from the nodes that have
 // most of a pool to those that have least. All else stays where it is.
-func (t *table) choose() {
-	able := map[bridge.Member][]*seated{}
-	for _, node := range t.nodes {
+func (a *assignment) choose() {
+	able := map[bridge.Member][]*candidate{}
+	for _, node := range a.nodes {
 		for _, session := range node.Able {
 			if node.Up && !node.Leaving {
 				able[session] = append(able[session], node)
@@ -67,32 +68,32 @@ func (t *table) choose() {
 	}
 	sessions := slices.SortedFunc(maps.Keys(able), compareSessions)
 	for _, session := range sessions {
-		if holder := t.holders[session]; holder == nil || !t.moving[session] && (holder.Leaving || holder.down) {
-			t.move(session, leastLoaded(session, able[session]))
+		if holder := a.holders[session]; holder == nil || !a.moving[session] && (holder.Leaving || holder.down) {
+			a.move(session, leastLoaded(session, able[session]))
 		}
 	}
 	for _, session := range sessions {
-		holder, other := t.holders[session], leastLoaded(session, able[session])
+		holder, other := a.holders[session], leastLoaded(session, able[session])
 		// A holder that is behind has older messages than the next one would get.
-		if t.moving[session] || holder.Behind || !other.fit() {
+		if a.moving[session] || holder.Behind || !other.fit() {
 			continue
 		}
 		if more := holder.inPool[session.Pool] - other.inPool[session.Pool]; more > 1 || more == 1 && holder.total-other.total > 1 {
-			t.move(session, other)
+			a.move(session, other)
 		}
 	}
 }
 
-func (t *table) move(session bridge.Member, to *seated) {
-	if from := t.holders[session]; from != nil {
+func (a *assignment) move(session bridge.Member, to *candidate) {
+	if from := a.holders[session]; from != nil {
 		from.count(session, -1)
 	}
 	to.count(session, +1)
-	t.holders[session], t.moving[session] = to, true
+	a.holders[session], a.moving[session] = to, true
 }
 
-func leastLoaded(session bridge.Member, nodes []*seated) *seated {
-	return slices.MinFunc(nodes, func(a, b *seated) int {
+func leastLoaded(session bridge.Member, nodes []*candidate) *candidate {
+	return slices.MinFunc(nodes, func(a, b *candidate) int {
 		return cmp.Or(oneIf(b.fit())-oneIf(a.fit()), a.inPool[session.Pool]-b.inPool[session.Pool], a.total-b.total, cmp.Compare(a.Node, b.Node))
 	})
 }

@@ -34,7 +34,7 @@ type Inputs struct {
 	// Meeting says that there may be a running node which is not yet among Mates.
 	Meeting bool
 	Mates   []Mate
-	// Stale holds the sessions whose holder's last word on their content has yet to be read.
+	// Stale holds the sessions whose holder's last report on their content has yet to be read.
 	Stale map[bridge.Member]bool
 
 	bridge.Standing
@@ -54,8 +54,8 @@ type Order struct {
 
 // Custodian decides which common sessions of one broker a node holds.
 type Custodian struct {
-	node    int
-	tenures map[bridge.Member]*tenure
+	node   int
+	claims map[bridge.Member]*ownClaim
 	// had holds the sessions that this node may take while it is cut off: no other is known to have had them since.
 	had       map[bridge.Member]bool
 	rests     map[bridge.Member]rest
@@ -64,8 +64,8 @@ type Custodian struct {
 	downSince map[int]time.Time // by mate
 }
 
-// A tenure is this node's claim on a session.
-type tenure struct {
+// An ownClaim is this node's claim on a session, with what has happened to it.
+type ownClaim struct {
 	term     uint64
 	awaiting *int // the node that has yet to let go
 	ending   bool
@@ -84,33 +84,33 @@ type rest struct {
 
 // NewCustodian returns that of a node whose last process had some sessions.
 func NewCustodian(node int, had []bridge.Member) *Custodian {
-	c := &Custodian{node: node, tenures: map[bridge.Member]*tenure{}, had: map[bridge.Member]bool{}, rests: map[bridge.Member]rest{}, downSince: map[int]time.Time{}}
+	c := &Custodian{node: node, claims: map[bridge.Member]*ownClaim{}, had: map[bridge.Member]bool{}, rests: map[bridge.Member]rest{}, downSince: map[int]time.Time{}}
 	for _, session := range had {
 		c.had[session] = true
 	}
 	return c
 }
 
-// Seat is what the node has to report.
-func (c *Custodian) Seat(in Inputs) Seat {
-	seat := Seat{Up: in.Up, Ready: in.Ready, Able: slices.SortedFunc(maps.Keys(in.Stages), compareSessions), Shares: in.Shares}
-	for _, session := range slices.SortedFunc(maps.Keys(c.tenures), compareSessions) {
-		seat.Claims = append(seat.Claims, Claim{session, c.tenures[session].term, in.Stages[session] == bridge.Holding, in.Digests[session]})
+// Report is what the node has to report.
+func (c *Custodian) Report(in Inputs) BrokerReport {
+	reported := BrokerReport{Up: in.Up, Ready: in.Ready, Able: slices.SortedFunc(maps.Keys(in.Stages), compareSessions), Shares: in.Shares}
+	for _, session := range slices.SortedFunc(maps.Keys(c.claims), compareSessions) {
+		reported.Claims = append(reported.Claims, Claim{session, c.claims[session].term, in.Stages[session] == bridge.Holding, in.Digests[session]})
 	}
-	return seat
+	return reported
 }
 
 // Step returns what is to be done now. The next step's stages must show that it has been begun.
 func (c *Custodian) Step(in Inputs) (orders []Order) {
 	c.observe(&in)
-	for _, session := range slices.SortedFunc(maps.Keys(c.tenures), compareSessions) {
+	for _, session := range slices.SortedFunc(maps.Keys(c.claims), compareSessions) {
 		orders = append(orders, c.keep(&in, session)...)
 	}
 	if !in.Up || in.Leaving || in.Meeting {
 		return orders
 	}
 	for _, session := range c.due(&in) {
-		if c.tenures[session] == nil && !in.Now.Before(c.rests[session].until) {
+		if c.claims[session] == nil && !in.Now.Before(c.rests[session].until) {
 			orders = append(orders, c.claim(&in, session)...)
 		}
 	}
@@ -136,7 +136,7 @@ func (c *Custodian) observe(in *Inputs) {
 		}
 		for _, claim := range mate.Claims {
 			delete(c.rests, claim.Member)
-			if c.tenures[claim.Member] == nil {
+			if c.claims[claim.Member] == nil {
 				delete(c.had, claim.Member)
 			}
 		}
@@ -155,30 +155,30 @@ func (c *Custodian) down(in *Inputs, mate Mate) bool {
 
 // keep follows up a claim of this node's.
 func (c *Custodian) keep(in *Inputs, session bridge.Member) []Order {
-	t := c.tenures[session]
+	own := c.claims[session]
 	stage, able := in.Stages[session]
 	claimed, outranked, handing := false, false, false
 	for _, mate := range in.Mates {
 		if claim, found := mate.ClaimOn(session); found && mate.Presence == Live {
-			claimed, outranked = true, outranked || outranks(mate.Node, claim, c.node, Claim{Term: t.term})
+			claimed, outranked = true, outranked || outranks(mate.Node, claim, c.node, Claim{Term: own.term})
 		}
-		handing = handing || t.awaiting != nil && mate.Node == *t.awaiting && mate.Presence == Live
+		handing = handing || own.awaiting != nil && mate.Node == *own.awaiting && mate.Presence == Live
 	}
-	t.disputed = t.disputed || claimed
+	own.disputed = own.disputed || claimed
 	switch {
-	case t.awaiting != nil && (outranked || !able || !in.Up || in.Leaving || in.Joined.IsZero()):
-		delete(c.tenures, session)
-	case t.awaiting != nil && !claimed:
+	case own.awaiting != nil && (outranked || !able || !in.Up || in.Leaving || in.Joined.IsZero()):
+		delete(c.claims, session)
+	case own.awaiting != nil && !claimed:
 		order := Order{Session: session, Fresh: true, Contest: !handing}
 		if handing {
-			order.From = t.awaiting
+			order.From = own.awaiting
 		}
-		t.awaiting, c.had[session] = nil, true
+		own.awaiting, c.had[session] = nil, true
 		return []Order{order}
-	case t.awaiting != nil:
+	case own.awaiting != nil:
 	case stage == bridge.Idle:
-		delete(c.tenures, session)
-	case t.ending:
+		delete(c.claims, session)
+	case own.ending:
 	case outranked:
 		delete(c.had, session)
 		return c.release(session)
@@ -189,41 +189,41 @@ func (c *Custodian) keep(in *Inputs, session bridge.Member) []Order {
 }
 
 func (c *Custodian) release(session bridge.Member) []Order {
-	c.tenures[session].ending = true
+	c.claims[session].ending = true
 	return []Order{{Session: session, Release: true}}
 }
 
 // resume decides what follows a lost connection to a session that no node in sight has a better claim on.
 func (c *Custodian) resume(in *Inputs, session bridge.Member, stage bridge.Stage) []Order {
-	t := c.tenures[session]
-	t.lostAt = cmp.Or(t.lostAt, in.Now)
+	own := c.claims[session]
+	own.lostAt = cmp.Or(own.lostAt, in.Now)
 	switch {
 	// A node that can deliver is the better holder, unless this one has acknowledged messages that must come first.
 	case stage == bridge.Rebuffed, stage == bridge.TakenOver && in.cutOff() && !in.Spooled:
 		delete(c.had, session)
 		return c.rest(in, session)
 	case !in.Up:
-		t.outage = true
+		own.outage = true
 		return nil
-	case in.cutOff() && (stage == bridge.Lost || t.outage):
+	case in.cutOff() && (stage == bridge.Lost || own.outage):
 		// Another node may have covered for it, which the mesh would tell if it came back too.
-		if in.Now.Sub(c.upSince) < ReturnTime || in.Now.Sub(t.lostAt) < ReturnTime {
+		if in.Now.Sub(c.upSince) < ReturnTime || in.Now.Sub(own.lostAt) < ReturnTime {
 			return nil
 		}
-		t.lostAt, t.outage = time.Time{}, false
+		own.lostAt, own.outage = time.Time{}, false
 		return []Order{{Session: session, Contest: true}}
-	case (stage == bridge.Lost || t.outage) && len(in.Mates) > 0 && in.Now.Sub(in.Joined) < hearTime:
+	case (stage == bridge.Lost || own.outage) && len(in.Mates) > 0 && in.Now.Sub(in.Joined) < hearTime:
 		return nil
 	case stage != bridge.Lost:
-		if in.Now.Sub(t.kickedAt) > kickTime {
-			t.kicks = 0
+		if in.Now.Sub(own.kickedAt) > kickTime {
+			own.kicks = 0
 		}
-		t.kicks, t.kickedAt = t.kicks+1, in.Now
-		if t.kicks > maxKicks || t.kicks > maxKicksCutOff && in.cutOff() {
+		own.kicks, own.kickedAt = own.kicks+1, in.Now
+		if own.kicks > maxKicks || own.kicks > maxKicksCutOff && in.cutOff() {
 			return c.rest(in, session)
 		}
 	}
-	t.lostAt, t.outage = time.Time{}, false
+	own.lostAt, own.outage = time.Time{}, false
 	return []Order{{Session: session}}
 }
 
@@ -232,51 +232,51 @@ func (c *Custodian) rest(in *Inputs, session bridge.Member) []Order {
 	if last := c.rests[session]; in.Now.Sub(last.until) < longestRest {
 		length = min(2*last.length, longestRest)
 	}
-	c.rests[session] = rest{in.Now.Add(length), length, c.tenures[session].disputed || in.cutOff()}
+	c.rests[session] = rest{in.Now.Add(length), length, c.claims[session].disputed || in.cutOff()}
 	return c.release(session)
 }
 
 // due returns the sessions that this node should hold.
 func (c *Custodian) due(in *Inputs) (sessions []bridge.Member) {
-	self := &seated{Mate: Mate{c.node, Live, in.Leaving, in.Behind, c.Seat(*in)}}
+	self := &candidate{Mate: Mate{c.node, Live, in.Leaving, in.Behind, c.Report(*in)}}
 	if in.cutOff() {
 		return slices.DeleteFunc(self.Able, func(session bridge.Member) bool { return !c.had[session] || in.Now.Sub(c.upSince) < ReturnTime })
 	}
-	nodes := []*seated{self}
+	nodes := []*candidate{self}
 	for _, mate := range in.Mates {
 		if mate.Presence == Live {
-			nodes = append(nodes, &seated{Mate: mate, down: c.down(in, mate)})
+			nodes = append(nodes, &candidate{Mate: mate, down: c.down(in, mate)})
 		}
 	}
-	t := newTable(nodes)
-	t.choose()
-	return slices.DeleteFunc(slices.Clone(self.Able), func(session bridge.Member) bool { return t.holders[session] != self })
+	chosen := newAssignment(nodes)
+	chosen.choose()
+	return slices.DeleteFunc(slices.Clone(self.Able), func(session bridge.Member) bool { return chosen.holders[session] != self })
 }
 
-// claim begins a tenure, unless it is too early for that.
+// claim makes a new claim, unless it is too early for that.
 func (c *Custodian) claim(in *Inputs, session bridge.Member) []Order {
-	t := &tenure{term: 1}
+	own := &ownClaim{term: 1}
 	_, contest := c.rests[session]
 	for _, mate := range in.Mates {
 		claim, found := mate.ClaimOn(session)
-		t.term = max(t.term, claim.Term+1)
+		own.term = max(own.term, claim.Term+1)
 		switch {
 		case mate.Presence == Live && found:
-			t.awaiting = &mate.Node
+			own.awaiting = &mate.Node
 		case mate.Presence == Live && in.Now.Sub(c.ableSince[session]) < newTime:
 			return nil
 		case mate.Presence == Live || !found && (mate.Presence == Vanished || mate.vacated()):
 		case !in.cutOff() && !mate.Leaving && expected(in, mate):
 			return nil
 		default:
-			contest, t.disputed = true, true
+			contest, own.disputed = true, true
 		}
 	}
-	if t.awaiting != nil && in.Stale[session] {
+	if own.awaiting != nil && in.Stale[session] {
 		return nil
 	}
-	c.tenures[session] = t
-	if t.awaiting != nil {
+	c.claims[session] = own
+	if own.awaiting != nil {
 		return nil
 	}
 	c.had[session] = true

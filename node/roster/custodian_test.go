@@ -142,19 +142,19 @@ func TestTheNodesSettleAfterAnyFaults(t *testing.T) {
 func TestWhatOneNodeHasCoveredIsNotBroughtBackByAnother(t *testing.T) {
 	claim := roster.Claim{Member: bridge.Member{Pool: bridge.ConfirmedPool, Number: 1, Common: true}, Term: 1}
 	dead := roster.Entry{SameBroker: map[string]bool{bridgeName: true}, Report: roster.Report{
-		Node: 3, Started: 1, Revision: 7, Seats: map[string]roster.Seat{bridgeName: {Claims: []roster.Claim{claim}, Shares: []bridge.Share{{Digest: 1}}}},
+		Node: 3, Started: 1, Revision: 7, Brokers: map[string]roster.BrokerReport{bridgeName: {Claims: []roster.Claim{claim}, Shares: []bridge.Share{{Digest: 1}}}},
 	}}
 	cover, late := roster.Roster{}, roster.Roster{}
 	for _, r := range []roster.Roster{cover, late} {
 		r.Meet(2, bridgeName, true)
-		r.Overhear(2, dead)
+		r.MergeRelayed(2, dead)
 	}
 	cover.Prune(3, bridgeName, func(roster.Claim) bool { return true }, true)
 	if late[3].Covered() || !late[3].SameBroker[bridgeName] {
 		t.Fatalf("the node is known as %+v", late[3])
 	}
-	cover.Overhear(2, late[3])
-	late.Overhear(2, cover[3])
+	cover.MergeRelayed(2, late[3])
+	late.MergeRelayed(2, cover[3])
 	if !cover[3].Covered() || !late[3].Covered() {
 		t.Fatalf("covered: %v and %v", cover[3].Covered(), late[3].Covered())
 	}

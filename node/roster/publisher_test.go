@@ -8,13 +8,13 @@ import (
 	"github.com/sluice-bridge/sluice/node/roster"
 )
 
-// Each node steps at random, on words of the others that may be old. Only a claimant reads them afresh, as a real one does.
+// Each node steps at random, on reports of the others that may be old. Only a claimant reads them afresh, as a real one does.
 func TestOneNodeComesToPublishAndNeverTwo(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		nodes := make([]roster.Mate, 2+random.IntN(5))
 		for i := range nodes {
-			nodes[i] = roster.Mate{Node: i, Seat: roster.Seat{Outlet: roster.Outlet{Rows: 1, Since: 1 + random.Int64N(3)}}}
+			nodes[i] = roster.Mate{Node: i, BrokerReport: roster.BrokerReport{Outlet: roster.Outlet{Rows: 1, Since: 1 + random.Int64N(3)}}}
 		}
 		others := func(i int) []roster.Mate { return slices.Delete(slices.Clone(nodes), i, i+1) }
 		heard := make([][]roster.Mate, len(nodes))
@@ -47,7 +47,7 @@ func TestOneNodeComesToPublishAndNeverTwo(t *testing.T) {
 func TestTheDutyMovesOnlyToAFitterNode(t *testing.T) {
 	node := func(id int, outlet roster.Outlet, leaving bool) roster.Mate {
 		outlet.Rows = 1
-		return roster.Mate{Node: id, Leaving: leaving, Seat: roster.Seat{Outlet: outlet}}
+		return roster.Mate{Node: id, Leaving: leaving, BrokerReport: roster.BrokerReport{Outlet: outlet}}
 	}
 	older := node(1, roster.Outlet{Since: 1}, false)
 	for name, c := range map[string]struct {

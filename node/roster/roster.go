@@ -22,12 +22,12 @@ type Report struct {
 	Behind  bool `json:"behind,omitempty"`
 	Spooled bool `json:"spooled,omitempty"`
 	// Unsent says that it has commands queued which another node may publish in its place.
-	Unsent bool            `json:"unsent,omitempty"`
-	Seats  map[string]Seat `json:"seats"` // by bridge
+	Unsent  bool                    `json:"unsent,omitempty"`
+	Brokers map[string]BrokerReport `json:"seats"` // by bridge
 }
 
-// Seat is a node's part on one broker.
-type Seat struct {
+// BrokerReport is what a node reports of one broker.
+type BrokerReport struct {
 	Prefix   string `json:"prefix"` // of its client ids
 	PoolSize int    `json:"pool_size"`
 	Up       bool   `json:"up"`
@@ -48,8 +48,8 @@ type Claim struct {
 	Digest uint64 `json:"digest"`
 }
 
-// ClaimOn returns the seat's claim on a session.
-func (s Seat) ClaimOn(session bridge.Member) (Claim, bool) {
+// ClaimOn returns the node's claim on a session.
+func (s BrokerReport) ClaimOn(session bridge.Member) (Claim, bool) {
 	at := slices.IndexFunc(s.Claims, func(c Claim) bool { return c.Member == session })
 	if at < 0 {
 		return Claim{}, false
@@ -57,10 +57,10 @@ func (s Seat) ClaimOn(session bridge.Member) (Claim, bool) {
 	return s.Claims[at], true
 }
 
-// vacated reports whether the broker keeps nothing for the seat.
-func (s Seat) vacated() bool { return len(s.Claims)+len(s.Shares) == 0 }
+// vacated reports whether the broker keeps nothing for the node.
+func (s BrokerReport) vacated() bool { return len(s.Claims)+len(s.Shares) == 0 }
 
-// Entry is what is known of another node. Once that is away, its seats keep only what no node has taken over.
+// Entry is what is known of another node. Once that is away, its broker reports keep only what no node has taken over.
 type Entry struct {
 	Report
 	// SameBroker says, by bridge, whether the node shares this one's broker and client ids.
@@ -69,7 +69,7 @@ type Entry struct {
 
 // Covered reports whether the brokers keep nothing for the node.
 func (e Entry) Covered() bool {
-	return !slices.ContainsFunc(slices.Collect(maps.Values(e.Seats)), func(s Seat) bool { return !s.vacated() })
+	return !slices.ContainsFunc(slices.Collect(maps.Values(e.Brokers)), func(s BrokerReport) bool { return !s.vacated() })
 }
 
 // Left reports whether a node that is away stopped in order, with nothing left to do.
@@ -106,12 +106,12 @@ func (r Roster) Meet(node int, bridge string, same bool) {
 	r[node] = entry
 }
 
-// Overhear takes what one node says of another, which neither has in sight.
-func (r Roster) Overhear(teller int, told Entry) {
+// MergeRelayed takes what one node says of another, which neither has in sight.
+func (r Roster) MergeRelayed(sender int, told Entry) {
 	known, listed := r[told.Node]
 	same := maps.Collect(maps.All(known.SameBroker))
 	for bridge := range told.SameBroker {
-		if _, met := same[bridge]; !met && r[teller].SameBroker[bridge] {
+		if _, met := same[bridge]; !met && r[sender].SameBroker[bridge] {
 			same[bridge] = told.SameBroker[bridge]
 		}
 	}
@@ -120,25 +120,25 @@ func (r Roster) Overhear(teller int, told Entry) {
 		r.put(Entry{told.Report, same})
 	case order == 0:
 		r[told.Node] = Entry{known.Report, same}
-		for name, seat := range told.Seats {
-			r.Prune(told.Node, name, func(c Claim) bool { return !slices.Contains(seat.Claims, c) }, len(seat.Shares) == 0)
+		for name, reported := range told.Brokers {
+			r.Prune(told.Node, name, func(c Claim) bool { return !slices.Contains(reported.Claims, c) }, len(reported.Shares) == 0)
 		}
 	}
 }
 
-// Prune strikes from a node's seat the claims that are taken, and its shares if those have ended.
+// Prune strikes from a node's report of a broker the claims that are taken, and its shares if those have ended.
 func (r Roster) Prune(node int, bridge string, taken func(Claim) bool, ended bool) {
 	entry := r[node]
-	seat, found := entry.Seats[bridge]
+	reported, found := entry.Brokers[bridge]
 	if !found {
 		return
 	}
-	seat.Claims = slices.DeleteFunc(slices.Clone(seat.Claims), taken)
+	reported.Claims = slices.DeleteFunc(slices.Clone(reported.Claims), taken)
 	if ended {
-		seat.Shares = nil
+		reported.Shares = nil
 	}
-	entry.Seats = maps.Clone(entry.Seats)
-	entry.Seats[bridge] = seat
+	entry.Brokers = maps.Clone(entry.Brokers)
+	entry.Brokers[bridge] = reported
 	r[node] = entry
 }
 
@@ -157,16 +157,16 @@ type Mate struct {
 	Node            int
 	Presence        Presence
 	Leaving, Behind bool
-	Seat
+	BrokerReport
 }
 
 // Mates returns, by id, the other nodes on a bridge's broker, less those that have left it nothing.
 func (r Roster) Mates(bridge string, presence func(node int) Presence) (mates []Mate) {
 	for _, node := range slices.Sorted(maps.Keys(r)) {
 		entry := r[node]
-		seat, found := entry.Seats[bridge]
-		mate := Mate{node, presence(node), entry.Leaving, entry.Behind, seat}
-		if found && entry.SameBroker[bridge] && (mate.Presence == Live || !mate.Leaving || !seat.vacated()) {
+		reported, found := entry.Brokers[bridge]
+		mate := Mate{node, presence(node), entry.Leaving, entry.Behind, reported}
+		if found && entry.SameBroker[bridge] && (mate.Presence == Live || !mate.Leaving || !reported.vacated()) {
 			mates = append(mates, mate)
 		}
 	}

@@ -182,7 +182,7 @@ func (w *world) decide(n *node) {
 		}
 	}
 	n.reports = append(n.reports[max(0, len(n.reports)-3):], roster.Report{
-		Node: n.id, Revision: uint64(w.now.UnixNano()), Leaving: n.leaving, Behind: n.spooled, Seats: map[string]roster.Seat{bridgeName: n.custodian.Seat(in)},
+		Node: n.id, Revision: uint64(w.now.UnixNano()), Leaving: n.leaving, Behind: n.spooled, Brokers: map[string]roster.BrokerReport{bridgeName: n.custodian.Report(in)},
 	})
 }
 
@@ -215,7 +215,7 @@ func (w *world) checkSettled(after string) {
 	claims := 0
 	for _, n := range w.nodes {
 		if n.running {
-			loads, claims = append(loads, w.held(n)), claims+len(n.reports[len(n.reports)-1].Seats[bridgeName].Claims)
+			loads, claims = append(loads, w.held(n)), claims+len(n.reports[len(n.reports)-1].Brokers[bridgeName].Claims)
 		}
 	}
 	if claims != len(w.sessions) || slices.Max(loads)-slices.Min(loads) > 1 {

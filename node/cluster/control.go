@@ -28,20 +28,21 @@ type process struct {
 	started int64
 }
 
-// A line is this node's presence on one link to the mesh. The cluster's mutex guards the fields from tokens on.
-type line struct {
+// A controlLink is the link on which this node talks to the others, with what it has seen of them there.
+// The cluster's mutex guards the fields from tokens on.
+type controlLink struct {
 	mesh.Link
 	base     string
 	joined   time.Time
 	stop     func() // ends the answering of calls
 	withdraw func() // the token
 
-	tokens    map[process]map[uint64]bool // the revisions that each announces
-	sightings map[int]*sighting           // by node
+	tokens map[process]map[uint64]bool // the revisions that each announces
+	peers  map[int]*peer               // by node
 }
 
-// A sighting is the process of a node that is, or was, in sight on a line.
-type sighting struct {
+// A peer is the process of another node whose token is, or was, on a control link.
+type peer struct {
 	process
 	since    time.Time
 	heard    bool // its report has been read
@@ -52,11 +53,13 @@ type sighting struct {
 
 func baseKey(org string) string { return fmt.Sprintf("@sluice/nodes/%016x", xxh3.HashString(org)) }
 
-func (l *line) keyOf(p process) string { return fmt.Sprintf("%s/%d/%d", l.base, p.node, p.started) }
+func (l *controlLink) keyOf(p process) string {
+	return fmt.Sprintf("%s/%d/%d", l.base, p.node, p.started)
+}
 
 // join answers calls on a link and watches the tokens there.
-func (c *Cluster) join(ctx context.Context, link mesh.Link) (*line, error) {
-	l := &line{Link: link, base: baseKey(c.Config.OrgID), withdraw: func() {}, tokens: map[process]map[uint64]bool{}, sightings: map[int]*sighting{}}
+func (c *Cluster) join(ctx context.Context, link mesh.Link) (*controlLink, error) {
+	l := &controlLink{Link: link, base: baseKey(c.Config.OrgID), withdraw: func() {}, tokens: map[process]map[uint64]bool{}, peers: map[int]*peer{}}
 	var err error
 	l.stop, err = link.Serve(l.keyOf(c.self)+"/*", func(query mesh.Query) { c.accept(ctx, query) })
 	if err != nil {
@@ -70,20 +73,20 @@ func (c *Cluster) join(ctx context.Context, link mesh.Link) (*line, error) {
 	return l, nil
 }
 
-func (l *line) close() {
+func (l *controlLink) close() {
 	l.withdraw()
 	l.stop()
 }
 
 // announce replaces the token, with no moment at which there is none.
-func (l *line) announce(self process, revision uint64) {
+func (l *controlLink) announce(self process, revision uint64) {
 	if withdraw, err := l.Announce(fmt.Sprintf("%s/%d", l.keyOf(self), revision)); err == nil { // it fails only on a link that is lost
 		l.withdraw()
 		l.withdraw = withdraw
 	}
 }
 
-func (c *Cluster) noteToken(l *line, key string, held bool) {
+func (c *Cluster) noteToken(l *controlLink, key string, held bool) {
 	var p process
 	var revision uint64
 	if _, err := fmt.Sscanf(key, l.base+"/%d/%d/%d", &p.node, &p.started, &revision); err != nil || p.node == c.self.node {
@@ -105,15 +108,15 @@ func (c *Cluster) noteToken(l *line, key string, held bool) {
 	c.wake.Send()
 }
 
-// follow brings the sightings up to date with the tokens.
-func (c *Cluster) follow(ctx context.Context, l *line) {
+// follow brings the peers up to date with the tokens.
+func (c *Cluster) follow(ctx context.Context, l *controlLink) {
 	// A process stays its node's for as long as it is there, so that a second one started by mistake changes nothing.
 	for _, p := range slices.SortedFunc(maps.Keys(l.tokens), func(a, b process) int { return cmp.Compare(a.started, b.started) }) {
-		if s := l.sightings[p.node]; s == nil || s.vanished || l.tokens[s.process] == nil {
-			l.sightings[p.node] = &sighting{process: p, since: time.Now(), met: map[string]bool{}}
+		if s := l.peers[p.node]; s == nil || s.vanished || l.tokens[s.process] == nil {
+			l.peers[p.node] = &peer{process: p, since: time.Now(), met: map[string]bool{}}
 		}
 	}
-	for node, s := range l.sightings {
+	for node, s := range l.peers {
 		switch revisions := l.tokens[s.process]; {
 		case s.vanished:
 		case revisions == nil:
@@ -127,7 +130,7 @@ func (c *Cluster) follow(ctx context.Context, l *line) {
 var errNoRouter = errors.New("the router does not answer")
 
 // confirmGone makes sure that a token went with its node. When this node's own link is cut, every token goes.
-func (c *Cluster) confirmGone(l *line, s *sighting) error {
+func (c *Cluster) confirmGone(l *controlLink, s *peer) error {
 	if !l.Answers(callTime) || !nudge.Sleep(context.Background(), 20*time.Millisecond) || l.Doubt() != nil {
 		return errNoRouter
 	}
@@ -137,43 +140,43 @@ func (c *Cluster) confirmGone(l *line, s *sighting) error {
 	return nil
 }
 
-// word is a node's report, with what it knows of the nodes that it has not in sight.
-type word struct {
+// A fullReport is a node's own report, with what it knows of the nodes that it has not in sight.
+type fullReport struct {
 	roster.Report
 	Away []roster.Entry `json:"away"`
 }
 
-func (c *Cluster) hear(ctx context.Context, l *line, s *sighting) error {
-	said, err := call[word](ctx, l, s.process, verbReport, request{})
+func (c *Cluster) hear(ctx context.Context, l *controlLink, s *peer) error {
+	said, err := call[fullReport](ctx, l, s.process, verbReport, request{})
 	if err != nil {
 		return err
 	}
 	said.Node, said.Started = s.node, s.started
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if l.sightings[s.node] != s || s.heard && said.Revision < s.revision {
+	if l.peers[s.node] != s || s.heard && said.Revision < s.revision {
 		return nil
 	}
 	c.roster.Hear(said.Report)
 	s.heard, s.revision = true, said.Revision
-	c.hearsay[s.node] = said.Away
+	c.relayed[s.node] = said.Away
 	return nil
 }
 
 // presence needs the mutex.
 func (c *Cluster) presence(node int) roster.Presence {
-	if c.line == nil || c.line.sightings[node] == nil {
+	if c.control == nil || c.control.peers[node] == nil {
 		return roster.Unseen
 	}
-	if c.line.sightings[node].vanished {
+	if c.control.peers[node].vanished {
 		return roster.Vanished
 	}
 	return roster.Live
 }
 
 // unheard reports whether a node is in sight whose report has yet to be read. It needs the mutex.
-func (l *line) unheard() bool {
-	for _, s := range l.sightings {
+func (l *controlLink) unheard() bool {
+	for _, s := range l.peers {
 		if !s.vanished && !s.heard && time.Since(s.since) < meetingTime {
 			return true
 		}

@@ -29,8 +29,8 @@ const (
 	pullTime  = time.Minute
 )
 
-// A site is the cluster's part on one bridge. The cluster's mutex guards the fields from custodian on.
-type site struct {
+// A brokerState is this node's part among those that share one bridge's broker. The cluster's mutex guards the fields from custodian on.
+type brokerState struct {
 	cluster                    *Cluster
 	settings                   config.Bridge
 	bridge                     *bridge.Bridge
@@ -44,12 +44,12 @@ type site struct {
 	meeting   bool
 	mirrored  map[bridge.Member]uint64 // the digest that each session's mirror has
 	owed      map[bridge.Member]bool   // the sessions that were let go, and whose next holder has yet to ask about them
-	pulledOn  *line                    // the line on which the cache has had the mates' values
+	pulledOn  *controlLink             // the link on which the cache has had the mates' values
 	covered   map[int]bool             // running mates whose shares have been ended while they had no broker
 }
 
-func newSite(c *Cluster, settings config.Bridge, had []bridge.Member) *site {
-	s := &site{
+func newBrokerState(c *Cluster, settings config.Bridge, had []bridge.Member) *brokerState {
+	s := &brokerState{
 		cluster: c, settings: settings, custodian: roster.NewCustodian(c.self.node, had),
 		mirrored: map[bridge.Member]uint64{}, owed: map[bridge.Member]bool{}, covered: map[int]bool{}, publisher: publisher{early: map[int][]byte{}},
 	}
@@ -58,25 +58,25 @@ func newSite(c *Cluster, settings config.Bridge, had []bridge.Member) *site {
 }
 
 // readStanding asks the bridge only after a change, since that takes as long as it has filters.
-func (s *site) readStanding() {
+func (s *brokerState) readStanding() {
 	if s.changed.Swap(false) {
 		s.standing.Store(new(s.bridge.Standing()))
 	}
 }
 
-func (s *site) deepWindow() bool {
+func (s *brokerState) deepWindow() bool {
 	return s.standing.Load().Mosquitto && s.settings.V5.ReceiveMaximum >= deepWindow && !s.settings.Clean()
 }
 
 // unsettled reports whether a session waits for a time limit.
-func (s *site) unsettled() bool {
+func (s *brokerState) unsettled() bool {
 	return s.meeting || slices.ContainsFunc(slices.Collect(maps.Values(s.standing.Load().Stages)), func(stage bridge.Stage) bool { return stage != bridge.Holding })
 }
 
-// step returns the node's seat.
-func (s *site) step(ctx context.Context, self roster.Report) roster.Seat {
+// step returns what the node has to report of the broker.
+func (s *brokerState) step(ctx context.Context, self roster.Report) roster.BrokerReport {
 	c, standing := s.cluster, *s.standing.Load()
-	s.meeting = !c.tried || c.line != nil && (s.meet(ctx, standing.Up) || c.line.unheard())
+	s.meeting = !c.tried || c.control != nil && (s.meet(ctx, standing.Up) || c.control.unheard())
 	s.prune(standing)
 	s.mates = c.roster.Mates(s.settings.Name, c.presence)
 	in := roster.Inputs{
@@ -86,42 +86,42 @@ func (s *site) step(ctx context.Context, self roster.Report) roster.Seat {
 	if c.passive.Load() {
 		in.Stages = nil
 	}
-	if c.line != nil && !c.passive.Load() {
-		in.Joined, in.Stale = c.line.joined, s.mirror(ctx, standing)
+	if c.control != nil && !c.passive.Load() {
+		in.Joined, in.Stale = c.control.joined, s.mirror(ctx, standing)
 	}
 	for _, order := range s.custodian.Step(in) {
 		s.carryOut(ctx, order, standing.Stages[order.Session])
 	}
 	s.cover(ctx, s.custodian.Covers(in))
-	seat := s.custodian.Seat(in)
-	seat.Prefix, seat.PoolSize, seat.Outlet = s.settings.ClientIDPrefix, s.settings.PoolSize, s.stepPublisher(ctx, self.Leaving)
-	return seat
+	reported := s.custodian.Report(in)
+	reported.Prefix, reported.PoolSize, reported.Outlet = s.settings.ClientIDPrefix, s.settings.PoolSize, s.stepPublisher(ctx, self.Leaving)
+	return reported
 }
 
 // meet finds out which running nodes are on the same broker, and reports whether one is in doubt.
 // Each process is met once. Until then, what held for its node's last one stands.
-func (s *site) meet(ctx context.Context, up bool) (inDoubt bool) {
-	c, l, name := s.cluster, s.cluster.line, s.settings.Name
-	for node, sighted := range l.sightings {
+func (s *brokerState) meet(ctx context.Context, up bool) (inDoubt bool) {
+	c, l, name := s.cluster, s.cluster.control, s.settings.Name
+	for node, other := range l.peers {
 		entry := c.roster[node]
-		seat, found := entry.Seats[name]
+		reported, found := entry.Brokers[name]
 		_, known := entry.SameBroker[name]
 		switch {
-		case sighted.vanished || !sighted.heard || sighted.met[name]:
-		case !found || seat.Prefix != s.settings.ClientIDPrefix:
-			sighted.met[name] = true
+		case other.vanished || !other.heard || other.met[name]:
+		case !found || reported.Prefix != s.settings.ClientIDPrefix:
+			other.met[name] = true
 			c.roster.Meet(node, name, false)
-		case up && seat.Up:
-			inDoubt = inDoubt || !known && time.Since(sighted.since) < meetingTime
+		case up && reported.Up:
+			inDoubt = inDoubt || !known && time.Since(other.since) < meetingTime
 			c.start(ctx, task{"meet", name, node}, func(ctx context.Context) error {
 				same, err := s.bridge.Meet(ctx, func(nonce uint32) error {
-					_, err := call[bool](ctx, l, sighted.process, verbKnock, request{Bridge: name, Nonce: nonce})
+					_, err := call[bool](ctx, l, other.process, verbKnock, request{Bridge: name, Nonce: nonce})
 					return err
 				})
 				c.mutex.Lock()
 				defer c.mutex.Unlock()
 				if err == nil {
-					sighted.met[name] = true
+					other.met[name] = true
 					c.roster.Meet(node, name, same)
 				}
 				return err
@@ -132,7 +132,7 @@ func (s *site) meet(ctx context.Context, up bool) (inDoubt bool) {
 }
 
 // prune strikes the claims of mates that are away on the sessions that a running node has open.
-func (s *site) prune(standing bridge.Standing) {
+func (s *brokerState) prune(standing bridge.Standing) {
 	c := s.cluster
 	taken := func(claim roster.Claim) bool {
 		return standing.Stages[claim.Member] == bridge.Holding || slices.ContainsFunc(s.mates, func(mate roster.Mate) bool {
@@ -141,15 +141,15 @@ func (s *site) prune(standing bridge.Standing) {
 		})
 	}
 	for _, mate := range s.mates {
-		if c.line != nil && c.presence(mate.Node) != roster.Live && slices.ContainsFunc(mate.Claims, taken) {
+		if c.control != nil && c.presence(mate.Node) != roster.Live && slices.ContainsFunc(mate.Claims, taken) {
 			c.roster.Prune(mate.Node, s.settings.Name, taken, false)
 		}
 	}
 }
 
 // mirror keeps the bridge told of the sessions that mates hold, and returns those of which it is behind.
-func (s *site) mirror(ctx context.Context, standing bridge.Standing) (stale map[bridge.Member]bool) {
-	c, l := s.cluster, s.cluster.line
+func (s *brokerState) mirror(ctx context.Context, standing bridge.Standing) (stale map[bridge.Member]bool) {
+	c, l := s.cluster, s.cluster.control
 	stale = map[bridge.Member]bool{}
 	claimed := map[bridge.Member]bool{}
 	for _, mate := range s.mates {
@@ -163,7 +163,7 @@ func (s *site) mirror(ctx context.Context, standing bridge.Standing) (stale map[
 				continue
 			}
 			stale[claim.Member] = true
-			holder := l.sightings[mate.Node].process
+			holder := l.peers[mate.Node].process
 			c.start(ctx, task{"mirror", s.settings.Name, claim.Pool<<16 | claim.Number}, func(ctx context.Context) error {
 				content, err := call[[]bridge.Carried](ctx, l, holder, verbContent, request{Bridge: s.settings.Name, Session: claim.Member})
 				c.mutex.Lock()
@@ -190,8 +190,8 @@ func (s *site) mirror(ctx context.Context, standing bridge.Standing) (stale map[
 }
 
 // pull gives the cache the values that mates serve, after any time in which it may have missed some. It reports whether that is done.
-func (s *site) pull(ctx context.Context, up bool) bool {
-	c, l := s.cluster, s.cluster.line
+func (s *brokerState) pull(ctx context.Context, up bool) bool {
+	c, l := s.cluster, s.cluster.control
 	if !up {
 		s.pulledOn = nil
 	}
@@ -216,7 +216,7 @@ func (s *site) pull(ctx context.Context, up bool) bool {
 	return false
 }
 
-func (s *site) carryOut(ctx context.Context, order roster.Order, stage bridge.Stage) {
+func (s *brokerState) carryOut(ctx context.Context, order roster.Order, stage bridge.Stage) {
 	c := s.cluster
 	c.Log.Debug("changing the custody of a session", zap.String("client_id", bridge.ClientID(s.settings, c.self.node, order.Session)),
 		zap.Bool("release", order.Release), zap.Bool("contest", order.Contest), zap.Intp("from", order.From))
@@ -232,10 +232,10 @@ func (s *site) carryOut(ctx context.Context, order roster.Order, stage bridge.St
 		c.acquired = cmp.Or(c.acquired, time.Now())
 	}
 	if order.From != nil {
-		take.Delivered = s.takeOver(ctx, c.line, c.line.sightings[*order.From].process, order.Session)
+		take.Delivered = s.takeOver(ctx, c.control, c.control.peers[*order.From].process, order.Session)
 	}
 	s.bridge.Take(order.Session, take)
-	if order.Fresh && order.Contest && c.line != nil {
+	if order.Fresh && order.Contest && c.control != nil {
 		c.workers.Go(func() {
 			if c.Replan(ctx) == nil {
 				c.Cache.Resend(time.Now().Add(-silentTime))
@@ -245,7 +245,7 @@ func (s *site) carryOut(ctx context.Context, order roster.Order, stage bridge.St
 }
 
 // takeOver asks a session's last holder to deliver what it has, and returns a function that waits for its answer.
-func (s *site) takeOver(ctx context.Context, l *line, from process, session bridge.Member) func() []uint16 {
+func (s *brokerState) takeOver(ctx context.Context, l *controlLink, from process, session bridge.Member) func() []uint16 {
 	unanswered := sync.OnceValue(func() []uint16 {
 		ids, err := call[[]uint16](ctx, l, from, verbReleased, request{Bridge: s.settings.Name, Session: session})
 		if err != nil && ctx.Err() == nil {
@@ -261,7 +261,7 @@ func (s *site) takeOver(ctx context.Context, l *line, from process, session brid
 }
 
 // released is the other side of takeOver.
-func (s *site) released(ctx context.Context, session bridge.Member) (unanswered []uint16, err error) {
+func (s *brokerState) released(ctx context.Context, session bridge.Member) (unanswered []uint16, err error) {
 	c := s.cluster
 	defer func() {
 		c.mutex.Lock()
@@ -277,7 +277,7 @@ func (s *site) released(ctx context.Context, session bridge.Member) (unanswered 
 }
 
 // cover ends the shares of some mates, and stops doing so for any other.
-func (s *site) cover(ctx context.Context, due []roster.Mate) {
+func (s *brokerState) cover(ctx context.Context, due []roster.Mate) {
 	c, name := s.cluster, s.settings.Name
 	for _, mate := range s.mates {
 		job := task{"cover", name, mate.Node}
