@@ -91,6 +91,7 @@ func (t *taker) flush() (prompt bool) {
 		if batch := &t.batches[i]; len(batch.Messages) > 0 {
 			batch.Arrived, batch.Prompt = t.now.Add(-t.delay), false
 			outlet.receive(t.high, batch, t.Observe)
+			t.now = t.now.Add(time.Duration(len(batch.Messages))) // so that the rest of this read arrives after them
 			prompt, batch.Messages = prompt || batch.Prompt, batch.Messages[:0]
 		}
 	}
@@ -204,6 +205,7 @@ func (t *taker) submit(bridge int, c *command, decision route.Decision) message.
 	m.QoS, m.Retain = r.PublishQoS(), c.Deleted || r.Retains(c.flagged)
 	switch row := t.plan.routes.Row(r); {
 	case c.query != nil:
+		t.flush() // a call waits only for the puts that are in the queue
 		t.ask(outlet, newCall(c.query, row, m, why, t.now))
 	case m.Fate != message.Forwarded:
 		outlet.reject(row, &m, t.now, why, t.Observe)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -114,6 +115,23 @@ func TestAQueryIsAConfirmedPublish(t *testing.T) {
 	s.AwaitStatus("robots/+/cmd", policy.Active, "")
 	peer.Command("robots/r1/cmd", "last")
 	equal(t, "the messages", robot.Lines(2), []string{"robots/r1/cmd go", "robots/r1/cmd last"})
+}
+
+func TestAConfirmedPublishGoesBehindThePutsBeforeIt(t *testing.T) {
+	t.Parallel()
+	const rounds, puts = 100, 200
+	s := rig.StartStack(t, options{}, out("robots/+/cmd"))
+	robot, peer := s.Inbox("robots/#"), s.Peer()
+	for round := range rounds {
+		// The query shares a read with the put, and the commands after it keep that read busy.
+		var others sync.WaitGroup
+		others.Go(func() { command(peer, "robots/r2/cmd", round*puts, (round+1)*puts) })
+		peer.Command("robots/r1/cmd", strconv.Itoa(2*round))
+		_, err := peer.Request("robots/r1/cmd", strconv.Itoa(2*round+1))
+		rig.Must(t, err)
+		others.Wait()
+	}
+	equal(t, "repeats", numbered(t, robot.Samples, "robots/r1/cmd", 2*rounds), 0)
 }
 
 func TestCommandsWaitInTheSpoolAndExpireThere(t *testing.T) {
