@@ -7,9 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,8 +26,6 @@ const (
 	confirmTime = 5 * time.Second
 	// So many calls may wait, with so many bytes. Further ones are refused at once.
 	maxCalls, maxCallBytes = 16_384, 32 << 20
-	// takenBit makes, of a query's id, the one by which the publisher reports that it has begun on it.
-	takenBit = 1 << 63
 )
 
 var (
@@ -65,7 +60,7 @@ type call struct {
 	arrived time.Time
 	// These are for a node that stands by.
 	timer   *time.Timer
-	taken   bool // the publisher has begun on it
+	begun   bool // the publisher has begun on it
 	overdue bool
 }
 
@@ -106,209 +101,10 @@ func (c *call) end(answer message.Record, err error) {
 	}
 }
 
-// ask starts a call or, on a node that stands by, keeps it until the publisher has answered.
-func (s *Source) ask(o *Outlet, c *call) {
-	id := c.message.ID &^ takenBit
-	c.message.ID = id
-	o.mutex.Lock()
-	switch {
-	case !o.since.IsZero():
-		o.mutex.Unlock()
-		s.start(o, c)
-		return
-	case o.spend(id), len(o.queries) >= maxCalls:
-		o.spend(id | takenBit)
-		c.query.release()
-	default:
-		c.taken = o.spend(id | takenBit)
-		o.queries[id] = append(o.queries[id], c)
-		c.timer = time.AfterFunc(c.timeout()+time.Second, func() { o.expire(c) })
-	}
-	o.mutex.Unlock()
-}
-
-// expire fails a kept call that the publisher has not reported in time. A node that
-// still stands by gives the next publisher a second to do that, so that only one replies.
-func (o *Outlet) expire(c *call) {
-	o.mutex.Lock()
-	defers := o.since.IsZero() && !c.overdue && slices.Contains(o.queries[c.message.ID], c)
-	if defers {
-		c.overdue = true
-		c.timer.Reset(time.Second)
-	}
-	kept := !defers && o.removeQuery(c)
-	o.mutex.Unlock()
-	if kept {
-		o.abandon(c)
-	}
-}
-
-// abandon fails a call whose publisher has gone, and tells the nodes that keep it too.
-func (o *Outlet) abandon(c *call) {
-	c.end(nil, errPublisherGone)
-	if o.Publishing() {
-		o.Finish(c.message.ID)
-	}
-}
-
-// removeQuery reports whether a call was kept. It needs the mutex.
-func (o *Outlet) removeQuery(c *call) bool {
-	id := c.message.ID
-	at := slices.Index(o.queries[id], c)
-	if at < 0 {
-		return false
-	}
-	c.timer.Stop()
-	o.queries[id] = slices.Delete(o.queries[id], at, at+1)
-	if len(o.queries[id]) == 0 {
-		delete(o.queries, id)
-	}
-	return true
-}
-
-// dropQuery lets go of a call that the publisher has answered, and reports whether one was kept. It needs the mutex.
-func (o *Outlet) dropQuery(id uint64) bool {
-	if len(o.queries[id]) == 0 {
-		return false
-	}
-	c := o.queries[id][0]
-	o.removeQuery(c)
-	c.query.release()
-	return true
-}
-
-// markTaken notes that the publisher has begun on a call, and reports whether one was kept. It needs the mutex.
-func (o *Outlet) markTaken(id uint64) bool {
-	at := slices.IndexFunc(o.queries[id], func(c *call) bool { return !c.taken })
-	if at >= 0 {
-		o.queries[id][at].taken = true
-	}
-	return at >= 0
-}
-
-// dropUntaken lets go of the calls from before a time that the publisher has not reported at all. It had
-// answered them before it knew of this node. It needs the mutex.
-func (o *Outlet) dropUntaken(before int64) {
-	for id, calls := range o.queries {
-		if !calls[0].taken && calls[0].arrived.UnixNano() < before {
-			o.dropQuery(id)
-		}
-	}
-}
-
-// untaken removes the calls that the last publisher had not begun on, and returns them, oldest first. It needs the mutex.
-func (o *Outlet) untaken() (calls []*call) {
-	all := slices.Concat(slices.Collect(maps.Values(o.queries))...)
-	slices.SortStableFunc(all, func(a, b *call) int { return a.arrived.Compare(b.arrived) })
-	for _, c := range all {
-		if !c.taken {
-			o.removeQuery(c)
-			calls = append(calls, c)
-		}
-	}
-	return calls
-}
-
-// stop lets go of the kept calls, which the publisher still has.
-func (o *Outlet) stop() {
-	o.mutex.Lock()
-	defer o.mutex.Unlock()
-	for _, c := range slices.Concat(slices.Collect(maps.Values(o.queries))...) {
-		o.removeQuery(c)
-		c.query.release()
-	}
-}
-
-// calls is those that are under way.
-type calls struct {
-	running sync.WaitGroup
-
-	mutex        sync.Mutex
-	count, bytes int
-	last         map[callTopic]chan struct{} // closed once the topic's last call is published
-	byRow        map[string]*rowCalls
-	stopped      bool
-}
-
-type callTopic struct{ bridge, topic string }
-
-// rowCalls ends when its row does.
-type rowCalls struct {
-	context.Context
-	cancel context.CancelCauseFunc
-}
-
-func (all *calls) keepRows(routes *delivery.Routes) {
-	all.mutex.Lock()
-	defer all.mutex.Unlock()
-	kept := map[string]*rowCalls{}
-	for _, r := range routes.Outbound() {
-		if r.Fate == message.Forwarded && all.byRow[r.ID] != nil {
-			kept[r.ID] = all.byRow[r.ID]
-		}
-	}
-	for id, row := range all.byRow {
-		if kept[id] == nil {
-			row.cancel(errRowGone)
-		}
-	}
-	all.byRow = kept
-}
-
-// stop gives the calls a moment to be answered.
-func (all *calls) stop() {
-	cancel := func() {
-		all.mutex.Lock()
-		defer all.mutex.Unlock()
-		all.stopped = true
-		for _, row := range all.byRow {
-			row.cancel(errStopping)
-		}
-	}
-	defer time.AfterFunc(time.Second, cancel).Stop()
-	all.running.Wait()
-}
-
-// A turn keeps a topic's calls in order up to the broker.
-type turn struct {
-	after <-chan struct{} // nil if it is the first
-	pass  func()
-}
-
-// admit returns a call's context and turn, and a function for its end.
-func (all *calls) admit(c *call) (context.Context, turn, func(), error) {
-	name, size := callTopic{c.row.Origin.Bridge, string(c.message.Topic)}, c.message.RecordSize()
-	all.mutex.Lock()
-	defer all.mutex.Unlock()
-	switch {
-	case all.stopped:
-		return nil, turn{}, nil, errStopping
-	case all.count >= maxCalls || all.count > 0 && all.bytes+size > maxCallBytes:
-		return nil, turn{}, nil, errTooManyCalls
-	}
-	all.count, all.bytes = all.count+1, all.bytes+size
-	if all.byRow[c.row.ID] == nil {
-		ctx, cancel := context.WithCancelCause(context.Background())
-		all.byRow[c.row.ID] = &rowCalls{ctx, cancel}
-	}
-	passed := make(chan struct{})
-	mine := turn{all.last[name], sync.OnceFunc(func() { close(passed) })}
-	all.last[name] = passed
-	return all.byRow[c.row.ID].Context, mine, func() {
-		mine.pass()
-		all.mutex.Lock()
-		defer all.mutex.Unlock()
-		all.count, all.bytes = all.count-1, all.bytes-size
-		if all.last[name] == passed {
-			delete(all.last, name)
-		}
-	}, nil
-}
-
 // start answers a call, on a goroutine of its own if it has to wait.
 func (s *Source) start(o *Outlet, c *call) {
 	m := &c.message
-	o.Finish(m.ID | takenBit)
+	o.Finish(m.ID | begunBit)
 	c.row.Counters.Receive(1, uint64(m.Size), c.arrived.UnixNano())
 	if m.Fate == message.Forwarded {
 		decision := o.routes.Load().Scope(o.origin).Decide(m)
@@ -329,7 +125,7 @@ func (s *Source) start(o *Outlet, c *call) {
 		ctx, cancel := context.WithDeadline(ctx, c.arrived.Add(c.timeout()))
 		defer cancel()
 		published := false
-		answer, err := o.place(ctx, c, turn, func() {
+		answer, err := o.publishInTurn(ctx, c, turn, func() {
 			published = true
 			turn.pass()
 		})
@@ -347,8 +143,8 @@ func (s *Source) start(o *Outlet, c *call) {
 
 type timeout struct{ error }
 
-// place publishes a call behind all that its topic has had.
-func (o *Outlet) place(ctx context.Context, c *call, turn turn, published func()) (message.Record, error) {
+// publishInTurn publishes a call behind all that its topic has had.
+func (o *Outlet) publishInTurn(ctx context.Context, c *call, turn turn, published func()) (message.Record, error) {
 	if turn.after != nil {
 		select {
 		case <-turn.after:

@@ -13,7 +13,6 @@ import (
 	"github.com/sluice-bridge/sluice/forward/ros2/inlets"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/topic"
-	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/route"
 )
 
@@ -23,11 +22,11 @@ type listener struct {
 	high     bool
 	wake     nudge.Chan
 	declared atomic.Pointer[declared]
-	ages     ages // its takers', one after another
+	ages     ages // used by one reader after another
 
 	resurvey nudge.Chan
 	survey   atomic.Pointer[inlets.Survey]
-	newest   newest // its takers', like ages
+	newest   newest // likewise
 }
 
 // declared is what a listener's router has.
@@ -38,27 +37,8 @@ type declared struct {
 	lacking bool // it has rows, and no link
 }
 
-// A declaration is a subscription or a queryable.
-type declaration struct {
-	expression        string
-	queries, complete bool
-}
-
-// A post is an inbox with what is declared for it.
-type post struct {
-	link     mesh.Link
-	inbox    mesh.Inbox
-	since    time.Time
-	withdraw map[declaration]func()
-	taken    chan struct{} // closed when its last arrival has been dealt with
-	policies *policy.Table // those that it was last matched to
-
-	surveyor  *surveyor                        // nil until some row has ROS entries
-	directory atomic.Pointer[inlets.Directory] // the entries that the router has
-}
-
 func (l *listener) run(ctx context.Context) {
-	var current *post
+	var current *openInbox
 	defer func() { current.close() }()
 	for l.wake.Wait(ctx, time.Hour) {
 		p := l.plan.Load()
@@ -101,7 +81,7 @@ func (l *listener) show(now *declared) {
 	}
 }
 
-func (l *listener) declare(ctx context.Context, to *post, p *plan, rows []*route.Route) (err error) {
+func (l *listener) declare(ctx context.Context, to *openInbox, p *plan, rows []*route.Route) (err error) {
 	if to.surveyor == nil && slices.ContainsFunc(rows, func(r *route.Route) bool { return len(r.Outputs) > 0 }) {
 		to.surveyor, err = l.startSurveyor(ctx, to)
 	}
@@ -134,56 +114,4 @@ func (l *listener) wanted(rows []*route.Route, entries *inlets.Directory) (all [
 		all = append(all, declaration{expression: expression}, declaration{expression: expression, queries: true})
 	}
 	return all
-}
-
-func (l *listener) open(link mesh.Link) *post {
-	p := &post{link: link, inbox: link.Listen(l.MaxPayload), withdraw: map[declaration]func(){}, taken: make(chan struct{})}
-	go func() {
-		defer close(p.taken)
-		newTaker(l).run(p.inbox)
-	}()
-	return p
-}
-
-// match declares what is new before it withdraws the rest, since a key may be moving from one to the other.
-func (p *post) match(ctx context.Context, wanted []declaration) error {
-	surplus := maps.Clone(p.withdraw)
-	for _, d := range wanted {
-		delete(surplus, d)
-		if p.withdraw[d] != nil {
-			continue
-		}
-		declare := p.inbox.Subscribe
-		if d.queries {
-			declare = func(expression string) (func(), error) { return p.inbox.Serve(expression, d.complete) }
-		}
-		withdraw, err := declare(d.expression)
-		if err != nil {
-			return err
-		}
-		p.withdraw[d] = withdraw
-	}
-	if err := mesh.Sync(ctx, p.link, time.Minute); err != nil {
-		return err
-	}
-	for d, withdraw := range surplus {
-		withdraw()
-		delete(p.withdraw, d)
-	}
-	return p.link.Doubt()
-}
-
-// close does nothing to a nil post.
-func (p *post) close() {
-	if p == nil {
-		return
-	}
-	if p.surveyor != nil {
-		p.surveyor.stop()
-	}
-	for _, withdraw := range p.withdraw {
-		withdraw()
-	}
-	p.inbox.Close()
-	<-p.taken
 }

@@ -25,7 +25,7 @@ type ROS struct {
 	Shared []*owners.Exchange
 }
 
-// maxKeys limits the ROS keys whose targets a taker remembers, and those whose newest sample a listener does.
+// maxKeys limits the ROS keys whose targets a reader remembers, and those whose newest sample a listener does.
 const maxKeys = ros2.MaxTopics
 
 // rosKeys remembers where ROS keys lead, for one plan and one state of the topics that have been seen.
@@ -50,7 +50,7 @@ type rosTarget struct {
 }
 
 // findKey returns nil for a key that is not one of ROS.
-func (t *taker) findKey(key []byte) *rosKey {
+func (t *reader) findKey(key []byte) *rosKey {
 	if len(t.plan.directory.Entries()) == 0 || len(key) == 0 || key[0] > '9' {
 		return nil
 	}
@@ -76,7 +76,7 @@ func (t *taker) findKey(key []byte) *rosKey {
 	return found
 }
 
-func (t *taker) prepare(target inlets.Target, key []byte) rosTarget {
+func (t *reader) prepare(target inlets.Target, key []byte) rosTarget {
 	prepared := rosTarget{
 		Target: target, outlet: slices.IndexFunc(t.Outlets, func(o *Outlet) bool { return o.origin == target.Route.Origin }),
 		count: t.plan.routes.Row(target.Route).Output(target.Position), seed: xxh3.HashSeed(key, xxh3.HashString(target.Route.Pattern)+uint64(target.Position)),
@@ -88,7 +88,7 @@ func (t *taker) prepare(target inlets.Target, key []byte) rosTarget {
 }
 
 // takeROS reports whether an arrival is from ROS, and so nothing for a plain key.
-func (t *taker) takeROS(a *mesh.Arrival) bool {
+func (t *reader) takeROS(a *mesh.Arrival) bool {
 	if a.Query == nil && ros2.Own(a.Encoding, t.plan.routes.Policies.Stamper) {
 		return true
 	}
@@ -111,7 +111,7 @@ func (t *taker) takeROS(a *mesh.Arrival) bool {
 	return true
 }
 
-func (t *taker) takeSample(a *mesh.Arrival, target *rosTarget) {
+func (t *reader) takeSample(a *mesh.Arrival, target *rosTarget) {
 	r, c := target.Route, command{Arrival: a}
 	if r.High != t.high && !t.hadPriority(t.Outlets[target.outlet], &message.Message{Topic: target.Topic}) || a.Stored && !r.Row.Caches() {
 		return
@@ -135,7 +135,7 @@ func (t *taker) takeSample(a *mesh.Arrival, target *rosTarget) {
 var errOldHistory = errors.New("it is a transient-local publisher's stored value, from longer ago than max_age_ms")
 
 // convert gives a command its topic and its payload, and submits it. It may have its fate already, or a malformed attachment.
-func (t *taker) convert(c *command, target *rosTarget, malformed error) {
+func (t *reader) convert(c *command, target *rosTarget, malformed error) {
 	outlet, a := t.Outlets[target.outlet], c.Arrival
 	c.Topic, c.Properties, c.Message.Size = target.Topic, target.properties, a.Size
 	switch {
@@ -159,7 +159,7 @@ func (t *taker) convert(c *command, target *rosTarget, malformed error) {
 }
 
 // newest holds the last sample that each entry of a cache or last row took on each key, so that history is never taken after a newer value.
-type newest map[inletKey]*taken
+type newest map[inletKey]*lastSample
 
 type inletKey struct {
 	inlet  *ros2.Inlet
@@ -167,7 +167,7 @@ type inletKey struct {
 	key    uint64
 }
 
-type taken struct {
+type lastSample struct {
 	ros2.Attachment
 	stored bool
 }
@@ -178,11 +178,11 @@ func (n newest) admit(target *rosTarget, a *mesh.Arrival, sample ros2.Attachment
 	case last == nil && len(n) >= maxKeys:
 		return !a.Stored
 	case last == nil:
-		n[at] = &taken{sample, a.Stored}
+		n[at] = &lastSample{sample, a.Stored}
 	case last.GID == sample.GID && sample.Sequence <= last.Sequence && (a.Stored || last.stored), last.GID != sample.GID && a.Stored && sample.Time <= last.Time:
 		return false
 	default:
-		*last = taken{sample, a.Stored}
+		*last = lastSample{sample, a.Stored}
 	}
 	return true
 }
@@ -193,5 +193,5 @@ func (n newest) keep(entries []*inlets.Entry) {
 	for _, e := range entries {
 		kept[e.Inlet] = true
 	}
-	maps.DeleteFunc(n, func(at inletKey, _ *taken) bool { return !kept[at.inlet] })
+	maps.DeleteFunc(n, func(at inletKey, _ *lastSample) bool { return !kept[at.inlet] })
 }

@@ -17,7 +17,7 @@ type request struct {
 	response   []byte
 }
 
-func (t *taker) takeRequest(a *mesh.Arrival, key *rosKey) {
+func (t *reader) takeRequest(a *mesh.Arrival, key *rosKey) {
 	c := command{Arrival: a, query: &sharedQuery{Query: a.Query}}
 	c.query.hold()
 	defer c.query.release()

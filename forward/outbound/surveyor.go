@@ -23,11 +23,11 @@ const (
 	fetchBurst = 32
 )
 
-// A surveyor follows the ROS graph for one post. It shows the post's entries there, and fetches the history that they want.
+// A surveyor follows the ROS graph for one inbox. It shows the entries of that inbox there, and fetches the history that they want.
 type surveyor struct {
 	*listener
-	post *post
-	stop func()
+	inbox *openInbox
+	stop  func()
 
 	mutex    sync.Mutex
 	entities map[string]ros2.Entity // by token
@@ -39,12 +39,12 @@ type surveyor struct {
 }
 
 // startSurveyor returns once this node knows what the others do, and what the graph holds.
-func (l *listener) startSurveyor(ctx context.Context, p *post) (*surveyor, error) {
+func (l *listener) startSurveyor(ctx context.Context, in *openInbox) (*surveyor, error) {
 	for _, exchange := range l.Shared {
-		exchange.Sync(ctx, p.link)
+		exchange.Sync(ctx, in.link)
 	}
-	s := &surveyor{listener: l, post: p, entities: map[string]ros2.Entity{}}
-	if err := p.link.Watch(l.Graph.Entities(), s.note); err != nil {
+	s := &surveyor{listener: l, inbox: in, entities: map[string]ros2.Entity{}}
+	if err := in.link.Watch(l.Graph.Entities(), s.note); err != nil {
 		return nil, err
 	}
 	// A request may come as soon as its queryable is declared, and must find which services are other nodes'.
@@ -78,7 +78,7 @@ func (s *surveyor) note(token string, held bool) {
 func (s *surveyor) run(ctx context.Context) {
 	for s.resurvey.Wait(ctx, time.Hour) {
 		// A publisher sends once it is matched, so only what the router has is shown.
-		declared := s.post.directory.Load()
+		declared := s.inbox.directory.Load()
 		if declared == nil {
 			continue
 		}
@@ -116,9 +116,9 @@ func (s *surveyor) fetch(ctx context.Context, wanted []inlets.Stored) {
 		if !s.fetched[stored] && !asked[stored.Key] {
 			asked[stored.Key] = true
 			// Both fail only on a link that is about to be replaced.
-			_ = s.post.inbox.Fetch(stored.Key.String()+"/@adv/**", "_max=1;_anyke")
+			_ = s.inbox.Fetch(stored.Key.String()+"/@adv/**", "_max=1;_anyke")
 			if len(asked)%fetchBurst == 0 {
-				_ = mesh.Sync(ctx, s.post.link, time.Second)
+				_ = mesh.Sync(ctx, s.inbox.link, time.Second)
 			}
 		}
 		fetched[stored] = true

@@ -20,11 +20,11 @@ import (
 // The two listeners do not see the edit at the same sample, and a repeat is better than a loss.
 const moveTime = 100 * time.Millisecond
 
-// maxSpace is how much memory a taker keeps after a large message.
+// maxSpace is how much memory a reader keeps after a large message.
 const maxSpace = 4 << 20
 
-// A taker turns one inbox's arrivals into messages. One goroutine uses it.
-type taker struct {
+// A reader turns one inbox's arrivals into messages. One goroutine uses it.
+type reader struct {
 	*listener
 	plan    *plan
 	now     time.Time
@@ -35,8 +35,8 @@ type taker struct {
 	keys    rosKeys
 }
 
-func newTaker(l *listener) *taker {
-	t := &taker{listener: l}
+func newReader(l *listener) *reader {
+	t := &reader{listener: l}
 	for _, outlet := range l.Outlets {
 		t.batches = append(t.batches, message.Batch{Origin: outlet.origin})
 	}
@@ -45,7 +45,7 @@ func newTaker(l *listener) *taker {
 
 var errOverflow = errors.New("the spool is full, so a sample from the mesh could not be taken")
 
-func (t *taker) run(inbox mesh.Inbox) {
+func (t *reader) run(inbox mesh.Inbox) {
 	var gather time.Duration
 	pauses := t.Pauses()
 	for {
@@ -86,7 +86,7 @@ func (t *taker) run(inbox mesh.Inbox) {
 }
 
 // flush hands the batches over, and reports whether one had a message that never waits.
-func (t *taker) flush() (prompt bool) {
+func (t *reader) flush() (prompt bool) {
 	for i, outlet := range t.Outlets {
 		if batch := &t.batches[i]; len(batch.Messages) > 0 {
 			batch.Arrived, batch.Prompt = t.now.Add(-t.delay), false
@@ -103,7 +103,7 @@ var (
 	errNoRow    = errors.New("no row sends this key to a broker")
 )
 
-func (t *taker) take(a *mesh.Arrival) {
+func (t *reader) take(a *mesh.Arrival) {
 	if delay := t.ages.delay(a, t.now); delay != t.delay {
 		t.flush()
 		t.delay = delay
@@ -163,7 +163,7 @@ var (
 )
 
 // offer gives a command on a plain key to each bridge whose rows listen to its topic, and reports whether there was one.
-func (t *taker) offer(c command) (offered bool) {
+func (t *reader) offer(c command) (offered bool) {
 	for i, outlet := range t.Outlets {
 		scope := t.plan.routes.Scope(outlet.origin)
 		decision := scope.DecideUnread(&c.Message)
@@ -188,7 +188,7 @@ func (t *taker) offer(c command) (offered bool) {
 }
 
 // submit gives a command to one bridge, and returns its fate so far.
-func (t *taker) submit(bridge int, c *command, decision route.Decision) message.Fate {
+func (t *reader) submit(bridge int, c *command, decision route.Decision) message.Fate {
 	m, why, r, outlet := c.Message, c.why, decision.Route, t.Outlets[bridge]
 	switch {
 	case m.Fate != message.Forwarded:
@@ -216,6 +216,6 @@ func (t *taker) submit(bridge int, c *command, decision route.Decision) message.
 }
 
 // hadPriority reports whether a message's row had the listener's priority until a moment ago.
-func (t *taker) hadPriority(outlet *Outlet, m *message.Message) bool {
+func (t *reader) hadPriority(outlet *Outlet, m *message.Message) bool {
 	return t.now.Sub(t.plan.since) < moveTime && t.plan.previous.Scope(outlet.origin).DecideUnread(m).Route.High == t.high
 }

@@ -1,0 +1,96 @@
+package outbound
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sluice-bridge/sluice/delivery"
+	"github.com/sluice-bridge/sluice/internal/message"
+)
+
+// calls is those that are under way.
+type calls struct {
+	running sync.WaitGroup
+
+	mutex        sync.Mutex
+	count, bytes int
+	last         map[callTopic]chan struct{} // closed once the topic's last call is published
+	byRow        map[string]*rowCalls
+	stopped      bool
+}
+
+type callTopic struct{ bridge, topic string }
+
+// rowCalls ends when its row does.
+type rowCalls struct {
+	context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (all *calls) keepRows(routes *delivery.Routes) {
+	all.mutex.Lock()
+	defer all.mutex.Unlock()
+	kept := map[string]*rowCalls{}
+	for _, r := range routes.Outbound() {
+		if r.Fate == message.Forwarded && all.byRow[r.ID] != nil {
+			kept[r.ID] = all.byRow[r.ID]
+		}
+	}
+	for id, row := range all.byRow {
+		if kept[id] == nil {
+			row.cancel(errRowGone)
+		}
+	}
+	all.byRow = kept
+}
+
+// stop gives the calls a moment to be answered.
+func (all *calls) stop() {
+	cancel := func() {
+		all.mutex.Lock()
+		defer all.mutex.Unlock()
+		all.stopped = true
+		for _, row := range all.byRow {
+			row.cancel(errStopping)
+		}
+	}
+	defer time.AfterFunc(time.Second, cancel).Stop()
+	all.running.Wait()
+}
+
+// A turn keeps a topic's calls in order up to the broker.
+type turn struct {
+	after <-chan struct{} // nil if it is the first
+	pass  func()
+}
+
+// admit returns a call's context and turn, and a function for its end.
+func (all *calls) admit(c *call) (context.Context, turn, func(), error) {
+	name, size := callTopic{c.row.Origin.Bridge, string(c.message.Topic)}, c.message.RecordSize()
+	all.mutex.Lock()
+	defer all.mutex.Unlock()
+	switch {
+	case all.stopped:
+		return nil, turn{}, nil, errStopping
+	case all.count >= maxCalls || all.count > 0 && all.bytes+size > maxCallBytes:
+		return nil, turn{}, nil, errTooManyCalls
+	}
+	all.count, all.bytes = all.count+1, all.bytes+size
+	if all.byRow[c.row.ID] == nil {
+		ctx, cancel := context.WithCancelCause(context.Background())
+		all.byRow[c.row.ID] = &rowCalls{ctx, cancel}
+	}
+	passed := make(chan struct{})
+	mine := turn{all.last[name], sync.OnceFunc(func() { close(passed) })}
+	all.last[name] = passed
+	return all.byRow[c.row.ID].Context, mine, func() {
+		mine.pass()
+		all.mutex.Lock()
+		defer all.mutex.Unlock()
+		all.count, all.bytes = all.count-1, all.bytes-size
+		if all.last[name] == passed {
+			delete(all.last, name)
+		}
+	}, nil
+}
