@@ -26,7 +26,7 @@ func serves(s *settings, serve server) func(*cobra.Command, []string) error {
 
 func runCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "run", Short: "Run the bridge", Args: cobra.NoArgs,
+		Use: "run", Short: "Run a node, which bridges its brokers and the mesh", Args: cobra.NoArgs,
 		Example: `  sluice run --config sluice.toml
   sluice run --broker 127.0.0.1:1883 --forward 'robots/#'
   sluice run --forward 'robots/#' --zenoh-listen tcp/127.0.0.1:7447`,

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-bridge/sluice/console"
@@ -66,7 +67,8 @@ func printOverview(o console.Overview) {
 		say(table, "Messages\tnot measured")
 	}
 	if len(o.Status.Nodes) > 0 {
-		fmt.Fprintf(table, "Spool\t%s messages, %s of %s\n", humanize.Comma(spool.Messages), humanize.IBytes(uint64(spool.Bytes)), humanize.IBytes(uint64(spool.Limit)))
+		fmt.Fprintf(table, "Spool\t%s %s, %s of %s\n", humanize.Comma(spool.Messages), english.PluralWord(int(spool.Messages), "message", ""),
+			humanize.IBytes(uint64(spool.Bytes)), humanize.IBytes(uint64(spool.Limit)))
 	}
 	fmt.Fprintf(table, "Policies\t%d active, %d pending, %d in error, %d disabled\n", counts["active"], counts["pending"], counts["error"], counts["disabled"])
 	_ = table.Flush()
