@@ -1,5 +1,5 @@
 # Forwards the spool of a node that was scaled away, from its own volume. ORDINAL and IMAGE are to be
-# filled in: see "Scaling" in docs/deploy.md.
+# filled in: see "Scaling in" in docs/deploy.md.
 apiVersion: batch/v1
 kind: Job
 metadata:
