@@ -68,17 +68,17 @@ func (s Subscription) Place() Place { return Place{s.Member, s.Text} }
 
 // Answer is what the broker last said to a Subscription.
 type Answer struct {
-	Subscription
-	Granted byte
+	*Subscription
 	Refusal *Refusal
+	// Epoch differs after each gap in the subscription.
+	Epoch   uint64
+	Granted byte
 	// Lapsed says that the refusal is of a filter that this session was granted before. It
 	// may well hold it still, so its messages must not be dropped for that.
 	Lapsed bool
-	// Epoch differs after each gap in the subscription.
-	Epoch uint64
 
-	hangUps int // how many times in a row it was refused by a hang-up
-	at      time.Time
+	hangUps int32         // how many times in a row it was refused by a hang-up
+	at      time.Duration // see uptime
 }
 
 // Connecting is the problem of a broker that has yet to answer, or to fail to.
@@ -90,7 +90,7 @@ type State struct {
 	// Problem says why the broker is away, for at least one member.
 	Problem  string
 	Warnings []string
-	Answers  map[Place]Answer
+	Answers  map[Member]map[string]Answer // by filter
 	// Held is what the broker may hold for us or still have copies of, answered in this run or not.
 	Held []Place
 	// Settled holds each fence for which every message that predates its subscription has
@@ -100,6 +100,12 @@ type State struct {
 	Here, Elsewhere map[Member]bool
 	// Lacking holds the wanted filters that a common session will not carry, since its holder has other rows.
 	Lacking map[Place]bool
+}
+
+// AnswerAt returns the answer for a place, if there is one.
+func (s *State) AnswerAt(place Place) (_ Answer, answered bool) {
+	answer, answered := s.Answers[place.Member][place.Text]
+	return answer, answered
 }
 
 // Options describes a Bridge.
@@ -205,7 +211,7 @@ func (b *Bridge) memberWithID(clientID string, at Member) *member {
 	if b.members[clientID] == nil {
 		b.members[clientID] = &member{
 			bridge: b, Member: at, clientID: clientID, problem: Connecting,
-			wanted: map[string]Subscription{}, held: map[string]bool{}, granted: map[string]bool{}, answers: map[string]Answer{},
+			wanted: map[string]*Subscription{}, held: map[string]bool{}, granted: map[string]bool{}, answers: map[string]Answer{},
 		}
 	}
 	return b.members[clientID]
@@ -227,22 +233,23 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	b.planned = true
+	earlier := map[*member]map[string]*Subscription{}
 	for _, m := range b.members {
-		m.wanted = make(map[string]Subscription, len(m.wanted))
+		earlier[m], m.wanted = m.wanted, make(map[string]*Subscription, len(m.wanted))
 	}
 	b.drops.filter = ""
 	members, fences := map[Member]*member{}, make(map[string]*fence, len(b.fences))
 	for _, s := range subscriptions {
-		if s.Fence != "" && fences[s.Fence] == nil {
-			fences[s.Fence] = cmp.Or(b.fences[s.Fence], &fence{fenceAsked})
-		}
-		if b.withdrawn[s.Member] {
-			continue
-		}
-		if members[s.Member] == nil {
+		if members[s.Member] == nil && !b.withdrawn[s.Member] {
 			members[s.Member] = b.member(s.Member)
 		}
-		members[s.Member].wanted[s.Text] = s
+		name := s.Fence
+		if m := members[s.Member]; m != nil {
+			name = m.want(s, earlier[m][s.Text]).Fence
+		}
+		if name != "" && fences[name] == nil {
+			fences[name] = cmp.Or(b.fences[name], &fence{fenceAsked})
+		}
 	}
 	b.wantCount()
 	for name, old := range b.fences {
@@ -258,6 +265,24 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 	if b.mirrored() != before {
 		b.Changed()
 	}
+}
+
+// want adds a subscription to the member's. Each plan makes them all anew, so it keeps
+// what it can of the earlier one, which may be nil, and leaves the answer no copy of its own.
+func (m *member) want(s Subscription, earlier *Subscription) *Subscription {
+	if earlier != nil && earlier.Fence == s.Fence {
+		s.Text, s.Fence = earlier.Text, earlier.Fence
+	}
+	kept := earlier
+	if earlier == nil || *earlier != s {
+		kept = new(s)
+	}
+	if answer, answered := m.answers[s.Text]; answered && answer.Refusal == nil && answer.Filter == s.Filter && answer.Fence == s.Fence {
+		answer.Subscription = kept // only a refusal depends on the rest
+		m.answers[s.Text] = answer
+	}
+	m.wanted[s.Text] = kept
+	return kept
 }
 
 func broadcast(signal *chan struct{}) {
@@ -279,8 +304,11 @@ func (b *Bridge) State() State {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	state := State{
-		Features: b.features, Problem: b.problem(), Warnings: b.warnings(), Answers: map[Place]Answer{}, Settled: b.fencesAt(fenceSettled),
+		Features: b.features, Problem: b.problem(), Warnings: b.warnings(), Answers: map[Member]map[string]Answer{}, Settled: make(map[string]bool, len(b.fences)),
 		Here: map[Member]bool{}, Elsewhere: map[Member]bool{}, Lacking: map[Place]bool{},
+	}
+	for name := range b.fencesAt(fenceSettled) {
+		state.Settled[name] = true
 	}
 	for _, m := range b.members {
 		if m.covering {
@@ -290,9 +318,12 @@ func (b *Bridge) State() State {
 			state.Here[m.Member] = m.stage != Idle || m.cancel != nil
 			state.Elsewhere[m.Member] = m.elsewhere && !state.Here[m.Member]
 		}
-		for text, answer := range m.answers {
-			state.Answers[Place{m.Member, text}] = answer
+		if state.Answers[m.Member] == nil {
+			state.Answers[m.Member] = maps.Clone(m.answers)
+		} else { // the same member under an earlier client id
+			maps.Copy(state.Answers[m.Member], m.answers)
 		}
+		state.Held = slices.Grow(state.Held, len(m.held))
 		for text := range m.held {
 			state.Held = append(state.Held, Place{m.Member, text})
 		}

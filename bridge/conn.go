@@ -40,8 +40,8 @@ type Session struct {
 // Filter is a request to subscribe.
 type Filter struct {
 	Text     string
-	QoS      byte
 	ID       uint32
+	QoS      byte
 	Replay   bool // send the stored retained messages; MQTT 3.1.1 always does
 	KeepFlag bool // leave the retain flag on live messages; MQTT 3.1.1 never does
 }

@@ -62,7 +62,7 @@ func (b *Bridge) wantCount() {
 		b.drops.filter = ""
 	}
 	if b.drops.filter != "" {
-		m.wanted[b.drops.filter] = Subscription{Member: m.Member, Filter: Filter{Text: b.drops.filter, Replay: true}}
+		m.wanted[b.drops.filter] = &Subscription{Member: m.Member, Filter: Filter{Text: b.drops.filter, Replay: true}}
 	}
 }
 

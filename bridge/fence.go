@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"iter"
 	"slices"
 
 	"github.com/sluice-bridge/sluice/internal/nudge"
@@ -23,14 +24,14 @@ const (
 )
 
 // fencesAt returns the fences that have come at least so far.
-func (b *Bridge) fencesAt(least stage) map[string]bool {
-	found := make(map[string]bool, len(b.fences))
-	for name, f := range b.fences {
-		if f.stage >= least {
-			found[name] = true
+func (b *Bridge) fencesAt(least stage) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for name, f := range b.fences {
+			if f.stage >= least && !yield(name) {
+				return
+			}
 		}
 	}
-	return found
 }
 
 // reopen starts a fence afresh, since its filter is not subscribed.

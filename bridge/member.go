@@ -43,9 +43,9 @@ type member struct {
 	oneAtATime bool   // subscribe one at a time, to find the filter that the broker hangs up on
 	suspect    string // the one that it last did
 
-	wanted    map[string]Subscription
-	held      map[string]bool // false once unsubscribed, while its copies may still be queued
-	granted   map[string]bool // the filters that the broker has granted in this session, to any node
+	wanted    map[string]*Subscription // they never change, so answers share them
+	held      map[string]bool          // false once unsubscribed, while its copies may still be queued
+	granted   map[string]bool          // the filters that the broker has granted in this session, to any node
 	answers   map[string]Answer
 	conn      *Conn  // nil while away
 	since     uint64 // the bridge's epoch when conn was made

@@ -196,8 +196,13 @@ func (m *member) follow(known func(text string) bool) {
 			delete(m.granted, text)
 			b.reopen(s.Fence)
 		case c.Answered:
-			s.Filter = c.Filter
-			m.noteAnswer(Answer{Subscription: s, Granted: c.Granted, Refusal: c.Refusal, Lapsed: c.Lapsed})
+			if s.Filter != c.Filter {
+				s = new(*s)
+				s.Filter = c.Filter
+			}
+			if m.noteAnswer(Answer{Subscription: s, Granted: c.Granted, Refusal: c.Refusal, Lapsed: c.Lapsed}) {
+				b.unsaved = true
+			}
 		}
 	}
 }

@@ -45,7 +45,7 @@ func (r Records) Bridges() ([]string, error) { return r.Names(recordPrefix) }
 type Record struct {
 	Features
 	Sessions map[string]HeldSession `json:"sessions"` // by client id
-	Settled  []string               `json:"settled"`
+	Settled  state.List[string]     `json:"settled"`
 	Dropped  *uint64                `json:"dropped"` // Mosquitto's count, where the first release kept it
 	// Counts holds the broker's counts of drops as last seen, by topic or client id.
 	Counts   map[string]uint64      `json:"counts,omitempty"`
@@ -61,10 +61,10 @@ type Record struct {
 // HeldSession is one persistent session.
 type HeldSession struct {
 	Member
-	Filters []string `json:"filters"`
+	Filters state.List[string] `json:"filters"`
 	// Ungranted holds those of the filters that were asked for, and refused or not yet answered.
-	Ungranted []string `json:"ungranted,omitempty"`
-	Unknown   []string `json:"unknown,omitempty"` // of a common session: the filters of other nodes' rows
+	Ungranted state.List[string] `json:"ungranted,omitempty"`
+	Unknown   state.List[string] `json:"unknown,omitempty"` // of a common session: the filters of other nodes' rows
 }
 
 func (b *Bridge) loadRecord() error {
@@ -128,7 +128,7 @@ func (b *Bridge) saveRecord() {
 	}
 	record := Record{
 		Features: b.features, Sessions: map[string]HeldSession{},
-		Settled: slices.Collect(maps.Keys(b.fencesAt(fencePassed))), Counts: maps.Clone(b.drops.counts),
+		Settled: slices.AppendSeq(make([]string, 0, len(b.fences)), b.fencesAt(fencePassed)), Counts: maps.Clone(b.drops.counts),
 		Claim: new(b.claimName()), Foreign: b.foreign, LostAt: map[LossKind]time.Time{}, Unshared: b.unshared,
 	}
 	for kind, loss := range b.losses {
@@ -139,7 +139,7 @@ func (b *Bridge) saveRecord() {
 	}
 	for clientID, m := range b.members {
 		if m.own() || m.Common && m.vouched {
-			filters := slices.Collect(maps.Keys(m.held))
+			filters := slices.AppendSeq(make([]string, 0, len(m.held)), maps.Keys(m.held))
 			ungranted := slices.DeleteFunc(slices.Clone(filters), func(text string) bool { return m.granted[text] })
 			record.Sessions[clientID] = HeldSession{m.Member, filters, ungranted, m.unknown}
 		}

@@ -34,7 +34,7 @@ func (m *member) maintain(ctx context.Context, conn *Conn) error {
 		b.mutex.Lock()
 		wake := b.wake
 		add, remove, recheck := m.difference()
-		draining := slices.Contains(slices.Collect(maps.Values(m.held)), false)
+		draining := m.draining()
 		unused := len(m.wanted) == 0 && len(m.held) == 0 && (!m.isAnchor() || m.persistent() && b.Claim == ClaimIdle)
 		dropped := m.Pool != MonitorPool && b.drops.overflowAt.After(conn.opened)
 		claimDue := b.planned && !b.claimed
@@ -86,8 +86,18 @@ func (m *member) maintain(ctx context.Context, conn *Conn) error {
 	}
 }
 
+// draining reports whether a filter that was unsubscribed may still have copies queued.
+func (m *member) draining() bool {
+	for _, subscribed := range m.held {
+		if !subscribed {
+			return true
+		}
+	}
+	return false
+}
+
 // difference compares what is wanted with what this connection has been answered.
-func (m *member) difference() (add []Subscription, remove []string, recheck <-chan time.Time) {
+func (m *member) difference() (add []*Subscription, remove []string, recheck <-chan time.Time) {
 	b := m.bridge
 	for text, s := range m.wanted {
 		answer, answered := m.answers[text]
@@ -116,16 +126,21 @@ func (m *member) difference() (add []Subscription, remove []string, recheck <-ch
 	return add, remove, recheck
 }
 
+var started = time.Now()
+
+// uptime is a clock whose readings take a third of the room of a time.
+func uptime() time.Duration { return time.Since(started) }
+
 // recent reports whether a refusal is too recent to ask again.
 func (a Answer) recent() bool {
 	if a.hangUps > 0 {
-		return time.Since(a.at) < hangUpLife<<min(a.hangUps-1, maxDoublings)
+		return uptime()-a.at < hangUpLife<<min(a.hangUps-1, maxDoublings)
 	}
-	return time.Since(a.at) < refusalLife
+	return uptime()-a.at < refusalLife
 }
 
 // rulesOut is true of a policy's subscription that was planned before the broker's features were known.
-func (f Features) rulesOut(s Subscription) bool { return s.Fence != "" && s.Assumes != f }
+func (f Features) rulesOut(s *Subscription) bool { return s.Fence != "" && s.Assumes != f }
 
 func (b *Bridge) allAnswered() bool {
 	for _, m := range b.members {
@@ -136,7 +151,7 @@ func (b *Bridge) allAnswered() bool {
 	return true
 }
 
-func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subscription) {
+func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []*Subscription) {
 	b := m.bridge
 	var group errgroup.Group
 	group.SetLimit(pipelined)
@@ -144,13 +159,14 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 		group.SetLimit(1)
 	}
 	// Narrow filters first: a copy under a broad filter is dropped as surplus, so the narrow one must already deliver it.
-	slices.SortFunc(subscriptions, func(a, b Subscription) int { return topic.Compare(a.Text, b.Text) })
+	slices.SortFunc(subscriptions, func(a, b *Subscription) int { return topic.Compare(a.Text, b.Text) })
+	recordDue := false // only at the end, or the other members would write the whole record again and again meanwhile
 	for _, s := range subscriptions {
 		group.Go(func() error {
 			if conn.Err() != nil || ctx.Err() != nil {
 				return nil
 			}
-			answer := Answer{Subscription: s, at: time.Now()}
+			answer := Answer{Subscription: s, at: uptime()}
 			var err error
 			answer.Granted, err = m.ask(ctx, conn, s.Filter)
 			if err != nil && !errors.As(err, &answer.Refusal) && !m.refuseAfterHangUp(conn, &answer) {
@@ -159,7 +175,7 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 			b.mutex.Lock()
 			defer b.mutex.Unlock()
 			answer.Lapsed = answer.Refusal != nil && m.granted[s.Text]
-			m.noteAnswer(answer)
+			recordDue = m.noteAnswer(answer) || recordDue
 			return nil
 		})
 	}
@@ -167,7 +183,7 @@ func (m *member) subscribe(ctx context.Context, conn *Conn, subscriptions []Subs
 		m.oneAtATime = m.oneAtATime || conn.endedByBroker()
 		nudge.Sleep(ctx, quietTime)
 	}
-	b.update(func() {})
+	b.update(func() { b.unsaved = b.unsaved || recordDue })
 }
 
 // ask subscribes to one filter.
@@ -214,22 +230,25 @@ func (c *Conn) endedByBroker() bool {
 	return errors.As(err, new(hungUp)) || errors.As(err, new(wire.Dismissed))
 }
 
-func (m *member) noteAnswer(answer Answer) {
+// noteAnswer reports whether the record lacks a grant now.
+func (m *member) noteAnswer(answer Answer) (recordDue bool) {
 	b := m.bridge
 	if !m.wants(answer.Text) {
-		return
+		return false
 	}
 	b.epoch++
 	answer.Epoch = b.epoch
 	m.answers[answer.Text] = answer
-	if (answer.Refusal == nil || answer.Lapsed) && !m.granted[answer.Text] {
-		m.granted[answer.Text], b.unsaved = true, b.unsaved || m.persistent()
+	if answer.Refusal == nil || answer.Lapsed {
+		recordDue = m.persistent() && !m.granted[answer.Text]
+		m.granted[answer.Text] = true
 	}
 	if answer.Refusal != nil {
 		b.reopen(answer.Fence)
 	} else if f := b.fences[answer.Fence]; f != nil {
 		f.stage = max(f.stage, fenceGranted)
 	}
+	return recordDue
 }
 
 func (m *member) unsubscribe(ctx context.Context, conn *Conn, filters []string) {

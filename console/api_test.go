@@ -42,7 +42,7 @@ func TestWritesShowAtOnce(t *testing.T) {
 	s := newSite(t)
 	row := decoded[policy.Row](s, "POST /policies", "\uFEFF"+`{"pattern": " a/# ", "qos": 1}`)
 	check(t, "before it is in force", s.rows(""), []string{"a/# pending"})
-	s.inForce.Store(&policy.Snapshot{Rows: []policy.Row{policy.NewRow("from/before/the/write")}})
+	s.inForce.Store(&policy.Snapshot{Rows: []*policy.Row{new(policy.NewRow("from/before/the/write"))}})
 	check(t, "once an older snapshot has come into force", s.rows(""), []string{"a/# pending"})
 
 	s.answers(token, "POST /policies", `[{"pattern": "a/#", "retained": "cache"}, {"pattern": "b"}]`, http.StatusOK, `"cache"`)
@@ -59,7 +59,7 @@ func TestBadRequestsNameTheCauseAndWriteNothing(t *testing.T) {
 	decoded[policy.Row](s, "POST /policies", `{"pattern": "taken"}`)
 	configured := policy.NewRow("entry/#")
 	configured.ID = "entry"
-	s.local.Store(&statepub.Report{NodeID: 1, Configured: []policy.Row{configured}})
+	s.local.Store(&statepub.Report{NodeID: 1, Configured: []*policy.Row{&configured}})
 	before, _ := os.ReadFile(s.path)
 	for _, c := range []struct {
 		line, body string
@@ -143,7 +143,7 @@ func TestARevisionIsGreenOnlyOnceEveryLiveNodeHasIt(t *testing.T) {
 	outdated := said(rows[0], policy.Active, "")
 	outdated.Rev--
 	current := []policy.Status{said(rows[0], policy.Active, ""), said(rows[1], policy.Active, ""), said(own, policy.Active, "")}
-	s.local.Store(&statepub.Report{NodeID: 1, Configured: []policy.Row{own}, Statuses: current})
+	s.local.Store(&statepub.Report{NodeID: 1, Configured: []*policy.Row{&own}, Statuses: current})
 	s.runPeer(statepub.Report{NodeID: 2, Statuses: []policy.Status{outdated}})
 	s.runPeer(statepub.Report{NodeID: 3, Statuses: current[:2]})
 	rig.Until(t, "the nodes show", func() bool { return len(decoded[statusAnswer](s, "GET /status", "").Nodes) == 3 })
@@ -154,7 +154,7 @@ func TestARevisionIsGreenOnlyOnceEveryLiveNodeHasIt(t *testing.T) {
 func TestAConsoleAloneSaysWhatItCannotKnow(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.Local = nil })
 	rig.Must(t, os.WriteFile(s.path, []byte(`[{"pattern": `), 0o600))
-	s.inForce.Store(&policy.Snapshot{Rows: []policy.Row{policy.NewRow("last/good")}})
+	s.inForce.Store(&policy.Snapshot{Rows: []*policy.Row{new(policy.NewRow("last/good"))}})
 	check(t, "rows", s.rows(""), []string{"last/good pending " + noNodeAlive})
 	s.answers(token, "GET /policies", "", http.StatusOK, `"counters":null,"rate":null`)
 	rig.Until(t, "the store's error shows", func() bool {
@@ -182,7 +182,7 @@ func TestTheLocalNodeAnswersWhileRedisIsFrozen(t *testing.T) {
 
 func TestTopics(t *testing.T) {
 	s := newSite(t)
-	s.inForce.Store(&policy.Snapshot{Rows: []policy.Row{policy.NewRow("hall/#")}})
+	s.inForce.Store(&policy.Snapshot{Rows: []*policy.Row{new(policy.NewRow("hall/#"))}})
 	s.runPeer(statepub.Report{NodeID: 1}).Observe(&message.Batch{Origin: message.Origin{Bridge: "main"}, Arrived: time.Now(), Messages: []message.Message{
 		{Topic: []byte("hall/<b>"), Payload: []byte("on"), Size: 2, Retain: true},
 		{Topic: []byte("yard/door")},
@@ -202,7 +202,7 @@ func TestQuietTopicsAreJudgedByTheRows(t *testing.T) {
 		judged, _ := c.judge(t.Context())(traffic.TopicName{Bridge: "main", Topic: topic})
 		return judged
 	}
-	s.local.Store(&statepub.Report{Configured: []policy.Row{policy.NewRow("e")}})
+	s.local.Store(&statepub.Report{Configured: []*policy.Row{new(policy.NewRow("e"))}})
 	for topic, want := range map[string]message.Fate{
 		"a/failed": message.Forwarded, "a/x": message.Forwarded, "a/secret": message.Denied, "b": message.NoPolicy, "c": message.Denied, "d": message.NoPolicy, "e": message.Forwarded,
 	} {

@@ -43,19 +43,21 @@ func (c *console) listClients(call call) (any, error) {
 		return nil, err
 	}
 	search := strings.ToLower(searchOf(values))
-	found := slices.DeleteFunc(slices.Clone(list.Clients), func(client command.Client) bool {
-		return !mentions(search, client.ID, client.Username, client.Address)
-	})
+	var found []*command.Client
 	unconfirmed := 0
-	for _, client := range list.Clients {
+	for i, client := range list.Clients {
+		if mentions(search, client.ID, client.Username, client.Address) {
+			found = append(found, &list.Clients[i])
+		}
 		if client.Unconfirmed {
 			unconfirmed++
 		}
 	}
-	return clientsAnswer{
+	around := clientsAnswer{
 		Bridge: list.Bridge, Known: len(list.Clients), Unconfirmed: unconfirmed, Connected: list.Total, Total: len(found), Offset: page.offset,
-		Clients: pageOf(page, found), Note: list.Note, Problem: list.Problem, KickProblem: list.KickProblem,
-	}, nil
+		Clients: []command.Client{}, Note: list.Note, Problem: list.Problem, KickProblem: list.KickProblem,
+	}
+	return longList{inParts(pageOf(page, found), func(part []*command.Client) any { return part }), around, "clients"}, nil
 }
 
 func (c *console) kick(call call) (any, error) {

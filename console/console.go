@@ -5,7 +5,6 @@ import (
 	"context"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"go.uber.org/zap"
@@ -14,6 +13,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/edit"
+	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/policy/supabase"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/transport"
@@ -31,6 +31,8 @@ type Options struct {
 	Local func() statepub.Report
 	// InForce is the last good snapshot. It must be cheap.
 	InForce func() policy.Snapshot
+	// Routes is the table in force, or nil. It is nil itself where no node runs.
+	Routes func() *route.Table
 	// Compile is the nodes' compiler, which checks every write.
 	Compile edit.Compiler
 	// Explain gives a *policy.Refusal for a bad question.
@@ -50,9 +52,9 @@ type console struct {
 	auth     *authenticator
 	catalog  *catalog
 	coverage atomic.Pointer[coverage]
-
-	lastStatusMutex sync.Mutex
-	lastStatus      map[string]policy.Status // each row's last status other than pending, which it shows while it is disabled
+	statuses statusIndexes
+	last     lastStatuses
+	recent   recentReports
 }
 
 // A call is a request from somebody who is signed in.
@@ -65,7 +67,7 @@ type call struct {
 
 func (c call) log(fields ...zap.Field) { *c.logged = append(*c.logged, fields...) }
 
-// An endpoint returns what to encode as JSON, or nil for an empty answer.
+// An endpoint returns what to encode as JSON, a longList, or nil for an empty answer.
 type endpoint func(call) (any, error)
 
 // routeOptions says who may use an endpoint, and how much they may send.
@@ -89,9 +91,9 @@ func New(options Options) http.Handler {
 	api := http.NewServeMux()
 	api.HandleFunc("GET /api/v1/login", c.loginMethods)
 	api.HandleFunc("POST /api/v1/session", c.signIn)
-	for _, route := range c.routes() {
-		method, path, _ := strings.Cut(route.pattern, " ")
-		api.Handle(method+" /api/v1"+path, c.serve(route.options, route.endpoint))
+	for _, r := range c.routes() {
+		method, path, _ := strings.Cut(r.pattern, " ")
+		api.Handle(method+" /api/v1"+path, c.serve(r.options, r.endpoint))
 	}
 	site := http.NewServeMux()
 	site.Handle("/api/", refuseInJSON(api))
@@ -166,6 +168,10 @@ func (c *console) serve(options routeOptions, endpoint endpoint) http.HandlerFun
 		who, err := c.auth.authorize(r, options.admin)
 		if err != nil {
 			answer(w, nil, err)
+			return
+		}
+		if r.ContentLength > options.maxBody {
+			answer(w, nil, tooLarge(options.maxBody))
 			return
 		}
 		r.Body = http.MaxBytesReader(w, r.Body, options.maxBody)

@@ -100,7 +100,12 @@ func answer(w http.ResponseWriter, result any, err error) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(result) // it fails only if the caller has left
+	// Either fails only if the caller has left.
+	if list, isLong := result.(longList); isLong {
+		_ = list.write(w)
+	} else {
+		_ = json.NewEncoder(w).Encode(result)
+	}
 }
 
 // refuseInJSON answers for a mux where it would answer in plain text.
@@ -125,16 +130,36 @@ func refuseInJSON(api *http.ServeMux) http.HandlerFunc {
 	}
 }
 
-// readJSON decodes a request's body, which must be limited, into a pointer.
-func readJSON(r *http.Request, into any) error {
+func tooLarge(limit int64) error {
+	return failf(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %s", humanize.IBytes(uint64(limit)))
+}
+
+// readBody reads a request's body, which must be limited.
+func readBody(r *http.Request) ([]byte, error) {
 	data, err := text.Read(r.Body, writingMany.maxBody+1)
-	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
-		return failf(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %s", humanize.IBytes(uint64(tooLarge.Limit)))
+	if limited := (*http.MaxBytesError)(nil); errors.As(err, &limited) {
+		return nil, tooLarge(limited.Limit)
 	}
+	if err != nil {
+		return nil, badRequest("the body cannot be read (%v): send it again", err)
+	}
+	return data, nil
+}
+
+// readJSON decodes a request's body into a pointer.
+func readJSON(r *http.Request, into any) error {
+	data, err := readBody(r)
+	if err != nil {
+		return err
+	}
+	return decodeJSON(data, into)
+}
+
+func decodeJSON(data []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	var wrongType *json.UnmarshalTypeError
-	err = cmp.Or(err, decoder.Decode(into))
+	err := decoder.Decode(into)
 	switch {
 	case errors.Is(err, io.EOF):
 		return badRequest("the request has no body: send JSON")
@@ -182,10 +207,9 @@ func (c call) paged(known ...string) (values url.Values, p page, err error) {
 
 func (c call) tellTotal(total int) { c.header.Set("X-Total-Count", strconv.Itoa(total)) }
 
-// pageOf never returns nil, which JSON would show as null.
 func pageOf[T any](p page, all []T) []T {
 	rest := all[min(p.offset, len(all)):]
-	return append([]T{}, rest[:min(cmp.Or(p.limit, len(rest)), len(rest))]...)
+	return rest[:min(cmp.Or(p.limit, len(rest)), len(rest))]
 }
 
 // searchOf returns a list's search without the spaces around it, which come with a paste.

@@ -50,7 +50,7 @@ func (c *console) explainDraft(ctx context.Context, given explainRequest) (repor
 	row := decodeGiven(policy.KindPolicy, given.Row).(*policy.Row)
 	row.ID, row.Enabled = id, true
 	snapshot := c.catalog.snapshot(ctx)
-	snapshot.Rows = []policy.Row{*row}
+	snapshot.Rows = []*policy.Row{row}
 	compiled := c.Compile(ctx, snapshot)
 	for _, fault := range compiled.Errors {
 		if fault.ID == id {

@@ -19,29 +19,24 @@ type livePolicies struct {
 	rates    map[string]float64 // nil if they are not being measured
 	problem  string             // why the store cannot be read
 	nodeIDs  []int
-	reported map[revision][]policy.NodeStatus
+	reported []*statusIndex
+	last     *lastStatuses
 	probed   probe
 	awaiting string // the advice while a node lacks a revision
 
 	// The rows of the nodes' configurations, which need not be every node's.
-	configuredRows []policy.Row
+	configuredRows []*policy.Row
 	configuredOn   map[string][]int // the nodes that have each
 }
 
-type revision struct {
-	kind policy.Kind
-	id   string
-	rev  int64
-}
-
-func (c *console) livePolicies(ctx context.Context) livePolicies {
-	s := livePolicies{Snapshot: c.catalog.snapshot(ctx), probed: c.catalog.probe(), configuredOn: map[string][]int{}}
+func (c *console) livePolicies(ctx context.Context) *livePolicies {
+	s := &livePolicies{Snapshot: c.catalog.snapshot(ctx), probed: c.catalog.probe(), configuredOn: map[string][]int{}}
 	if c.Supabase == nil {
 		s.awaiting = ": if that lasts, give it the same policy file and settings"
 	}
 	var local *statepub.Report
 	s.nodes, local, s.rates = c.reports(ctx)
-	s.reported = make(map[revision][]policy.NodeStatus, len(s.Rows))
+	s.reported, s.last = c.statuses.of(s.nodes), &c.last
 	for _, node := range s.nodes {
 		s.nodeIDs = append(s.nodeIDs, node.NodeID)
 		for _, row := range node.Configured {
@@ -49,10 +44,6 @@ func (c *console) livePolicies(ctx context.Context) livePolicies {
 				s.configuredRows = append(s.configuredRows, row)
 			}
 			s.configuredOn[row.ID] = append(s.configuredOn[row.ID], node.NodeID)
-		}
-		for _, status := range node.Statuses {
-			key := revision{status.Kind, status.ID, status.Rev}
-			s.reported[key] = append(s.reported[key], policy.NodeStatus{Node: node.NodeID, Status: status})
 		}
 	}
 	if local != nil {
@@ -66,8 +57,11 @@ func (c *console) livePolicies(ctx context.Context) livePolicies {
 }
 
 // stamp sets the status of a row, a rule or the lists. One that is disabled keeps what it last had.
-func (s livePolicies) stamp(kind policy.Kind, stored *policy.Stored, enabled bool, last policy.Status) {
-	reports, concerned := s.reported[revision{kind, stored.ID, stored.Rev}], s.configuredOn[stored.ID]
+func (s *livePolicies) stamp(kind policy.Kind, stored *policy.Stored, enabled bool) {
+	reports, concerned := make([]policy.NodeStatus, 0, 4), s.configuredOn[stored.ID]
+	for _, node := range s.reported {
+		reports = node.appendReports(reports, kind, stored)
+	}
 	if concerned == nil {
 		concerned = s.nodeIDs
 	}
@@ -79,6 +73,7 @@ func (s livePolicies) stamp(kind policy.Kind, stored *policy.Stored, enabled boo
 	case inStore.Status != "" && inStore.Rev == stored.Rev && (!enabled || len(s.nodes) == 0):
 		status.State, status.Detail = inStore.Status, inStore.StatusDetail
 	case !enabled:
+		last := s.last.get(stored.ID)
 		status.State, status.Detail = cmp.Or(last.State, policy.Pending), last.Detail
 	case len(s.nodes) == 0:
 		status.Detail = noNodeAlive
@@ -98,34 +93,48 @@ type shownRow struct {
 // shownKeys are the keys that a shownRow adds to a row.
 var shownKeys = []string{"read_only", "counters", "rate", "list_position"}
 
-// policies returns the rows of the store, then those of the nodes' configuration, without their counters.
-func (c *console) policies(s livePolicies) []shownRow {
-	rows := make([]shownRow, 0, len(s.Rows))
-	for _, row := range s.Rows {
-		rows = append(rows, shownRow{Row: row})
-	}
-	for _, row := range s.configuredRows {
-		rows = append(rows, shownRow{Row: row, ReadOnly: true})
-	}
-	c.lastStatusMutex.Lock()
-	defer c.lastStatusMutex.Unlock()
-	lastStatus := make(map[string]policy.Status, len(rows))
-	for i := range rows {
-		row := &rows[i]
-		row.Position = i
-		last := c.lastStatus[row.ID]
-		s.stamp(policy.KindPolicy, &row.Stored, row.Enabled, last)
-		if row.Status != policy.Pending {
-			last = policy.Status{State: row.Status, Detail: row.StatusDetail}
+// A placedRow is a row with its place in the whole list. It is all that a long answer holds of a row that is yet to be sent.
+type placedRow struct {
+	row      *policy.Row
+	position int32
+	readOnly bool
+}
+
+// listed returns the rows of the store, then those of the nodes' configuration.
+func (s *livePolicies) listed(yield func(placedRow) bool) {
+	s.last.keep(s.Rows, s.configuredRows)
+	for i, row := range s.Rows {
+		if !yield(placedRow{row, int32(i), false}) {
+			return
 		}
-		lastStatus[row.ID] = last
 	}
-	c.lastStatus = lastStatus
+	for i, row := range s.configuredRows {
+		if !yield(placedRow{row, int32(len(s.Rows) + i), true}) {
+			return
+		}
+	}
+}
+
+// show gives a row its status, and no counters.
+func (s *livePolicies) show(listed placedRow) shownRow {
+	row := shownRow{Row: *listed.row, ReadOnly: listed.readOnly, Position: int(listed.position)}
+	s.stamp(policy.KindPolicy, &row.Stored, row.Enabled)
+	s.last.note(&row.Stored)
+	return row
+}
+
+// showCounted gives rows their status, counters and rates.
+func (s *livePolicies) showCounted(listed ...placedRow) []shownRow {
+	rows := make([]shownRow, len(listed))
+	for i := range rows {
+		rows[i] = s.show(listed[i])
+	}
+	s.count(rows)
 	return rows
 }
 
 // count gives rows their counters and rates.
-func (s livePolicies) count(rows []shownRow) {
+func (s *livePolicies) count(rows []shownRow) {
 	if len(s.nodes) == 0 {
 		return
 	}
@@ -141,32 +150,10 @@ func (s livePolicies) count(rows []shownRow) {
 	for _, node := range s.nodes {
 		for _, account := range node.Accounts {
 			if sum := sums[account.PolicyID]; sum != nil {
-				addAccount(sum, account)
+				watched, stale := max(sum.Watched, account.Watched), max(sum.Stale, account.Stale) // nodes watch the same topics
+				sum.Add(account)
+				sum.Watched, sum.Stale = watched, stale
 			}
 		}
-	}
-}
-
-func addAccount(sum *report.Account, account report.Account) {
-	sum.Received, sum.Bytes, sum.Forwarded = sum.Received+account.Received, sum.Bytes+account.Bytes, sum.Forwarded+account.Forwarded
-	sum.Queued, sum.Surplus = sum.Queued+account.Queued, sum.Surplus+account.Surplus
-	sum.Watched, sum.Stale = max(sum.Watched, account.Watched), max(sum.Stale, account.Stale) // nodes watch the same topics
-	if account.LastMessage.After(sum.LastMessage) {
-		sum.LastMessage = account.LastMessage
-	}
-	sum.Calls = sum.Calls.Plus(account.Calls)
-	addDrops(sum.Dropped, account.Dropped)
-	for i, output := range account.Outputs {
-		if i == len(sum.Outputs) {
-			sum.Outputs = append(sum.Outputs, report.Output{Type: output.Type, Dropped: map[string]uint64{}})
-		}
-		sum.Outputs[i].Published += output.Published
-		addDrops(sum.Outputs[i].Dropped, output.Dropped)
-	}
-}
-
-func addDrops(sum, more map[string]uint64) {
-	for reason, count := range more {
-		sum[reason] += count
 	}
 }

@@ -2,16 +2,11 @@ package console
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
-
-	"github.com/go-faster/jx"
 
 	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/internal/topic"
@@ -24,7 +19,7 @@ const disabled = "disabled"
 
 var groups = []string{string(policy.Active), string(policy.Pending), string(policy.Error), disabled}
 
-func (r shownRow) group() string {
+func (r *shownRow) group() string {
 	if !r.Enabled {
 		return disabled
 	}
@@ -32,7 +27,7 @@ func (r shownRow) group() string {
 }
 
 // covers reports whether the row's pattern matches a topic.
-func (r shownRow) covers(name string) bool {
+func (r *shownRow) covers(name string) bool {
 	return !strings.ContainsAny(name, "+#") && topic.Covers(r.Pattern, name) && topic.CheckFilter(r.Pattern) == nil
 }
 
@@ -46,13 +41,22 @@ func (c *console) listPolicies(call call) (any, error) {
 		return nil, badRequest("status cannot be %q: %s", group, text.Choices(groups))
 	}
 	s, lower := c.livePolicies(call.Context()), strings.ToLower(search)
-	rows := slices.DeleteFunc(c.policies(s), func(row shownRow) bool {
-		return group != "" && row.group() != group || !mentions(lower, row.Pattern, row.Bridge, row.StatusDetail) && !row.covers(search)
-	})
-	call.tellTotal(len(rows))
-	rows = pageOf(page, rows)
-	s.count(rows)
-	return rows, nil
+	var found []placedRow
+	for placed := range s.listed {
+		row := s.show(placed)
+		if (group == "" || row.group() == group) && (mentions(lower, row.Pattern, row.Bridge, row.StatusDetail) || row.covers(search)) {
+			found = append(found, placed)
+		}
+	}
+	call.tellTotal(len(found))
+	return longList{parts: inParts(pageOf(page, found), func(part []placedRow) any {
+		if s == nil {
+			s = c.livePolicies(call.Context())
+		}
+		rows := s.showCounted(part...)
+		s = nil // a reader that stalls must not keep the nodes' reports
+		return rows
+	})}, nil
 }
 
 type policySummary struct {
@@ -72,7 +76,8 @@ func (c *console) summary(ctx context.Context) policySummary {
 	for _, group := range groups {
 		summary.Counts[group] = 0
 	}
-	for _, row := range c.policies(s) {
+	for placed := range s.listed {
+		row := s.show(placed)
 		summary.Total++
 		summary.Counts[row.group()]++
 		if row.group() == string(policy.Active) && row.StatusDetail != "" {
@@ -97,13 +102,13 @@ func (c *console) summary(ctx context.Context) policySummary {
 
 func (c *console) findPolicy(call call) (shownRow, error) {
 	s := c.livePolicies(call.Context())
-	rows := c.policies(s)
-	at := slices.IndexFunc(rows, func(row shownRow) bool { return row.ID == call.PathValue("id") })
-	if at < 0 {
-		return shownRow{}, failf(http.StatusNotFound, "there is no such policy: it may have been deleted")
+	id := call.PathValue("id")
+	for placed := range s.listed {
+		if placed.row.ID == id {
+			return s.showCounted(placed)[0], nil
+		}
 	}
-	s.count(rows[at : at+1])
-	return rows[at], nil
+	return shownRow{}, failf(http.StatusNotFound, "there is no such policy: it may have been deleted")
 }
 
 func (c *console) getPolicy(call call) (any, error) { return c.findPolicy(call) }
@@ -139,20 +144,15 @@ func (c *console) savePolicies(w writeCall) (edit.Outcome, any, error) {
 	if w.rev != 0 {
 		return edit.Outcome{}, nil, badRequest("rev is for one row: in an array, give each row its own")
 	}
-	request := edit.Request{Prune: w.prune}
-	if err := jx.DecodeBytes(body).Arr(func(decoder *jx.Decoder) error {
-		if len(request.Saves) == policy.MaxRows {
-			return fmt.Errorf("a store holds up to %d rows: use wildcards to merge some", policy.MaxRows)
-		}
-		text, err := decoder.Raw()
-		if err == nil {
-			request.Saves = append(request.Saves, decodeGiven(policy.KindPolicy, text))
-		}
-		return err
-	}); err != nil {
-		return edit.Outcome{}, nil, badRequest("%v", cmp.Or(errors.Unwrap(err), err))
+	texts, err := policy.SplitRows(body)
+	if err != nil {
+		return edit.Outcome{}, nil, badRequest("the array %v", err)
 	}
-	c.policies(c.livePolicies(w.Context())) // notes each status, for the rows that this disables
+	request := edit.Request{Prune: w.prune}
+	for _, text := range texts {
+		request.Saves = append(request.Saves, decodeGiven(policy.KindPolicy, text))
+	}
+	c.summary(w.Context()) // notes each status, for the rows that this disables
 	outcome, err := w.editor.Write(w.Context(), request)
 	if err != nil {
 		return outcome, nil, err
@@ -161,5 +161,5 @@ func (c *console) savePolicies(w writeCall) (edit.Outcome, any, error) {
 	for i := range saved {
 		saved[i] = justSaved(outcome.Effects[i].Record)
 	}
-	return outcome, saved, nil
+	return outcome, longList{parts: inParts(saved, func(part []policy.Record) any { return part })}, nil
 }

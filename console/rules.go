@@ -12,7 +12,7 @@ func (c *console) listRewrites(call call) (any, error) {
 	s := c.livePolicies(call.Context())
 	rules := append([]policy.Rewrite{}, s.Rewrites...)
 	for i := range rules {
-		s.stamp(policy.KindRewrite, &rules[i].Stored, rules[i].Enabled, policy.Status{})
+		s.stamp(policy.KindRewrite, &rules[i].Stored, rules[i].Enabled)
 	}
 	slices.SortStableFunc(rules, func(a, b policy.Rewrite) int { return cmp.Compare(a.Position, b.Position) })
 	return rules, nil
@@ -32,7 +32,7 @@ func (c *console) getAccess(call call) (any, error) {
 	s := c.livePolicies(call.Context())
 	lists := s.Access
 	if lists.ID != "" { // lists that were never set have no status
-		s.stamp(policy.KindAccess, &lists.Stored, true, policy.Status{})
+		s.stamp(policy.KindAccess, &lists.Stored, true)
 	}
 	return lists, nil
 }

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -43,22 +42,12 @@ type nodeStatus struct {
 	Cached  int             `json:"cached"`
 }
 
-// withLocal puts this process's own report in place of its copy in the live state, and returns it too.
-func (c *console) withLocal(nodes []statepub.Report) ([]statepub.Report, *statepub.Report) {
-	if c.Local == nil {
-		return nodes, nil
-	}
-	local := c.Local()
-	nodes = append(slices.DeleteFunc(nodes, func(node statepub.Report) bool { return node.NodeID == local.NodeID }), local)
-	slices.SortFunc(nodes, func(a, b statepub.Report) int { return cmp.Compare(a.NodeID, b.NodeID) })
-	return nodes, &local
-}
-
 func (c *console) getStatus(call call) (any, error) { return c.status(call.Context()), nil }
 
 func (c *console) status(ctx context.Context) statusAnswer {
 	nodes, roster, redisProblem := c.view.Nodes(ctx)
-	nodes, local := c.withLocal(nodes)
+	local := c.local()
+	nodes = withLocal(nodes, local)
 	status := statusAnswer{
 		Ready: len(nodes) > 0, Version: c.Version, OrgID: c.OrgID,
 		Health: []report.Health{}, Drops: []report.Drop{}, Nodes: []nodeStatus{},
@@ -160,19 +149,4 @@ func (c *console) rates(ctx context.Context) ([]traffic.Point, error) {
 		return view.SumRates(own.Points), nil
 	}
 	return points, err
-}
-
-// reports returns the whole reports of the live nodes. While Redis is away, that is this process's alone.
-func (c *console) reports(ctx context.Context) (nodes []statepub.Report, local *statepub.Report, rates map[string]float64) {
-	nodes, rates, _ = c.view.Reports(ctx) // the status says why
-	alone := len(nodes) == 0
-	nodes, local = c.withLocal(nodes)
-	switch {
-	case !alone:
-	case local != nil && local.Rates != nil:
-		rates = local.Rates.ByRow
-	default:
-		rates = nil
-	}
-	return nodes, local, rates
 }

@@ -40,9 +40,9 @@ func (c *console) listTopics(call call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	topics, total, err := c.view.Topics(call.Context(), q)
+	found, total, err := c.view.Topics(call.Context(), q)
 	call.tellTotal(total)
-	return topics, err
+	return longList{parts: inParts(found, func(part []view.Found) any { return c.view.Show(part, q.Judge) })}, err
 }
 
 func (c *console) topicTree(call call) (any, error) {

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -72,8 +73,11 @@ func (c *console) newWriteCall(call call) (writeCall, error) {
 }
 
 func (w writeCall) body() (body json.RawMessage, err error) {
-	err = readJSON(w.Request, &body)
-	return body, err
+	data, err := readBody(w.Request)
+	if err == nil && !json.Valid(data) {
+		err = decodeJSON(data, &body) // for its account of the fault
+	}
+	return bytes.TrimSpace(data), err
 }
 
 // one writes a single record, and returns it as it is stored.

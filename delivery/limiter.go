@@ -15,7 +15,7 @@ import (
 
 const (
 	// Past maxCappedTopics, or held values of heldShare times the budget, further topics pass uncapped, which loses nothing.
-	maxCappedTopics = 1_000_000
+	maxCappedTopics = 100_000
 	heldShare       = 2
 	sweepEvery      = 10 * time.Second
 
@@ -84,9 +84,15 @@ func (r *limiter) find(bridge string, topic []byte) *slot {
 func (r *limiter) findOrAdd(bridge string, topic []byte) *slot {
 	s := r.find(bridge, topic)
 	if s == nil && len(r.slots) < maxCappedTopics {
-		s = &slot{name: string(r.name)}
-		r.slots[s.name] = s
+		s = r.add()
 	}
+	return s
+}
+
+// add makes a slot for the topic that find has just missed.
+func (r *limiter) add() *slot {
+	s := &slot{name: string(r.name)}
+	r.slots[s.name] = s
 	return s
 }
 
@@ -188,9 +194,9 @@ func (r *limiter) collect(w *write) {
 
 // restore takes back a value that an earlier process held. It leaves after that process's spool.
 func (r *limiter) restore(row *Row, record message.Record, spoolTail uint64) {
-	s := r.findOrAdd(row.origin.Bridge, record.Topic())
-	if s == nil {
-		return
+	s := r.find(row.origin.Bridge, record.Topic())
+	if s == nil { // even past the limit, which was higher in the first release
+		s = r.add()
 	}
 	row.Counters.Receive(1, 0, 0)
 	s.state, s.restored, s.row, s.value, s.batch = held, true, row, append(s.value, record...), spoolTail

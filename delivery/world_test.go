@@ -113,7 +113,7 @@ func (w *world) applyRoutes() {
 	var rules []*policy.Rule
 	var specs []route.Spec
 	for _, s := range w.streams {
-		rule := &policy.Rule{Row: policy.NewRow(s.topic)}
+		rule := &policy.Rule{Row: new(policy.NewRow(s.topic))}
 		rule.ID, rule.MaxHz, s.wasCapped = s.topic, s.maxHz, s.wasCapped || s.maxHz > 0
 		s.lifted = s.lifted || s.wasCapped && s.maxHz == 0
 		if s.broken {

@@ -107,7 +107,7 @@ func CheckRows(workspace Workspace, store string) []Finding {
 		findings = append(findings, Finding{Failure, "policies", "nodes do not put them in force, because " + workspace.Blocker.Error()})
 	}
 	names, seen := workspace.Names(), map[[2]string]bool{}
-	for _, status := range workspace.Plan().Statuses {
+	for _, status := range workspace.Statuses() {
 		if once := [2]string{status.ID, status.Detail}; status.State == policy.Error && !seen[once] {
 			seen[once] = true
 			findings = append(findings, Finding{Failure, fmt.Sprintf("%s %s", status.Kind, names[status.ID]), status.Detail})

@@ -9,7 +9,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/sluice-bridge/sluice/forward/explain"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/node/reconcile"
@@ -21,11 +20,11 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 	if !cfg.Redis.URL.Set() {
 		return errors.New(`a console on its own sees the nodes through Redis: set url under [redis], or use the console that "sluice run" serves`)
 	}
-	var explainer atomic.Pointer[explain.Explainer]
+	var workspace atomic.Pointer[Workspace]
 	f := &follower{log: log}
 	f.apply = func(compiled *reconcile.Compiled) {
 		if inForce := compiled.InForce(); inForce != nil {
-			explainer.Store(new(Workspace{inForce, f.compiler.Catalog}.explainer()))
+			workspace.Store(&Workspace{inForce, f.compiler.Catalog})
 		}
 	}
 	f.compiler, err = reconcile.NewCompiler(cfg)
@@ -47,9 +46,9 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 		return err
 	}
 	web.ready = func() bool { return ctx.Err() == nil } // it is of most use when the rest is down
-	web.mount(f, backend, nil, f.latest, func(_ context.Context, question report.Question) (report.Explanation, error) {
-		if current := explainer.Load(); current != nil {
-			return ask(cfg, *current, question)
+	web.mount(f, backend, nil, f.latest, nil, func(_ context.Context, question report.Question) (report.Explanation, error) {
+		if current := workspace.Load(); current != nil {
+			return current.Explain(question)
 		}
 		return report.Explanation{}, errNoPolicies
 	})

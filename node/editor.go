@@ -28,15 +28,14 @@ func (v validator) compile(ctx context.Context, snapshot policy.Snapshot) edit.C
 	cfg.Bridges = slices.Concat(cfg.Bridges, v.standIns(ctx, snapshot.Rows))
 	compiler := reconcile.Compiler{Config: &cfg, Catalog: v.catalog, Access: v.accessInForce()}
 	workspace := Workspace{compiler.Compile(snapshot), v.catalog}
-	explainer := sync.OnceValue(workspace.explainer)
 	compiled := edit.Compiled{Explain: func(question report.Question) (report.Explanation, error) {
 		if workspace.Blocker != nil {
 			return report.Explanation{Why: "left to the last good set, since " + workspace.Blocker.Subject() + " cannot be read"}, nil
 		}
-		return ask(&cfg, explainer(), question)
+		return ask(&cfg, workspace.explainer(question.Topic), question)
 	}}
 	names, listed := sync.OnceValue(workspace.Names), map[string]bool{}
-	for _, status := range workspace.Plan().Statuses {
+	for _, status := range workspace.Statuses() {
 		if status.State == policy.Error && !listed[status.ID] {
 			listed[status.ID] = true
 			compiled.Errors = append(compiled.Errors, edit.Error{ID: status.ID, Name: names()[status.ID], Detail: status.Detail})
@@ -47,7 +46,7 @@ func (v validator) compile(ctx context.Context, snapshot policy.Snapshot) edit.C
 
 // standIns returns a bridge for each that rows name and that only other nodes have.
 // If Redis or Supabase is away, a row for one of those is refused, which force overrules.
-func (v validator) standIns(ctx context.Context, rows []policy.Row) (bridges config.Bridges) {
+func (v validator) standIns(ctx context.Context, rows []*policy.Row) (bridges config.Bridges) {
 	for _, name := range v.otherBridges(ctx, nil, rows) {
 		standIn := v.config.Bridges[0]
 		standIn.Name, standIn.Entries = name, nil

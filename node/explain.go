@@ -50,13 +50,9 @@ func CompileAmongNodes(ctx context.Context, cfg *config.Config, store Store, sna
 	return Compile(cfg, snapshot, directory{cfg, store, view.New(backend), nil}.otherBridges(ctx, nil, snapshot.Rows)...)
 }
 
-// Plan is the plan for a broker that has not been reached yet.
-func (w Workspace) Plan() reconcile.Result {
-	return reconcile.Plan(reconcile.Inputs{Compiled: w.Compiled})
-}
-
-func (w Workspace) explainer() explain.Explainer {
-	return explain.Explainer{Routes: w.Plan().Routes, Catalog: w.Catalog, KeyScope: w.Config.Zenoh.Scope}
+// explainer can answer for one topic.
+func (w Workspace) explainer(name string) explain.Explainer {
+	return explain.Explainer{Routes: reconcile.Plan(reconcile.Inputs{Compiled: w.Around(name)}).Routes, Catalog: w.Catalog, KeyScope: w.Config.Zenoh.Scope}
 }
 
 // Explain says what would become of a message.
@@ -64,7 +60,7 @@ func (w Workspace) Explain(question report.Question) (report.Explanation, error)
 	if w.Blocker != nil {
 		return report.Explanation{}, &policy.Refusal{Reason: "nodes do not put these policies in force, because " + w.Blocker.Error()}
 	}
-	return ask(w.Config, w.explainer(), question)
+	return ask(w.Config, w.explainer(question.Topic), question)
 }
 
 func ask(cfg *config.Config, explainer explain.Explainer, question report.Question) (report.Explanation, error) {

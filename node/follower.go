@@ -43,12 +43,19 @@ type follower struct {
 
 // lastGoodSet stands in while its store cannot be read. Its JSON is a stored format.
 type lastGoodSet struct {
-	Source   string          `json:"source"` // which store it came from
-	Snapshot policy.Snapshot `json:"snapshot"`
+	Source   string         `json:"source"` // which store it came from
+	Snapshot storedSnapshot `json:"snapshot"`
 	// Access is the last workspace lists that could be enforced.
 	Access       *policy.Access `json:"access"`
 	Past         policy.Past    `json:"past,omitzero"`
 	OtherBridges []string       `json:"other_bridges,omitempty"`
+}
+
+// storedSnapshot is a policy.Snapshot whose rows may be packed.
+type storedSnapshot struct {
+	Rows     state.List[*policy.Row] `json:"policies"`
+	Rewrites []policy.Rewrite        `json:"rewrites"`
+	Access   policy.Access           `json:"access"`
 }
 
 const lastGoodName = "policies"
@@ -59,16 +66,17 @@ func (f *follower) recall() error {
 	if last == nil || last.Source != f.store.source {
 		return err
 	}
+	snapshot := policy.Snapshot{Rows: last.Snapshot.Rows, Rewrites: last.Snapshot.Rewrites, Access: last.Snapshot.Access}
 	if f.store.file != nil {
-		if len(last.Snapshot.Rows) > 0 {
-			f.store.file.Expect()
+		if len(snapshot.Rows) > 0 {
+			f.store.file.Expect(snapshot.Rows)
 		}
 		// These come from the configuration, which may have changed.
 		options := reconcile.FileOptions(f.compiler.Config)
-		last.Snapshot.Rewrites, last.Snapshot.Access = options.Rewrites, options.Access
+		snapshot.Rewrites, snapshot.Access = options.Rewrites, options.Access
 	}
 	f.compiler.OtherBridges = last.OtherBridges
-	f.compiler.Recall(last.Snapshot, last.Access, last.Past)
+	f.compiler.Recall(snapshot, last.Access, last.Past)
 	return nil
 }
 
@@ -131,8 +139,9 @@ func (f *follower) update(ctx context.Context, snapshot policy.Snapshot) {
 	}
 	f.log.Info("read the policies", zap.Int("rows", len(snapshot.Rows)), zap.String("store", f.store.Name))
 	if f.folder != nil {
+		stored := storedSnapshot{snapshot.Rows, snapshot.Rewrites, snapshot.Access}
 		// A failure shows in the disk's health.
-		_ = state.Write(f.folder, lastGoodName, lastGoodSet{f.store.source, snapshot, compiled.Access, compiled.Past, others})
+		_ = state.Write(f.folder, lastGoodName, lastGoodSet{f.store.source, stored, compiled.Access, compiled.Past, others})
 	}
 }
 

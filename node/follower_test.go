@@ -82,7 +82,7 @@ func opened(routes *route.Table) (topics []string) {
 }
 
 // meansOtherwise reports whether a slip left a restriction readable, with another pattern or list. No node can know that for a slip.
-func meansOtherwise(rows, meant []policy.Row) bool {
+func meansOtherwise(rows, meant []*policy.Row) bool {
 	for i, row := range rows {
 		same := row.Pattern == meant[i].Pattern && slices.Equal(row.Publishers, meant[i].Publishers) && slices.Equal(row.Subscribers, meant[i].Subscribers)
 		if row.Check() == nil && !same && (row.Action == policy.Deny || row.ACL == policy.ACLOverride) {

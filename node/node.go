@@ -77,7 +77,7 @@ func Run(ctx context.Context, cfg *config.Config, log *zap.Logger, out io.Writer
 	// Without this file, "sluice policy list" only lacks the statuses, so a full disk does not stop the start.
 	removeLocalAPI, _ := state.WriteLocalAPI(cfg.StateDir, web.localAPI())
 	defer removeLocalAPI()
-	web.mount(n.follower, backend, n.report, func() policy.Snapshot { return n.loop.Outcome().Snapshot }, n.explain)
+	web.mount(n.follower, backend, n.report, func() policy.Snapshot { return n.loop.Outcome().Snapshot }, n.forwarder.Routes, n.explain)
 	web.routes.Handle("GET /metrics", metrics.Handler(n.report, n.bridges))
 	web.routes.Handle("GET "+BackupPath, web.backupHandler())
 	web.ready = func() bool { return ctx.Err() == nil && n.loop.Outcome().Ready && n.cluster.View().Joined }

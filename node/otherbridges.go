@@ -25,7 +25,7 @@ type directory struct {
 
 // otherBridges returns, sorted, the bridges that rows name and that only other nodes have.
 // Those that were known before still count while a node, Redis or Supabase is away.
-func (r directory) otherBridges(ctx context.Context, before []string, sets ...[]policy.Row) (names []string) {
+func (r directory) otherBridges(ctx context.Context, before []string, sets ...[]*policy.Row) (names []string) {
 	own, named := r.config.Bridges.Names(), map[string]bool{}
 	for _, rows := range sets {
 		for i := range rows {

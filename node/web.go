@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/state"
 	"github.com/sluice-bridge/sluice/policy"
+	"github.com/sluice-bridge/sluice/policy/route"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 	"github.com/sluice-bridge/sluice/statepub/view"
@@ -86,11 +87,11 @@ func (w *web) tokens() []string {
 }
 
 func (w *web) mount(f *follower, backend transport.Backend, local func() statepub.Report, inForce func() policy.Snapshot,
-	explain func(context.Context, report.Question) (report.Explanation, error),
+	routes func() *route.Table, explain func(context.Context, report.Question) (report.Explanation, error),
 ) {
 	v := validator{directory{w.config, f.store, view.New(backend), f.cluster}, f.compiler.Catalog, f.accessInForce}
 	w.routes.Handle("/", console.New(console.Options{
-		Store: f.store.Store, Supabase: f.store.Supabase, LiveState: backend, Local: local, InForce: inForce, Compile: v.compile, Explain: explain,
+		Store: f.store.Store, Supabase: f.store.Supabase, LiveState: backend, Local: local, InForce: inForce, Routes: routes, Compile: v.compile, Explain: explain,
 		ROS2Types: f.compiler.Catalog.Types, ROS2Fields: f.compiler.Catalog.Fields,
 		Bridges: w.config.Bridges, OrgID: w.config.OrgID, Version: Version, Tokens: w.tokens, Log: w.log,
 	}))

@@ -23,7 +23,7 @@ func mayRead(plan policy.Audiences, user, name string) bool {
 }
 
 // listed reads "pattern users [bridge]", with commas between the users. The user "deny" makes the row one.
-func listed(written ...string) (all []policy.Row) {
+func listed(written ...string) (all []*policy.Row) {
 	for _, each := range written {
 		fields := append(strings.Fields(each), "")
 		row := policy.NewRow(fields[0])
@@ -31,7 +31,7 @@ func listed(written ...string) (all []policy.Row) {
 		if fields[1] == policy.Deny {
 			row.Action = policy.Deny
 		}
-		all = append(all, row)
+		all = append(all, &row)
 	}
 	return all
 }

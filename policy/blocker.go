@@ -48,7 +48,7 @@ func (t *Table) findBlocker(access *Access) *Blocker {
 		}
 		err := rule.Check()
 		if err != nil && (rule.mayRestrict() || inheritingRestricts && topic.CheckFilter(rule.Pattern) != nil) {
-			return &Blocker{&rule.Row, err}
+			return &Blocker{rule.Row, err}
 		}
 	}
 	for _, rule := range t.Renamings {

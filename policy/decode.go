@@ -1,12 +1,15 @@
 package policy
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
+	"unique"
 
 	"github.com/go-faster/jx"
 
@@ -70,6 +73,8 @@ func (s *Stored) read(data []byte, own []field) {
 			fault("unknown field %q: %s", key, text.Suggest(name, names(own)))
 		case seen[i]:
 			fault("%s is given twice: keep one", name)
+		case len(value) > MaxFieldBytes:
+			fault("%s is larger than the limit of %d MiB: split it over several rows", name, MaxFieldBytes>>20)
 		case string(value) != "null":
 			seen[i] = true
 			if err := fields[i].read(value); err != nil {
@@ -89,11 +94,20 @@ func names(fields []field) []string {
 
 // scalar returns a string's content, or a number or boolean as it is written.
 func scalar(value json.RawMessage) (string, error) {
-	s := string(value)
-	if value[0] == '{' || value[0] == '[' || value[0] == '"' && json.Unmarshal(value, &s) != nil {
+	switch {
+	case value[0] == '{' || value[0] == '[':
 		return "", errors.New("text")
+	case value[0] != '"':
+	case bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value): // most strings, which need no decoder
+		value = value[1 : len(value)-1]
+	default:
+		var s string
+		if json.Unmarshal(value, &s) != nil {
+			return "", errors.New("text")
+		}
+		return strings.TrimSpace(s), nil
 	}
-	return strings.TrimSpace(s), nil
+	return string(bytes.TrimSpace(value)), nil
 }
 
 func trimmed(into *string) reader {
@@ -118,7 +132,7 @@ func word(into *string) reader {
 		if whole, notNumber := strconv.ParseFloat(s, 64); notNumber == nil {
 			s = strconv.FormatFloat(whole, 'f', -1, 64)
 		}
-		*into = strings.ToLower(s)
+		*into = unique.Make(strings.ToLower(s)).Value() // rows repeat a few words, so they share them
 		return err
 	}
 }
@@ -220,4 +234,23 @@ func conditions(into *json.RawMessage) reader {
 		*into, err = json.Marshal(value)
 		return err
 	}
+}
+
+// ErrTooManyRows is worded to follow the name of what holds them.
+var ErrTooManyRows = fmt.Errorf("has more than %d rows, which is all that a store holds: use wildcards to merge some", MaxRows)
+
+// SplitRows returns the elements of a JSON array as parts of its text. It decodes none, and gives up at the first past MaxRows.
+func SplitRows(data []byte) (texts []json.RawMessage, err error) {
+	err = jx.DecodeBytes(data).Arr(func(decoder *jx.Decoder) error {
+		if len(texts) == MaxRows {
+			return ErrTooManyRows
+		}
+		text, err := decoder.Raw()
+		texts = append(texts, bytes.TrimSpace(text))
+		return err
+	})
+	if errors.Is(err, ErrTooManyRows) {
+		return nil, ErrTooManyRows
+	}
+	return texts, err
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	"github.com/sluice-bridge/sluice/internal/text"
@@ -9,11 +10,12 @@ import (
 
 // Past is what a table needs of the one before it, so that a row in error stays subscribed. Its JSON is a stored format.
 type Past struct {
-	Rows []Row `json:"-"`
+	Rows  []*Row  `json:"-"`
+	rules []*Rule // that table's, in this process
 	// Failed holds the ids of the rows that were in error.
 	Failed map[string]bool `json:"failed,omitempty"`
 	// Working holds the last version that worked of each such row, under the id that the row has now.
-	Working []Row `json:"working,omitempty"`
+	Working []*Row `json:"working,omitempty"`
 }
 
 // addStandIns adds to the distinct rules a stand-in for each row that forwarded before and is in
@@ -34,8 +36,9 @@ func (t *Table) addStandIns(distinct []*Rule, past Past) []*Rule {
 		if successor == nil || successor.Problem == nil || successor.elsewhere || successor.StandsFor != nil {
 			continue
 		}
+		row = new(*row)
 		row.Stored = Stored{ID: successor.ID, Rev: row.Rev}
-		standIn := &Rule{Row: row, Problem: successor.Problem, StandsFor: successor}
+		standIn := &Rule{Row: new(*row), Problem: successor.Problem, StandsFor: successor}
 		if row.Outbound() {
 			standIn.Names, _ = t.Publish.namesOf(row.Pattern)
 		}
@@ -51,7 +54,7 @@ func (t *Table) addStandIns(distinct []*Rule, past Past) []*Rule {
 }
 
 // subscribed returns the rows that had a subscription, as they last worked.
-func (p Past) subscribed() []Row {
+func (p Past) subscribed() []*Row {
 	rows := slices.Clone(p.Working)
 	for _, row := range p.Rows {
 		if row.Enabled && row.Action == Forward && !p.Failed[row.ID] && row.Check() == nil {
@@ -101,7 +104,7 @@ func (t *Table) editSince(past Past, distinct []*Rule) edit {
 
 // successor returns the rule that an earlier row has become, or nil if it was deleted or disabled. A row that
 // went as a broken one came counts as that one: a wrong guess only parks messages until the broken one is mended.
-func (e edit) successor(row Row) *Rule {
+func (e edit) successor(row *Row) *Rule {
 	if position, found := e.positions[row.identity()]; found {
 		return e.distinct[position]
 	}
@@ -112,4 +115,29 @@ func (e edit) successor(row Row) *Rule {
 		return nil
 	}
 	return e.newlyBroken[cmp.Or(text.Nearest(row.Name(), e.newNames), e.newNames[0])]
+}
+
+// shareRules replaces each plain rule with the earlier table's for the same row, since both tables are held during an edit.
+func (t *Table) shareRules(distinct []*Rule, past Past) {
+	earlier := make(map[*Row]*Rule, len(past.rules))
+	for _, rule := range past.rules {
+		if rule.plain() {
+			earlier[rule.Row] = rule
+		}
+	}
+	for _, rules := range [][]*Rule{t.Rules, distinct} {
+		for i, rule := range rules {
+			if same := earlier[rule.Row]; same != nil && rule.plain() {
+				rules[i] = same
+			}
+		}
+	}
+	t.Past.rules = t.Rules
+}
+
+// plain reports whether compiling has added nothing to the row.
+func (r *Rule) plain() bool {
+	added := *r
+	added.Row = nil
+	return reflect.ValueOf(&added).Elem().IsZero()
 }

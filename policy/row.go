@@ -36,6 +36,7 @@ const (
 const (
 	MaxRows         = 200_000
 	MaxRewrites     = 10_000
+	MaxFieldBytes   = 8 << 20 // of one field's JSON, which takes many times that to decode
 	MaxListNames    = 10_000
 	MaxHz           = 1_000_000
 	MinHz           = 0.00001

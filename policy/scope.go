@@ -103,6 +103,7 @@ func (r *Rule) shadowedBy(stray *Rule) *Rule {
 		return r
 	}
 	shadowed := *r
+	shadowed.Row = new(*r.Row)
 	shadowed.Action = stray.Action
 	if r.Forwards() {
 		shadowed.StandsFor = r

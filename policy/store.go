@@ -8,7 +8,8 @@ import (
 
 // Snapshot is everything that a store holds for one org, read at one moment.
 type Snapshot struct {
-	Rows     []Row     `json:"policies"`
+	// Rows never change, so one snapshot shares with the next those that an edit left alone.
+	Rows     []*Row    `json:"policies"`
 	Rewrites []Rewrite `json:"rewrites"`
 	Access   Access    `json:"access"`
 	// Saved differs after each save in a store whose revisions do not, so that saving again still retries.
@@ -72,8 +73,8 @@ type Written struct {
 // Records returns the rows, the rules and the lists. They point into the snapshot.
 func (s *Snapshot) Records() []Record {
 	records := make([]Record, 0, len(s.Rows)+len(s.Rewrites)+1)
-	for i := range s.Rows {
-		records = append(records, &s.Rows[i])
+	for _, row := range s.Rows {
+		records = append(records, row)
 	}
 	for i := range s.Rewrites {
 		records = append(records, &s.Rewrites[i])
@@ -85,20 +86,23 @@ func (s *Snapshot) Records() []Record {
 func (s Snapshot) With(steps []Step) Snapshot {
 	replaced, added := map[string]Record{}, []Record{}
 	for _, step := range steps {
+		if row, isRow := step.After.(*Row); isRow { // its owner may go on changing it
+			step.After = new(*row)
+		}
 		if step.Before == nil {
 			added = append(added, step.After)
 		} else {
 			replaced[step.Before.Meta().ID] = step.After
 		}
 	}
-	next := Snapshot{Rows: make([]Row, 0, len(s.Rows)+len(added)), Rewrites: []Rewrite{}}
+	next := Snapshot{Rows: make([]*Row, 0, len(s.Rows)+len(added)), Rewrites: []Rewrite{}}
 	for _, record := range slices.Concat(s.Records(), added) {
 		if replacement, found := replaced[record.Meta().ID]; found {
 			record = replacement
 		}
 		switch record := record.(type) {
 		case *Row:
-			next.Rows = append(next.Rows, *record)
+			next.Rows = append(next.Rows, record)
 		case *Rewrite:
 			next.Rewrites = append(next.Rewrites, *record)
 		case *Access:

@@ -24,7 +24,7 @@ type Capabilities struct {
 	// SubscriberACL says where lists of the mesh's users are enforced. Empty is nowhere.
 	SubscriberACL string
 	// CheckOutputs says what is wrong with a row's ROS 2 outputs.
-	CheckOutputs func(Row) error
+	CheckOutputs func(*Row) error
 	// AccessInForce stands in for workspace lists that cannot be enforced. Nil means that there was none.
 	AccessInForce *Access
 	// Past is that of the table in force.
@@ -33,7 +33,7 @@ type Capabilities struct {
 
 // Rule is an enabled row as it is applied.
 type Rule struct {
-	Row
+	*Row
 	// Problem puts the row in error: its messages are parked, and it still shadows broader rows.
 	Problem error
 	// Audience is the subscribers list that holds for the row, its own or the workspace's.
@@ -47,10 +47,10 @@ type Rule struct {
 	// Filter is the row's when, or nil.
 	Filter *payload.Filter
 
-	// Stray says that no known node has the row's bridge. Any may have been meant, so it shadows its pattern on all.
-	Stray bool
 	// StandsFor is set on a stand-in: a row as it last worked, which stays subscribed to park the messages of this one.
 	StandsFor *Rule
+	// Stray says that no known node has the row's bridge. Any may have been meant, so it shadows its pattern on all.
+	Stray bool
 
 	elsewhere bool                // its bridge is another node's
 	senders   map[string]struct{} // nil admits anyone
@@ -111,6 +111,7 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 	t.Audiences = planAudiences(subscribersList, distinct, t.Publish, len(can.Bridges))
 	t.Commanders = planAudiences(publishersList, distinct, t.Publish, len(can.Bridges))
 	t.Blocker = t.findBlocker(&snapshot.Access)
+	t.shareRules(distinct, can.Past)
 	distinct = t.addStandIns(distinct, can.Past)
 	t.Publish.indexReversals()
 	for _, bridge := range can.Bridges {
@@ -120,7 +121,7 @@ func Compile(snapshot Snapshot, can Capabilities) *Table {
 }
 
 // compileRows fills t.Rules, and returns those that take part in matching.
-func (t *Table) compileRows(rows []Row, can Capabilities) (distinct []*Rule) {
+func (t *Table) compileRows(rows []*Row, can Capabilities) (distinct []*Rule) {
 	positions := make(map[identity]int, len(rows))
 	for _, row := range rows {
 		if !row.Enabled {
@@ -149,7 +150,7 @@ func (t *Table) compileRows(rows []Row, can Capabilities) (distinct []*Rule) {
 }
 
 // NewRule checks one row against the node and the table's workspace lists.
-func (t *Table) NewRule(row Row, can Capabilities) *Rule {
+func (t *Table) NewRule(row *Row, can Capabilities) *Rule {
 	rule := &Rule{Row: row}
 	rule.Problem = row.Check()
 	if row.Bridge != "" && !slices.Contains(can.Bridges, row.Bridge) {

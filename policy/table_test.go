@@ -17,18 +17,18 @@ func capable() policy.Capabilities {
 	return policy.Capabilities{
 		Bridges: []string{"hall", "yard"}, SubscriberACL: "a router",
 		Identity:     policy.Identity{Username: policy.Source{Level: 2}, ClientID: policy.Source{Property: "id"}},
-		CheckOutputs: func(policy.Row) error { return nil },
+		CheckOutputs: func(*policy.Row) error { return nil },
 	}
 }
 
 // rows reads JSON objects, or bare patterns.
-func rows(t *testing.T, sources ...string) (all []policy.Row) {
+func rows(t *testing.T, sources ...string) (all []*policy.Row) {
 	t.Helper()
 	for _, source := range sources {
 		if strings.HasPrefix(source, "{") {
-			all = append(all, decode[policy.Row](t, source))
+			all = append(all, new(decode[policy.Row](t, source)))
 		} else {
-			all = append(all, policy.NewRow(source))
+			all = append(all, new(policy.NewRow(source)))
 		}
 	}
 	return all
@@ -86,7 +86,7 @@ func TestWhichRowDecides(t *testing.T) {
 }
 
 func TestARowThatAsksTooMuchIsInError(t *testing.T) {
-	bare := policy.Capabilities{Bridges: []string{"hall"}, CheckOutputs: func(policy.Row) error { return errors.New("no such type") }}
+	bare := policy.Capabilities{Bridges: []string{"hall"}, CheckOutputs: func(*policy.Row) error { return errors.New("no such type") }}
 	for _, c := range []struct {
 		can          policy.Capabilities
 		fields, want string
@@ -188,7 +188,7 @@ func TestWhatKeepsATableOutOfForce(t *testing.T) {
 		"a bad rule for a listed row":   {policy.Snapshot{Rows: listed("a/# al"), Rewrites: rules("a/# => b/$2")}, true},
 		"a bad source beside one":       {policy.Snapshot{Rows: listed("a/# al"), Rewrites: rules("a# => b")}, true},
 		"a bad rule for an open row":    {policy.Snapshot{Rows: listed("a/# al", "c/# *"), Rewrites: rules("c/# => b/$2")}, false},
-		"a bad row that inherits lists": {policy.Snapshot{Rows: append(listed("# *"), policy.NewRow("a#")), Access: policy.Access{Subscribers: policy.List{"al"}}}, true},
+		"a bad row that inherits lists": {policy.Snapshot{Rows: append(listed("# *"), new(policy.NewRow("a#"))), Access: policy.Access{Subscribers: policy.List{"al"}}}, true},
 	} {
 		if blocker := policy.Compile(c.snapshot, capable()).Blocker; (blocker != nil) != c.want {
 			t.Errorf("%s: the blocker is %v", name, blocker)
@@ -212,9 +212,9 @@ func TestCrossings(t *testing.T) {
 
 // Each row of one half crosses each of the other.
 func BenchmarkCrossingsAmongTheMostRows(b *testing.B) {
-	var all []policy.Row
+	var all []*policy.Row
 	for n := range policy.MaxRows / 2 {
-		all = append(all, policy.NewRow(fmt.Sprintf("site%d/#", n)), policy.NewRow(fmt.Sprintf("+/device%d", n)))
+		all = append(all, new(policy.NewRow(fmt.Sprintf("site%d/#", n))), new(policy.NewRow(fmt.Sprintf("+/device%d", n))))
 	}
 	for b.Loop() {
 		b.StopTimer()

@@ -77,6 +77,7 @@ func NewPublisher(options Options) *Publisher {
 		rows:      transport.NewWriter[RowsRecord](backend, transport.Feed{Node: node, Name: transport.RowsFeed}),
 		clients:   transport.NewWriter[*command.ClientList](backend, transport.Feed{Node: node, Name: transport.ClientsFeed}),
 	}
+	p.rows.PerChunk = 1
 	var err error
 	p.watch, err = stale.New(stale.Options{Backend: backend, Node: node, Topics: p.sampler, Book: options.Book, StateDir: options.StateDir})
 	if err != nil {
@@ -201,7 +202,11 @@ func (p *Publisher) leased(name string) bool { return slices.Contains(p.lastLeas
 func (p *Publisher) postRows(ctx context.Context, node Report) error {
 	changed := node.Revision != p.postedRevision
 	p.postedRevision = node.Revision
-	return p.rows.PostWhole(ctx, changed, RowsRecord{node.Statuses, node.Configured, node.Crossings})
+	records := []RowsRecord{{Configured: node.Configured, Crossings: node.Crossings}}
+	for statuses := range slices.Chunk(node.Statuses, transport.ChunkRecords) {
+		records = append(records, RowsRecord{Statuses: statuses})
+	}
+	return p.rows.PostWhole(ctx, changed, records...)
 }
 
 func (p *Publisher) postClients(ctx context.Context) error {

@@ -25,7 +25,7 @@ type Report struct {
 	// Revision changes whenever Statuses, Configured or Crossings do.
 	Revision   uint64            `json:"revision"`
 	Statuses   []policy.Status   `json:"statuses"`
-	Configured []policy.Row      `json:"configured"` // read-only rows, from [[bridges.entries]]
+	Configured []*policy.Row     `json:"configured"` // read-only rows, from [[bridges.entries]]
 	Crossings  []policy.Crossing `json:"crossings"`
 	// Accounts holds only those that have received a message.
 	Accounts []report.Account `json:"accounts"`
@@ -44,6 +44,6 @@ type Heartbeat struct {
 // RowsRecord is the part of a Report that is posted only when its Revision changes.
 type RowsRecord struct {
 	Statuses   []policy.Status
-	Configured []policy.Row
+	Configured []*policy.Row
 	Crossings  []policy.Crossing
 }

@@ -34,7 +34,7 @@ func aclCommand() *cobra.Command {
 		if workspace.Blocker != nil {
 			return fmt.Errorf("the block could leave topics unguarded, because %w", workspace.Blocker)
 		}
-		for _, status := range workspace.Plan().Statuses {
+		for _, status := range workspace.Statuses() {
 			if status.State == policy.Error && status.Kind != policy.KindRewrite {
 				say(os.Stderr, "left out, since it is in error: %s: %s", workspace.Names()[status.ID], status.Detail)
 			}

@@ -60,7 +60,7 @@ func readRows(name string) (edit.Request, error) {
 	request := edit.Request{Source: source.Name()}
 	for i := range rows {
 		rows[i].ID, rows[i].Rev = "", 0
-		request.Saves = append(request.Saves, &rows[i])
+		request.Saves = append(request.Saves, rows[i])
 	}
 	return request, err
 }
@@ -69,7 +69,7 @@ func readRows(name string) (edit.Request, error) {
 func awaitRows(ctx context.Context, session editSession, effects []edit.Effect, timeout time.Duration) error {
 	for deadline, pause := time.Now().Add(timeout), 20*time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		rows, err := rowsWithStatus(ctx, session.config, session.store)
-		byID := make(map[string]policy.Row, len(rows))
+		byID := make(map[string]*policy.Row, len(rows))
 		for _, row := range rows {
 			byID[row.ID] = row
 		}
@@ -77,7 +77,7 @@ func awaitRows(ctx context.Context, session editSession, effects []edit.Effect, 
 		for _, effect := range effects {
 			saved := effect.Record.(*policy.Row)
 			if now, found := byID[saved.ID]; found { // read after the save, so it is that or a later one
-				*saved = now
+				*saved = *now
 			}
 			if saved.Enabled {
 				counts[saved.Status]++

@@ -116,7 +116,7 @@ func (e editing) print(outcome edit.Outcome, withStatus bool) error {
 	table := newTable()
 	for _, effect := range outcome.Effects {
 		if row, isRow := effect.Record.(*policy.Row); isRow && withStatus && effect.Change != edit.Deleted {
-			say(table, "%s\t%s\t%s\t%s", effect.Change, effect.Name, shownStatus(*row), row.StatusDetail)
+			say(table, "%s\t%s\t%s\t%s", effect.Change, effect.Name, shownStatus(row), row.StatusDetail)
 		} else {
 			say(table, "%s\t%s", effect.Change, effect.Name)
 		}

@@ -40,7 +40,7 @@ func listCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return printJSON(os.Stdout, append([]policy.Row{}, rows...))
+			return printJSON(os.Stdout, append([]*policy.Row{}, rows...))
 		}
 		configured, err := configuredRows(ctx, cfg, rows)
 		if err != nil {
@@ -54,7 +54,7 @@ func listCommand() *cobra.Command {
 // unknown is shown for a status that no node could be asked for.
 const unknown policy.State = "unknown"
 
-func printRows(stored, configured []policy.Row) error {
+func printRows(stored, configured []*policy.Row) error {
 	rows := slices.Concat(stored, configured)
 	details, notes := footnote(rows)
 	table := newTable()
@@ -78,9 +78,9 @@ func printRows(stored, configured []policy.Row) error {
 func noteMark(position int) string { return fmt.Sprintf("[%d]", position+1) }
 
 // footnote returns each row's detail, with a mark in place of each warning that several rows have, and those warnings.
-func footnote(rows []policy.Row) (details, notes []string) {
+func footnote(rows []*policy.Row) (details, notes []string) {
 	const between = "; "
-	warningsOf := func(row policy.Row) []string {
+	warningsOf := func(row *policy.Row) []string {
 		if !row.Enabled || row.StatusDetail == "" {
 			return nil
 		}
@@ -111,14 +111,14 @@ func footnote(rows []policy.Row) (details, notes []string) {
 	return details, notes
 }
 
-func shownStatus(row policy.Row) string {
+func shownStatus(row *policy.Row) string {
 	if !row.Enabled {
 		return "disabled"
 	}
 	return string(row.Status)
 }
 
-func shownDirection(row policy.Row) string {
+func shownDirection(row *policy.Row) string {
 	switch {
 	case row.Action == policy.Deny:
 		return policy.Both
@@ -161,7 +161,7 @@ func liveRows(ctx context.Context, cfg *config.Config, readOnly bool) (rows []li
 
 // rowsWithStatus returns the rows with what the nodes say of them. The file holds no status,
 // so there it asks the running node, and gives the error of liveRows with the rows if that fails.
-func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) ([]policy.Row, error) {
+func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) ([]*policy.Row, error) {
 	if store.Supabase != nil {
 		snapshot, err := store.Supabase.LoadWithStatus(ctx)
 		return snapshot.Rows, err
@@ -176,10 +176,11 @@ func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) (
 		live[row.ID] = row
 	}
 	// One row can change another's status, so the node's word counts only once it has the whole file.
-	current := len(live) == len(snapshot.Rows) && !slices.ContainsFunc(snapshot.Rows, func(row policy.Row) bool { return live[row.ID].Rev != row.Rev })
+	current := len(live) == len(snapshot.Rows) && !slices.ContainsFunc(snapshot.Rows, func(row *policy.Row) bool { return live[row.ID].Rev != row.Rev })
 	rows := slices.Clone(snapshot.Rows)
 	for i := range rows {
-		row := &rows[i]
+		row := new(*rows[i]) // the store's must not change
+		rows[i] = row
 		if s := live[row.ID]; current {
 			row.Status, row.StatusDetail = s.Status, s.Detail
 		} else if fault := row.Check(); fault != nil {
@@ -190,10 +191,10 @@ func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) (
 }
 
 // configuredRows returns the entries and the rows of policies.forward: those of the node on the state folder, or else of these settings.
-func configuredRows(ctx context.Context, cfg *config.Config, stored []policy.Row) (rows []policy.Row, err error) {
+func configuredRows(ctx context.Context, cfg *config.Config, stored []*policy.Row) (rows []*policy.Row, err error) {
 	if live, err := liveRows(ctx, cfg, true); err == nil {
 		for _, row := range live {
-			rows = append(rows, policy.Row{
+			rows = append(rows, &policy.Row{
 				Stored:  policy.Stored{Status: row.Status, StatusDetail: row.Detail},
 				Pattern: row.Pattern, Action: row.Action, QoS: row.QoS, Retained: row.Retained, Bridge: row.Bridge, Enabled: true,
 			})

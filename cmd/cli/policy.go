@@ -54,7 +54,7 @@ func deleteCommand() *cobra.Command {
 }
 
 // rowsNamed finds the rows for some patterns or ids, each of which must have one.
-func rowsNamed(rows []policy.Row, args []string, bridge string) (refs []edit.Ref, err error) {
+func rowsNamed(rows []*policy.Row, args []string, bridge string) (refs []edit.Ref, err error) {
 	var names []string
 	found := map[string]bool{}
 	for _, row := range rows {

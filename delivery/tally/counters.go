@@ -96,6 +96,13 @@ type Book struct {
 // NewBook returns an empty book.
 func NewBook() *Book { return &Book{byID: map[string]*Counters{}} }
 
+// Has reports whether a row has counters.
+func (b *Book) Has(id string) bool {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.byID[id] != nil
+}
+
 // Find returns the counters of a row, which need not exist any more.
 func (b *Book) Find(id string) *Counters {
 	b.mutex.Lock()

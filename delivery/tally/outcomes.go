@@ -248,7 +248,7 @@ func (b *Book) Outcomes(now time.Time, take func(Outcome)) Collection {
 func PlainOutcome(direction message.Direction) *report.Outcome { return plainOutcomes[direction] }
 
 var plainOutcomes = func() (all [2]*report.Outcome) {
-	raw := &route.Route{Spec: route.Spec{Rule: &policy.Rule{Row: policy.NewRow("#")}}}
+	raw := &route.Route{Spec: route.Spec{Rule: &policy.Rule{Row: new(policy.NewRow("#"))}}}
 	for direction := range all {
 		all[direction] = new(Verdict).outcome(raw, message.Direction(direction))
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 func plainRoute(direction message.Direction) *route.Route {
-	return &route.Route{Spec: route.Spec{Rule: &policy.Rule{Row: policy.NewRow("#")}}, Origin: message.Origin{Bridge: "main", Direction: direction}}
+	return &route.Route{Spec: route.Spec{Rule: &policy.Rule{Row: new(policy.NewRow("#"))}}, Origin: message.Origin{Bridge: "main", Direction: direction}}
 }
 
 func eventOf(by *route.Route, topic string, arrived int64, fate message.Fate) *Event {

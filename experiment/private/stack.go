@@ -102,9 +102,9 @@ func (s *Stack) reserve() (string, error) {
 	return address, err
 }
 
-func (s *Stack) writeFiles(rows []policy.Row, users []string) error {
+func (s *Stack) writeFiles(rows []*policy.Row, users []string) error {
 	cfg := s.Config
-	ours := slices.DeleteFunc(append([]policy.Row{}, rows...), func(row policy.Row) bool {
+	ours := slices.DeleteFunc(append([]*policy.Row{}, rows...), func(row *policy.Row) bool {
 		return !row.Enabled || row.Bridge != "" && !slices.Contains(cfg.Bridges.Names(), row.Bridge)
 	})
 	data, err := json.Marshal(ours)

@@ -52,6 +52,31 @@ type Account struct {
 	Stale   int `json:"stale,omitempty"`
 }
 
+// Add adds another account's figures. The Dropped of a must not be nil.
+func (a *Account) Add(other Account) {
+	a.Received, a.Bytes, a.Forwarded = a.Received+other.Received, a.Bytes+other.Bytes, a.Forwarded+other.Forwarded
+	a.Queued, a.Surplus = a.Queued+other.Queued, a.Surplus+other.Surplus
+	a.Watched, a.Stale = a.Watched+other.Watched, a.Stale+other.Stale
+	if other.LastMessage.After(a.LastMessage) {
+		a.LastMessage = other.LastMessage
+	}
+	a.Calls = a.Calls.Plus(other.Calls)
+	addDrops(a.Dropped, other.Dropped)
+	for i, output := range other.Outputs {
+		if i == len(a.Outputs) {
+			a.Outputs = append(a.Outputs, Output{Type: output.Type, Dropped: map[string]uint64{}})
+		}
+		a.Outputs[i].Published += output.Published
+		addDrops(a.Outputs[i].Dropped, output.Dropped)
+	}
+}
+
+func addDrops(sum, more map[string]uint64) {
+	for reason, count := range more {
+		sum[reason] += count
+	}
+}
+
 // Output counts one ROS 2 output of a policy.
 type Output struct {
 	Type      string            `json:"type"`

@@ -82,6 +82,7 @@ func (f *Folder) Err() error { return f.file.Err() }
 
 // Read returns the value stored under a name, or the zero value if there is none.
 func Read[T any](f *Folder, name string) (value T, err error) {
+	defer f.file.Unload()
 	err = f.file.View(func(tx *bolt.Tx) error {
 		sealed := tx.Bucket([]byte(valuesBucket)).Get([]byte(name))
 		if sealed == nil {
@@ -102,6 +103,7 @@ func Write[T any](f *Folder, name string, value T) error {
 	if err != nil {
 		return err
 	}
+	defer f.file.Unload()
 	return f.file.Update(func(tx *bolt.Tx) error {
 		return tx.Bucket([]byte(valuesBucket)).Put([]byte(name), durable.Seal(data))
 	})

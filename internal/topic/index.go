@@ -36,6 +36,9 @@ type relatives struct{ child, sibling int32 }
 // None is the position reported when no filter matches.
 const None = -1
 
+// spareNodes keeps a small table at a third full, where searches are shortest. A large one is up to two thirds full.
+const spareNodes = 1 << 15
+
 const plusHash = 0x9e3779b97f4a7c15
 
 var plus = []byte("+")
@@ -51,7 +54,7 @@ func NewIndex(filters []string) *Index {
 			paths[path] = struct{}{}
 		}
 	}
-	size := 1 << bits.Len(uint(len(paths)+len(paths)/2+1))
+	size := min(3*len(paths), 3*len(paths)/2+spareNodes) + 2
 	x.nodes = make([]node, size+1)
 	x.family = make([]relatives, size+1)
 	x.nodes[size] = node{exact: None, rest: None}
@@ -103,8 +106,11 @@ func (x *Index) insert(filter string, position int32) {
 
 // find returns the place of parent's child with this label, or the free place where it would be.
 func (x *Index) find(parent int32, path uint64, label []byte) (int32, bool) {
-	mask := x.root() - 1
-	for at := int32(path>>32) & mask; ; at = (at + 1) & mask {
+	size := x.root()
+	for at := int32(path >> 32 * uint64(size) >> 32); ; at++ {
+		if at == size {
+			at = 0
+		}
 		n := &x.nodes[at]
 		if n.path == 0 {
 			return at, false

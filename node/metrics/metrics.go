@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -63,22 +64,27 @@ var (
 // Handler serves /metrics. Each scrape reads one report, so its figures add up.
 func Handler(read func() statepub.Report, bridges map[string]*bridge.Bridge) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{read, bridges}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(&collector{read: read, bridges: bridges}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
 }
 
 type collector struct {
 	read    func() statepub.Report
 	bridges map[string]*bridge.Bridge
+
+	mutex sync.Mutex // scrapes take turns, since each reads every row's counters
+	rows  rowLimit
 }
 
 // Describe says nothing, which leaves the series unchecked: which exist depends on the rows.
-func (collector) Describe(chan<- *prometheus.Desc) {}
+func (*collector) Describe(chan<- *prometheus.Desc) {}
 
-func (c collector) Collect(out chan<- prometheus.Metric) {
+func (c *collector) Collect(out chan<- prometheus.Metric) {
 	emit := func(s series, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(s.description, s.kind, value, labels...)
 	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
 	node := c.read()
 	emit(build, 1, node.Version, strconv.Itoa(node.NodeID))
 	emit(ready, oneIf(node.Ready))
@@ -109,7 +115,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for state, count := range countPolicies(node) {
 		emit(policies, float64(count), string(state))
 	}
-	for _, a := range node.Accounts {
+	for _, a := range c.rows.apply(node.Accounts) {
 		row := []string{a.PolicyID, a.Pattern}
 		emit(received, float64(a.Received), row...)
 		emit(forwarded, float64(a.Forwarded), row...)
@@ -149,15 +155,16 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 }
 
 func countPolicies(node statepub.Report) map[policy.State]int {
-	byRow := map[string][]policy.NodeStatus{}
+	states := []policy.State{policy.Active, policy.Pending, policy.Error}
+	worst := make(map[string]int, len(node.Statuses))
 	for _, status := range node.Statuses {
 		if status.Kind == policy.KindPolicy {
-			byRow[status.ID] = append(byRow[status.ID], policy.NodeStatus{Node: node.NodeID, Status: status})
+			worst[status.ID] = max(worst[status.ID], slices.Index(states, status.State))
 		}
 	}
 	counts := map[policy.State]int{policy.Active: 0, policy.Pending: 0, policy.Error: 0}
-	for _, reports := range byRow {
-		counts[policy.Merge([]int{node.NodeID}, reports).State]++
+	for _, state := range worst {
+		counts[states[state]]++
 	}
 	return counts
 }

@@ -72,7 +72,7 @@ func (c *Compiled) blockedStatuses(inForce []policy.Status) []policy.Status {
 	for _, status := range inForce {
 		known[revision(status)] = status
 	}
-	statuses := Plan(Inputs{Compiled: c}).Statuses
+	statuses := c.Statuses()
 	waiting := "waiting for " + c.Blocker.Subject() + " to be mended; " + c.meanwhile()
 	for i := range statuses {
 		status := &statuses[i]

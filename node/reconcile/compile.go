@@ -23,7 +23,7 @@ type Compiled struct {
 	Config   *config.Config
 	Snapshot policy.Snapshot
 	// Configured holds the read-only rows: those of policies.forward, and the entries.
-	Configured []policy.Row
+	Configured []*policy.Row
 	Entries    map[string][]*policy.Rule // by bridge, then by position
 
 	// AccessControl is the block that a router needs for the lists of the mesh's users, or nil if there are none.
@@ -46,7 +46,7 @@ type compiledOutputs struct {
 	err     error
 }
 
-func keyOf(row policy.Row) outputKey {
+func keyOf(row *policy.Row) outputKey {
 	return outputKey{row.ID, row.Direction, string(row.ROS2), ros2.Source{
 		Pattern: row.Pattern, Reliable: row.QoS != policy.QoS0, Latched: row.Caches(), Answered: row.Reply != nil,
 	}}
@@ -82,7 +82,7 @@ func NewCompiler(cfg *config.Config) (*Compiler, error) {
 func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 	compiled := &Compiled{Config: c.Config, Snapshot: snapshot, Entries: map[string][]*policy.Rule{}, outputs: map[outputKey]compiledOutputs{}}
 	can := c.capabilities()
-	can.CheckOutputs = func(row policy.Row) error { return c.compileOutputs(row, compiled.outputs) }
+	can.CheckOutputs = func(row *policy.Row) error { return c.compileOutputs(row, compiled.outputs) }
 	compiled.Configured = forwardRows(c.Config, snapshot.Rows)
 	snapshot.Rows = slices.Concat(snapshot.Rows, compiled.Configured)
 	compiled.Table, compiled.enforcer = policy.Compile(snapshot, can), can.SubscriberACL
@@ -117,7 +117,7 @@ func (c *Compiler) Compile(snapshot policy.Snapshot) *Compiled {
 	return compiled
 }
 
-func (c *Compiler) compileOutputs(row policy.Row, into map[outputKey]compiledOutputs) error {
+func (c *Compiler) compileOutputs(row *policy.Row, into map[outputKey]compiledOutputs) error {
 	key := keyOf(row)
 	result, known := into[key]
 	if !known {
@@ -169,19 +169,19 @@ func configured(cfg *config.Config, name string) policy.Stored {
 }
 
 // forwardRows returns a row for each pattern of policies.forward that the store has none for.
-func forwardRows(cfg *config.Config, stored []policy.Row) (rows []policy.Row) {
+func forwardRows(cfg *config.Config, stored []*policy.Row) (rows []*policy.Row) {
 	for _, pattern := range cfg.Policies.Forward {
-		named := func(row policy.Row) bool { return row.Name() == pattern }
+		named := func(row *policy.Row) bool { return row.Name() == pattern }
 		if !slices.ContainsFunc(stored, named) && !slices.ContainsFunc(rows, named) {
 			row := policy.NewRow(pattern)
 			row.Stored = configured(cfg, pattern)
-			rows = append(rows, row)
+			rows = append(rows, &row)
 		}
 	}
 	return rows
 }
 
-func entryRow(stored policy.Stored, bridge string, entry config.Entry) policy.Row {
+func entryRow(stored policy.Stored, bridge string, entry config.Entry) *policy.Row {
 	_, filter := entry.Filter()
 	row := policy.NewRow(filter)
 	row.Stored, row.Bridge = stored, bridge
@@ -192,7 +192,7 @@ func entryRow(stored policy.Stored, bridge string, entry config.Entry) policy.Ro
 	} else if retain != nil {
 		row.Retained = policy.RetainDrop
 	}
-	return row
+	return &row
 }
 
 // FileOptions describes the file store of a configuration, with its rewrite rules and workspace lists.
@@ -212,4 +212,19 @@ func FileOptions(cfg *config.Config) file.Options {
 		})
 	}
 	return options
+}
+
+// Around returns the policies with only the rules that match a topic. They give it the same fate, and their plan is small.
+func (c *Compiled) Around(name string) *Compiled {
+	narrow, table := *c, *c.Table
+	narrow.Table, table.Rules, table.Scopes = &table, nil, map[string]*policy.Scope{}
+	for bridge, scope := range c.Scopes {
+		var rules []*policy.Rule
+		scope.Index.First([]byte(name), func(position int) bool {
+			rules = append(rules, scope.Rules[position])
+			return false
+		})
+		table.Scopes[bridge] = policy.NewScope(rules)
+	}
+	return &narrow
 }

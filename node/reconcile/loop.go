@@ -25,7 +25,7 @@ type Outcome struct {
 	Ready      bool            // once true, it stays so
 	Snapshot   policy.Snapshot // the one that Statuses are of: its routes are in force, unless it has a blocker
 	Statuses   []policy.Status
-	Configured []policy.Row
+	Configured []*policy.Row
 	Crossings  []policy.Crossing
 }
 
@@ -118,12 +118,17 @@ func (l *Loop) Run(ctx context.Context) {
 	}
 }
 
-func (l *Loop) step(in Inputs) {
+// plan adds the bridges' states to the inputs. They are large, so nothing keeps them beyond their use.
+func (l *Loop) plan(in Inputs) Result {
 	in.Bridges, in.Commands = map[string]bridge.State{}, l.Commands()
 	for name, b := range l.Bridges {
 		in.Bridges[name] = b.State()
 	}
-	result := PlanInForce(in)
+	return PlanInForce(in)
+}
+
+func (l *Loop) step(in Inputs) {
+	result := l.plan(in)
 	previous := l.Outcome()
 	next := *previous
 	if inForce := in.InForce(); inForce != nil {

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/sluice-bridge/sluice/bridge"
@@ -34,20 +35,22 @@ func poolOf(rule *policy.Rule) int {
 
 // placer decides where one bridge's subscriptions go.
 type placer struct {
-	settings config.Bridge
-	state    bridge.State
-	scope    *policy.Scope
-	pools    []int // by position; zero for a rule that subscribes to nothing
-	ids      []uint32
-	highest  map[int]byte // see highestInside
-	held     func() map[bridge.Place]bool
+	settings   config.Bridge
+	state      bridge.State
+	scope      *policy.Scope
+	pools      []int // by position; zero for a rule that subscribes to nothing
+	ids        []uint32
+	highest    map[int]byte // see highestInside
+	heldShares func() map[bridge.Place]bool
 }
 
 func newPlacer(settings config.Bridge, state bridge.State, scope *policy.Scope) *placer {
 	p := &placer{settings, state, scope, make([]int, len(scope.Rules)), make([]uint32, len(scope.Rules)), map[int]byte{}, sync.OnceValue(func() map[bridge.Place]bool {
-		held := make(map[bridge.Place]bool, len(state.Held))
+		held := map[bridge.Place]bool{}
 		for _, place := range state.Held {
-			held[place] = true
+			if strings.HasPrefix(place.Text, "$share/") {
+				held[place] = true
+			}
 		}
 		return held
 	})}
@@ -162,10 +165,10 @@ func (p *placer) place(position int) placement {
 	}
 	trial := best
 	trial.Fence = ""
-	answer, answered := p.state.Answers[best.Place()]
+	answer, answered := p.state.AnswerAt(best.Place())
 	switch {
 	// A broker's ACL may allow the shared form alone. That stays until the plain one is granted.
-	case best != shared && (answer.Refusal != nil && !answer.Lapsed || !answered && p.held()[shared.Place()]):
+	case best != shared && (answer.Refusal != nil && !answer.Lapsed || !answered && p.heldShares()[shared.Place()]):
 		return placement{subscriptions: []bridge.Subscription{shared}, trial: []bridge.Subscription{trial}}
 	case p.state.Lacking[best.Place()]:
 		return placement{[]bridge.Subscription{own}, []bridge.Subscription{trial}, true}
@@ -217,6 +220,9 @@ func (p *placer) highestInside(position int) byte {
 // departed returns routes for what the broker holds and the plan no longer wants. Without
 // them, the last copies under a broad row that was removed would repeat the narrower rows' messages.
 func (p *placer) departed(wanted []bridge.Subscription) (specs []route.Spec) {
+	if len(p.state.Held) == 0 {
+		return nil
+	}
 	staying := make(map[bridge.Place]bool, len(wanted))
 	for _, s := range wanted {
 		staying[s.Place()] = true
@@ -226,7 +232,7 @@ func (p *placer) departed(wanted []bridge.Subscription) (specs []route.Spec) {
 			continue
 		}
 		_, pattern := topic.SplitPrefix([]byte(place.Text))
-		spec := route.Spec{Rule: &policy.Rule{Row: policy.NewRow(string(pattern))}, Subscribed: true, Pool: place.Pool}
+		spec := route.Spec{Rule: &policy.Rule{Row: new(policy.NewRow(string(pattern)))}, Subscribed: true, Pool: place.Pool}
 		if !p.state.NoIDs {
 			spec.SubscriptionID = bridge.SubscriptionID(spec.Pattern)
 		}

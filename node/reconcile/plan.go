@@ -41,6 +41,20 @@ type Result struct {
 
 // Plan is a pure function.
 func Plan(in Inputs) Result {
+	policies := in.Table
+	result, routes := planBridges(in)
+	result.Routes = route.NewTable(policies, routes)
+	return result
+}
+
+// Statuses returns those of a node that has not reached its brokers. It builds no routes.
+func (c *Compiled) Statuses() []policy.Status {
+	result, _ := planBridges(Inputs{Compiled: c})
+	return result.Statuses
+}
+
+// planBridges is Plan, with what the routes are to be built from in their place.
+func planBridges(in Inputs) (Result, map[string]route.Bridge) {
 	result := Result{Subscriptions: map[string][]bridge.Subscription{}, Statuses: in.workspaceStatuses()}
 	routes, parked := map[string]route.Bridge{}, map[string][]string{}
 	anyUp, waiting, waitingForAway := false, false, false
@@ -58,9 +72,8 @@ func Plan(in Inputs) Result {
 		anyUp, waiting, waitingForAway = anyUp || !away, waiting || b.waiting && !away, waitingForAway || b.waiting && away
 	}
 	noteParking(result.Statuses, parked)
-	result.Routes = route.NewTable(in.Table, routes)
 	result.Settled = !waiting && (anyUp || !waitingForAway)
-	return result
+	return result, routes
 }
 
 // bridgePlan is the making of one bridge's part.
@@ -97,13 +110,39 @@ func (s *grant) add(other grant) {
 	s.problem = cmp.Or(s.problem, other.problem)
 }
 
+// grants holds one for each rule of a scope. Most are as the one before, and share it.
+type grants struct {
+	byRule map[*policy.Rule]*grant
+	last   *grant
+}
+
+func (g *grants) set(rule *policy.Rule, s grant) {
+	if g.last == nil || !g.last.readsAs(&s) {
+		g.last = new(s)
+	}
+	g.byRule[rule] = g.last
+}
+
+func (g *grants) of(rule *policy.Rule) (_ grant, found bool) {
+	if s := g.byRule[rule]; s != nil {
+		return *s, true
+	}
+	return grant{}, false
+}
+
+// readsAs reports whether two grants give a rule the same status, with nothing to say of its own.
+func (s *grant) readsAs(other *grant) bool {
+	plain := func(s *grant) bool { return s.refusal == nil && s.lapsed == nil && s.notes == nil && s.problem == nil }
+	return plain(s) && plain(other) && s.unanswered == other.unanswered && s.elsewhere == other.elsewhere && s.granted == other.granted && s.awaited == other.awaited
+}
+
 // want adds subscriptions to the plan, and returns how they stand.
 func (b *bridgePlan) want(subscriptions ...bridge.Subscription) grant {
 	s := grant{granted: 2}
 	for _, wanted := range subscriptions {
 		wanted.Attempt += b.Snapshot.Saved
 		b.subscriptions = append(b.subscriptions, wanted)
-		answer, answered := b.state.Answers[wanted.Place()]
+		answer, answered := b.state.AnswerAt(wanted.Place())
 		switch {
 		case !answered || answer.Filter != wanted.Filter || answer.Refusal != nil && answer.Attempt != wanted.Attempt:
 			s.unanswered = true
@@ -122,7 +161,8 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 	scope := b.Scopes[b.settings.Name]
 	placer, answers := newPlacer(b.settings, b.state, scope), b.planAnswers(scope)
 	specs = make([]route.Spec, len(scope.Rules))
-	grants := make(map[*policy.Rule]grant, len(specs))
+	grants := grants{byRule: make(map[*policy.Rule]*grant, len(specs))}
+	b.subscriptions = slices.Grow(b.subscriptions, len(specs)+len(b.settings.Entries))
 	for position, rule := range scope.Rules {
 		spec := &specs[position]
 		spec.Rule, spec.Unguarded = rule, b.unguarded(rule)
@@ -136,9 +176,9 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 			b.parked[rule.ID] = append(b.parked[rule.ID], rule.Pattern)
 		}
 		if !rule.Subscribes() {
-			grants[rule] = grant{granted: 2}
+			grants.set(rule, grant{granted: 2})
 			if rule.StandsFor != nil {
-				grants[rule.StandsFor] = grant{problem: rule.Problem}
+				grants.set(rule.StandsFor, grant{problem: rule.Problem})
 			}
 			continue
 		}
@@ -157,7 +197,7 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 			spec.Feed = b.planCache(rule, first, &s)
 		}
 		if rule.StandsFor != nil {
-			grants[rule.StandsFor] = grant{problem: rule.Problem}
+			grants.set(rule.StandsFor, grant{problem: rule.Problem})
 			continue
 		}
 		if !spec.Settled && !s.unanswered && underBroader() {
@@ -166,11 +206,11 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 		if placed.lacking {
 			s.notes = append(s.notes, "another node has other rows, so this one has no single holder and may come out of order: give every node the same policies")
 		}
-		grants[rule] = s
+		grants.set(rule, s)
 	}
 	for _, rule := range b.Rules {
 		if rule.Bridge == "" || rule.Bridge == b.settings.Name {
-			s, inScope := grants[rule]
+			s, inScope := grants.of(rule)
 			s.notes = append(s.notes, crossingWarnings(scope, rule)...)
 			if inScope && rule.Forwards() {
 				s.awaited = cmp.Or(b.awaitedRouter(rule), s.awaited, b.awaitedForCommands(rule))

@@ -88,13 +88,16 @@ func TestARowIsActiveOnlyWhenEveryMemberHoldsThisRevision(t *testing.T) {
 		"refused":                 {func(a *bridge.Answer) { a.Refusal = refusal }, policy.Error},
 		"refused before the save": {func(a *bridge.Answer) { a.Refusal, a.Attempt = refusal, a.Attempt-1 }, policy.Pending},
 	} {
-		state := bridge.State{Answers: map[bridge.Place]bridge.Answer{}}
+		state := bridge.State{Answers: map[bridge.Member]map[string]bridge.Answer{}}
 		for i, s := range wanted {
-			answer := bridge.Answer{Subscription: s, Granted: 1}
+			answer := bridge.Answer{Subscription: &s, Granted: 1}
 			if i == len(wanted)-1 {
 				c.last(&answer)
 			}
-			state.Answers[bridge.Place{Member: answer.Member, Text: answer.Text}] = answer
+			if state.Answers[answer.Member] == nil {
+				state.Answers[answer.Member] = map[string]bridge.Answer{}
+			}
+			state.Answers[answer.Member][answer.Text] = answer
 		}
 		if statuses := plan(t, rows, state).Statuses; statuses[len(statuses)-1].State != c.want {
 			t.Errorf("with the last member %s, the status is %+v, want %s", name, statuses[len(statuses)-1], c.want)

@@ -17,7 +17,7 @@ type draft struct {
 type identity struct {
 	kind            policy.Kind
 	pattern, bridge string
-	rule            policy.Rewrite
+	rule            any // a policy.Rewrite, which would make the identity of each row several times larger
 }
 
 // identityOf takes a rule by all its fields, so that a write which is sent twice adds it once.
@@ -27,8 +27,9 @@ func identityOf(record policy.Record) identity {
 	case *policy.Row:
 		id.pattern, id.bridge = record.Pattern, record.Bridge
 	case *policy.Rewrite:
-		id.rule = *record
-		id.rule.Stored = policy.Stored{}
+		rule := *record
+		rule.Stored = policy.Stored{}
+		id.rule = rule
 	}
 	return id
 }

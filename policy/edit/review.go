@@ -60,7 +60,11 @@ func (e Editor) review(ctx context.Context, snapshot policy.Snapshot, d draft) (
 	if unfit != nil {
 		return nil, refusalOf(unfit)
 	}
-	r.after = e.Compile(ctx, snapshot.With(d.steps))
+	after := snapshot.With(d.steps)
+	if len(after.Rows) > max(policy.MaxRows, len(snapshot.Rows)) {
+		return nil, &policy.Refusal{Reason: fmt.Sprintf("nothing was saved, because a store is limited to %d rows: use wildcards to merge some", policy.MaxRows)}
+	}
+	r.after = e.Compile(ctx, after)
 	for _, step := range d.steps {
 		if step.Before == nil {
 			step.After.Meta().ID = ""

@@ -19,7 +19,7 @@ func editorWithRivals(t *testing.T, rows string) (edit.Editor, storetest.Store) 
 	editor := store.Editor()
 	editor.Compile = func(_ context.Context, snapshot policy.Snapshot) (compiled edit.Compiled) {
 		for _, row := range snapshot.Rows {
-			if row.Pattern == "shy" && slices.ContainsFunc(snapshot.Rows, func(row policy.Row) bool { return row.Pattern == "rival" }) {
+			if row.Pattern == "shy" && slices.ContainsFunc(snapshot.Rows, func(row *policy.Row) bool { return row.Pattern == "rival" }) {
 				compiled.Errors = append(compiled.Errors, edit.Error{ID: row.ID, Name: row.Name(), Detail: "its subscribers clash"})
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"reflect"
 
 	"github.com/google/uuid"
 	"github.com/zeebo/xxh3"
@@ -21,7 +22,7 @@ const MaxBytes = 64 << 20
 // A document keeps each row's text beside it, so that a save leaves the other
 // rows as their author wrote them, unreadable ones included.
 type document struct {
-	rows    []policy.Row
+	rows    []*policy.Row
 	sources []json.RawMessage
 	// givenIDs holds the id in each row's text, or "".
 	givenIDs []string
@@ -29,34 +30,67 @@ type document struct {
 }
 
 // Parse reads a JSON array of rows. Errors start with name and the line.
-func Parse(name string, r io.Reader) ([]policy.Row, error) {
+func Parse(name string, r io.Reader) ([]*policy.Row, error) {
 	data, err := text.Read(r, MaxBytes)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	doc, err := parse(name, data)
+	doc, err := parse(name, data, document{})
 	return doc.rows, err
 }
 
-func parse(name string, data []byte) (document, error) {
-	doc := document{digest: xxh3.Hash(data)}
-	var syntax *json.SyntaxError
-	switch err := json.Unmarshal(data, &doc.sources); {
-	case len(bytes.TrimSpace(data)) == 0:
-		return doc, fmt.Errorf("%s is empty: write [] to mean no policies", name)
-	case errors.As(err, &syntax):
-		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
-		return doc, fmt.Errorf("%s:%d: not valid JSON (%w): look for a missing bracket, a comment or a comma too many", name, line, err)
-	case err != nil || doc.sources == nil:
-		return doc, fmt.Errorf(`%s must hold a JSON array of rows, such as [{"pattern": "robots/#"}]`, name)
-	case len(doc.sources) > policy.MaxRows:
-		return doc, fmt.Errorf("%s has more than %d rows: use wildcards to merge some", name, policy.MaxRows)
+// parse shares with an earlier document the rows that have not changed, so that an edit does not double the memory.
+func parse(name string, data []byte, earlier document) (document, error) {
+	sources, err := split(name, data)
+	if err != nil {
+		return document{}, err
 	}
-	doc.rows = make([]policy.Row, len(doc.sources))
-	for i, source := range doc.sources {
-		_ = doc.rows[i].UnmarshalJSON(source) // faults stay in the row
+	positions := make(map[int64]int, len(earlier.rows))
+	for i, row := range earlier.rows {
+		positions[row.Rev] = i
+	}
+	doc := document{make([]*policy.Row, len(sources)), sources, make([]string, len(sources)), xxh3.Hash(data)}
+	for i, source := range sources {
+		at, known := positions[revisionOf(source)]
+		if known && earlier.sources != nil && bytes.Equal(source, earlier.sources[at]) {
+			doc.rows[i], doc.givenIDs[i] = earlier.rows[at], earlier.givenIDs[at]
+			continue
+		}
+		row := decodeRow(source)
+		doc.rows[i], doc.givenIDs[i] = row, row.ID
+		if known && sameSettings(*row, earlier.rows[at]) {
+			doc.rows[i] = earlier.rows[at]
+		}
 	}
 	return doc, nil
+}
+
+func split(name string, data []byte) ([]json.RawMessage, error) {
+	sources, err := policy.SplitRows(data)
+	var syntax *json.SyntaxError
+	switch {
+	case len(bytes.TrimSpace(data)) == 0:
+		return nil, fmt.Errorf("%s is empty: write [] to mean no policies", name)
+	case errors.Is(err, policy.ErrTooManyRows):
+		return nil, fmt.Errorf("%s %w", name, err)
+	case errors.As(json.Unmarshal(data, new(struct{})), &syntax):
+		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
+		return nil, fmt.Errorf("%s:%d: not valid JSON (%w): look for a missing bracket, a comment or a comma too many", name, line, syntax)
+	case err != nil:
+		return nil, fmt.Errorf(`%s must hold a JSON array of rows, such as [{"pattern": "robots/#"}]`, name)
+	}
+	return sources, nil
+}
+
+// decodeRow leaves any fault in the row.
+func decodeRow(source []byte) *policy.Row {
+	return policy.Decode(policy.KindPolicy, source).(*policy.Row)
+}
+
+// sameSettings compares two rows, but for what stamp sets.
+func sameSettings(row policy.Row, other *policy.Row) bool {
+	row.ID, row.OrgID, row.Rev, row.Status, row.StatusDetail = other.ID, other.OrgID, other.Rev, other.Status, other.StatusDetail
+	return reflect.DeepEqual(&row, other)
 }
 
 // revisionOf depends on a row's text alone, so that nodes with their own copies of a
@@ -68,18 +102,13 @@ func DerivedID(name string) string { return uuid.NewSHA1(uuid.NameSpaceURL, []by
 
 // stamp sets what the server sets, whatever the text said.
 func (d *document) stamp(org string) {
-	d.givenIDs = make([]string, len(d.rows))
-	for i, row := range d.rows {
-		d.givenIDs[i] = row.ID
-	}
 	claims := make(map[string]int, len(d.rows))
 	for _, given := range []bool{true, false} { // ids in the text have the first claim
-		for i := range d.rows {
-			row := &d.rows[i]
+		for i, row := range d.rows {
 			if (d.givenIDs[i] != "") != given {
 				continue
 			}
-			id := row.ID
+			id := d.givenIDs[i]
 			if !given {
 				id = DerivedID(row.Name())
 			}
@@ -87,7 +116,11 @@ func (d *document) stamp(org string) {
 			for claims[id]++; claims[id] > 1; claims[id]++ {
 				id = DerivedID(fmt.Sprint(id, claims[id]))
 			}
-			row.Stored = policy.Stored{ID: id, OrgID: org, Rev: revisionOf(d.sources[i]), Status: policy.Pending, Unreadable: row.Unreadable, AsWritten: row.AsWritten}
+			stored := policy.Stored{ID: id, OrgID: org, Rev: revisionOf(d.sources[i]), Status: policy.Pending, Unreadable: row.Unreadable, AsWritten: row.AsWritten}
+			if row.Stored != stored { // an earlier snapshot may have the row too
+				d.rows[i] = new(*row)
+				d.rows[i].Stored = stored
+			}
 		}
 	}
 }
@@ -118,7 +151,12 @@ func source(row policy.Row) json.RawMessage {
 }
 
 func (d document) encode() []byte {
-	out := []byte("[")
+	const around = len(",\n  ")
+	size := around
+	for _, source := range d.sources {
+		size += len(source) + around
+	}
+	out := append(make([]byte, 0, size), '[')
 	for i, source := range d.sources {
 		if i > 0 {
 			out = append(out, ',')

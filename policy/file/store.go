@@ -43,6 +43,7 @@ type Store struct {
 	options Options
 	seen    atomic.Bool
 	parsed  atomic.Pointer[document] // saves parsing the same text again
+	parsing sync.Mutex               // so that those who see one change at once parse it once
 	saved   nudge.Chan
 }
 
@@ -52,8 +53,11 @@ func New(options Options) *Store {
 	return &Store{options: options, saved: nudge.New()}
 }
 
-// Expect says that the file has held rows before, so that it is a fault if it is missing.
-func (s *Store) Expect() { s.seen.Store(true) }
+// Expect gives the rows that the file has held before, so that it is a fault if it is missing. Load shares those that it still holds.
+func (s *Store) Expect(rows []*policy.Row) {
+	s.seen.Store(true)
+	s.parsed.CompareAndSwap(nil, &document{rows: rows})
+}
 
 // Load reads the file.
 func (s *Store) Load(ctx context.Context) (policy.Snapshot, error) {
@@ -108,10 +112,13 @@ func (s *Store) read() (doc document, modified time.Time, err error) {
 	if err != nil {
 		return doc, modified, fmt.Errorf("%s: %w", s.options.Path, err)
 	}
-	if known := s.parsed.Load(); known != nil && known.digest == xxh3.Hash(data) {
+	s.parsing.Lock()
+	defer s.parsing.Unlock()
+	known := cmp.Or(s.parsed.Load(), &document{})
+	if known.digest == xxh3.Hash(data) {
 		return *known, info.ModTime(), nil
 	}
-	doc, err = parse(s.options.Path, data)
+	doc, err = parse(s.options.Path, data, *known)
 	if err != nil {
 		return document{}, modified, err
 	}

@@ -65,7 +65,7 @@ func (s *Store) Update(ctx context.Context, plan func(policy.Snapshot) (policy.W
 	written := policy.Written{Records: make([]policy.Record, len(positions)), Unrecorded: unrecorded}
 	for i, at := range positions {
 		if write.Steps[i].After != nil {
-			written.Records[i] = new(after.rows[at])
+			written.Records[i] = new(*after.rows[at])
 		}
 	}
 	if unrecorded == nil {
@@ -104,22 +104,22 @@ func (d document) with(steps []policy.Step) (next document, positions []int) {
 			stepOf[step.Before.Meta().ID] = i
 		}
 	}
-	next = document{rows: make([]policy.Row, 0, len(d.rows)+len(steps)), sources: make([]json.RawMessage, 0, len(d.rows)+len(steps))}
-	keep := func(row policy.Row, text json.RawMessage) {
-		next.rows, next.sources = append(next.rows, row), append(next.sources, text)
+	most := len(d.rows) + len(steps)
+	next = document{rows: make([]*policy.Row, 0, most), sources: make([]json.RawMessage, 0, most), givenIDs: make([]string, 0, most)}
+	keep := func(row *policy.Row, text json.RawMessage, givenID string) {
+		next.rows, next.sources, next.givenIDs = append(next.rows, row), append(next.sources, text), append(next.givenIDs, givenID)
 	}
 	// A written row is decoded from its text, so that the document is what a parse of the file gives.
-	put := func(position int, row policy.Row) {
-		text := source(row)
-		_ = row.UnmarshalJSON(text)
+	put := func(position int, given policy.Row) {
+		text := source(given)
+		row := decodeRow(text)
 		positions[position] = len(next.rows)
-		keep(row, text)
+		keep(row, text, row.ID)
 	}
 	for at, row := range d.rows {
 		switch i, touched := stepOf[row.ID]; {
 		case !touched:
-			row.ID = d.givenIDs[at]
-			keep(row, d.sources[at])
+			keep(row, d.sources[at], d.givenIDs[at])
 		case steps[i].After != nil:
 			put(i, *steps[i].After.(*policy.Row))
 		}
@@ -140,6 +140,8 @@ func (s *Store) replace(path string, doc *document) error {
 	}
 	doc.digest = xxh3.Hash(data)
 	doc.stamp(s.options.OrgID)
+	s.parsing.Lock() // or a reader could parse the new file before the document is known
+	defer s.parsing.Unlock()
 	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return unwritable(path, err)
 	}

@@ -11,13 +11,13 @@ import (
 )
 
 func subscribed(pattern string, id uint32, settled bool) Spec {
-	return Spec{Rule: &policy.Rule{Row: policy.NewRow(pattern)}, Subscribed: true, SubscriptionID: id, Settled: settled}
+	return Spec{Rule: &policy.Rule{Row: new(policy.NewRow(pattern))}, Subscribed: true, SubscriptionID: id, Settled: settled}
 }
 
 func deny(pattern string) Spec {
 	row := policy.NewRow(pattern)
 	row.Action = policy.Deny
-	return Spec{Rule: &policy.Rule{Row: row}}
+	return Spec{Rule: &policy.Rule{Row: &row}}
 }
 
 func tableOf(bridge Bridge) *Table {

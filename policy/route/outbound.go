@@ -48,7 +48,7 @@ func (s *Scope) wrongWay(r *Route, m *message.Message) error {
 	case s.listening != nil && !r.Outbound():
 		return errFlowsIn
 	case s.listening != nil:
-	case !r.Inbound():
+	case !r.inbound:
 		return errFlowsOut
 	case len(m.Properties) > 0 && r.policies.Stamper.Made(m.Properties.User(message.StampProperty), m.Payload):
 		return errEcho

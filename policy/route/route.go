@@ -18,19 +18,19 @@ type Spec struct {
 	// Outputs are the row's typed entries for what comes from the broker, and Inputs for what comes from the mesh.
 	Outputs, Inputs []Output
 	Entry           *config.Entry
+	Pool            int
+	// Feed is the epoch of the subscription that keeps the route's cached values current, or zero.
+	Feed uint64
+
+	// Subscribed routes get copies that carry SubscriptionID or, where it is zero, that come from Pool.
+	SubscriptionID uint32
+	Subscribed     bool
 	// Refused puts the row in error on this bridge.
 	Refused bool
 	// Unguarded holds the row back as an error does, since the router has not got its list.
 	Unguarded bool
-
-	// Subscribed routes get copies that carry SubscriptionID or, where it is zero, that come from Pool.
-	Subscribed     bool
-	SubscriptionID uint32
-	Pool           int
 	// Settled says that every copy under a broader route has a twin under this one.
 	Settled bool
-	// Feed is the epoch of the subscription that keeps the route's cached values current, or zero.
-	Feed uint64
 	// Elsewhere says that another node holds the row, and Standby that another serves its cached values.
 	Elsewhere, Standby bool
 }
@@ -38,23 +38,24 @@ type Spec struct {
 // Route is a Spec with all that follows from it, so that the message path compares no strings.
 type Route struct {
 	Spec
-	Number int // its place in the table's Routes
-	Origin message.Origin
-
-	// Fate is that of its messages, unless something about one of them decides otherwise.
-	Fate     message.Fate
-	High     bool
-	Prompt   bool          // its messages never wait for others
-	Cache    Caching       // which of its messages are kept as their topic's last value
+	Number   int // its place in the table's Routes
+	Origin   message.Origin
 	Interval time.Duration // between two messages of a topic, under max_hz
 
-	policies        *policy.Table
-	localTopic      *template.Template
+	// Fate is that of its messages, unless something about one of them decides otherwise.
+	Fate   message.Fate
+	High   bool
+	Prompt bool    // its messages never wait for others
+	Cache  Caching // which of its messages are kept as their topic's last value
+
 	confirms        confirmation
 	flag            flagging
 	flagMeansReplay bool
-	expiry, maxAge  time.Duration
+	inbound         bool // saves each message a look at the row
 	maxPayload      uint32
+	expiry, maxAge  time.Duration
+	policies        *policy.Table
+	localTopic      *template.Template
 }
 
 // Caching is which messages a route caches.
@@ -81,7 +82,7 @@ const (
 
 func newRoute(spec Spec, bridge *Bridge, origin message.Origin, policies *policy.Table) Route {
 	r := Route{
-		Spec: spec, Origin: origin, High: spec.Priority == policy.High, policies: policies,
+		Spec: spec, Origin: origin, High: spec.Priority == policy.High, inbound: spec.Inbound(), policies: policies,
 		flagMeansReplay: bridge.FlagMeansReplay, maxPayload: bridge.MaxPayload, expiry: bridge.Expiry, maxAge: time.Duration(spec.MaxAgeMS) * time.Millisecond,
 	}
 	switch {

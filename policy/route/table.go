@@ -67,6 +67,9 @@ type Scope struct {
 	parked *Route
 }
 
+// noRule is the rule of the topics that no row matches.
+var noRule = &policy.Rule{Row: &policy.Row{}}
+
 var (
 	errUnknownBridge = errors.New("its bridge is no longer configured")
 	errDenyUndecided = errors.New("a deny covers the topic, and the row that decides it is in error")
@@ -97,7 +100,7 @@ func NewTable(policies *policy.Table, bridges map[string]Bridge) *Table {
 func (t *Table) addScope(bridge *Bridge, origin message.Origin, specs []Spec, index *topic.Index) *Scope {
 	routes := make([]Route, len(specs)+1)
 	for i := range routes {
-		spec := Spec{Rule: &policy.Rule{}}
+		spec := Spec{Rule: noRule}
 		if i < len(specs) {
 			spec = specs[i]
 		}

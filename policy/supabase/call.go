@@ -129,6 +129,9 @@ func (p *project) exchange(request *http.Request, secrets ...string) ([]byte, er
 	if response.StatusCode >= http.StatusMultipleChoices {
 		return nil, readHTTPError(response, secrets)
 	}
+	if response.ContentLength > maxAnswerBytes {
+		return nil, errTooLarge
+	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes+1))
 	if len(body) > maxAnswerBytes {
 		return nil, errTooLarge

@@ -119,7 +119,7 @@ func (s *Store) load(ctx context.Context, withStatus bool) (*loaded, map[string]
 
 // apply returns what is loaded after some changes, or nil if they are not whole.
 func (p *project) apply(last *loaded, answer changes) *loaded {
-	if whole := answer.Snapshot; whole != nil && whole.Rows != nil && whole.Rewrites != nil && answer.Revision != "" {
+	if whole := answer.Snapshot; whole != nil && whole.Rows != nil && !slices.Contains(whole.Rows, nil) && whole.Rewrites != nil && answer.Revision != "" {
 		return p.remember(loaded{revision: answer.Revision, snapshot: *whole})
 	}
 	if answer.Rewrites == nil && answer.RewritesDigest == last.rewritesDigest {
@@ -144,27 +144,24 @@ func (p *project) apply(last *loaded, answer changes) *loaded {
 	return p.remember(next)
 }
 
-// gather returns the rows of some buckets, oldest first. It replaces each bucket with
-// one that points into the result, so that no row is held twice.
-func gather(buckets map[string]*policyBucket) []policy.Row {
+// gather returns the rows of some buckets, oldest first.
+func gather(buckets map[string]*policyBucket) []*policy.Row {
 	type entry struct {
 		created int64
-		row     **policy.Row
+		row     *policy.Row
 	}
 	var entries []entry
-	for key, earlier := range buckets {
-		bucket := *earlier
-		bucket.rows, buckets[key] = slices.Clone(earlier.rows), &bucket
-		for i := range bucket.rows {
-			entries = append(entries, entry{bucket.Created[i], &bucket.rows[i]})
+	for _, bucket := range buckets {
+		for i, row := range bucket.rows {
+			entries = append(entries, entry{bucket.Created[i], row})
 		}
 	}
 	slices.SortFunc(entries, func(a, b entry) int {
-		return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare((*a.row).ID, (*b.row).ID))
+		return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.row.ID, b.row.ID))
 	})
-	rows := make([]policy.Row, len(entries))
+	rows := make([]*policy.Row, len(entries))
 	for i, e := range entries {
-		rows[i], *e.row = **e.row, &rows[i]
+		rows[i] = e.row
 	}
 	return rows
 }
@@ -172,8 +169,10 @@ func gather(buckets map[string]*policyBucket) []policy.Row {
 // remember keeps a snapshot for as long as the database says that its revision is the latest.
 func (p *project) remember(current loaded) *loaded {
 	for _, record := range current.snapshot.Records() {
-		stored := record.Meta()
-		stored.OrgID, stored.Status, stored.StatusDetail = p.org, policy.Pending, ""
+		// Rows of an earlier snapshot are as they should be, and others are reading them.
+		if stored := record.Meta(); stored.OrgID != p.org || stored.Status != policy.Pending || stored.StatusDetail != "" {
+			stored.OrgID, stored.Status, stored.StatusDetail = p.org, policy.Pending, ""
+		}
 	}
 	p.last.Store(&current)
 	return &current

@@ -72,7 +72,7 @@ func testOnlyChangesAreFetched(t *testing.T, project *rig.Supabase, org string) 
 	command("deleting every row")
 }
 
-func patternsOf(rows []policy.Row) string {
+func patternsOf(rows []*policy.Row) string {
 	patterns := make([]string, len(rows))
 	for i, row := range rows {
 		patterns[i] = row.Pattern

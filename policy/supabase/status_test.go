@@ -119,7 +119,9 @@ func testStatusAndEdits(t *testing.T, project *rig.Supabase, org string) {
 		policy.Status{Kind: policy.KindAccess, ID: before.Access.ID, Rev: before.Access.Rev, State: policy.Error, Detail: "no identity"})
 	wantStatus(t, project, bridge, rule.ID, "active")
 	wantStatus(t, project, bridge, before.Access.ID, "error no identity")
-	if after := bridge.must.Rows(); &after[0] != &before.Rows[0] || after[0].Status != policy.Pending {
+	again, err := bridge.Load(t.Context())
+	rig.Must(t, err)
+	if after := again.Rows; &after[0] != &before.Rows[0] || after[0].Status != policy.Pending {
 		t.Errorf("after a status write Load gave %+v, want the very same rows", after)
 	}
 	if got := project.Text("select revision::text || rev from sluice_org join mqtt_topic_policy using (org_id) where org_id = $1", org); got != revision+"1" {

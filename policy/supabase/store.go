@@ -91,6 +91,9 @@ func (s *Store) LoadWithStatus(ctx context.Context) (policy.Snapshot, error) {
 	}
 	snapshot := current.snapshot
 	snapshot.Rows, snapshot.Rewrites = slices.Clone(snapshot.Rows), slices.Clone(snapshot.Rewrites)
+	for i, row := range snapshot.Rows {
+		snapshot.Rows[i] = new(*row)
+	}
 	for _, record := range snapshot.Records() {
 		stored := record.Meta()
 		if status, known := statuses[stored.ID]; known {

@@ -63,7 +63,7 @@ func onRedis(t *testing.T) *fleet {
 func (f *fleet) setStaleAfter(milliseconds int64) {
 	row := policy.NewRow("robots/#")
 	row.ID, row.StaleAfterMS = "row", milliseconds
-	rule := &policy.Rule{Row: row}
+	rule := &policy.Rule{Row: &row}
 	f.routes = route.NewTable(&policy.Table{}, map[string]route.Bridge{"main": {Rows: policy.ScopeOn("main", []*policy.Rule{rule}), Specs: []route.Spec{{Rule: rule}}}})
 }
 

@@ -48,6 +48,9 @@ func Decode[T any](data []byte) (value T, err error) {
 // Writer keeps a set of records on a feed. It appends those that changed, and
 // writes the set afresh once most of the feed is outdated, or the feed is lost.
 type Writer[T any] struct {
+	// PerChunk is the most records in a chunk, which is encoded as a whole.
+	PerChunk int
+
 	backend         Backend
 	feed            Feed
 	intact          bool // false makes the next post write the whole set
@@ -57,7 +60,7 @@ type Writer[T any] struct {
 
 // NewWriter returns the writer of a feed.
 func NewWriter[T any](backend Backend, feed Feed) *Writer[T] {
-	return &Writer[T]{backend: backend, feed: feed}
+	return &Writer[T]{PerChunk: ChunkRecords, backend: backend, feed: feed}
 }
 
 // Invalidate makes the next Post write the whole set. Records leave a feed only in that way.
@@ -112,7 +115,7 @@ func (w *Writer[T]) split(some Records[T]) (chunks [][]byte, err error) {
 	}
 	for record := range some.Each {
 		w.pending = append(w.pending, record)
-		if len(w.pending) == ChunkRecords {
+		if len(w.pending) == w.PerChunk {
 			flush()
 		}
 	}

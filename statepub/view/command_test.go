@@ -143,7 +143,7 @@ func TestAFrozenOrRestartedRedisLosesNoCount(t *testing.T) {
 	stop := n.run(t)
 	shows := func(count uint64) {
 		rig.Until(t, "the count is posted", func() bool {
-			topics, _, _ := view.Topics(t.Context(), Query{Judge: noPolicy})
+			topics, _ := shown(t, view, Query{Judge: noPolicy})
 			return len(topics) == 1 && topics[0].Count == count && n.Health()[0].OK
 		})
 	}
@@ -166,7 +166,7 @@ func TestAFrozenOrRestartedRedisLosesNoCount(t *testing.T) {
 	server.Kill()
 	server.Start()
 	rig.Until(t, "a new view sees the whole state", func() bool {
-		topics, _, _ := New(backend).Topics(t.Context(), Query{Judge: noPolicy})
+		topics, _ := shown(t, New(backend), Query{Judge: noPolicy})
 		return len(topics) == 1 && topics[0].Count == seen
 	})
 	stop()

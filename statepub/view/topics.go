@@ -156,17 +156,30 @@ func (x *topicIndex) query(q Query, beats []statepub.Heartbeat) (matched []*inde
 	return matched, summary
 }
 
+// Found stands for a topic until Show gives its state, which takes a hundred times the room.
+type Found struct{ topic *indexed }
+
 // Topics returns a page of the topics that a query selects, in the order of the tree, and how many it selects.
-func (v *View) Topics(ctx context.Context, q Query) (page []Topic, total int, err error) {
-	page = []Topic{}
+func (v *View) Topics(ctx context.Context, q Query) (page []Found, total int, err error) {
 	err = v.withTopics(ctx, func(beats []statepub.Heartbeat) {
 		matched, _ := v.topics.query(q, beats)
 		total = len(matched)
 		for i := q.Offset; i < total && q.onPage(i); i++ {
-			page = append(page, matched[i].public(q.Judge, traffic.PreviewValue))
+			page = append(page, Found{matched[i]})
 		}
 	})
 	return page, total, err
+}
+
+// Show returns what is known of some topics now.
+func (v *View) Show(found []Found, judge Judge) []Topic {
+	v.topics.Lock()
+	defer v.topics.Unlock()
+	topics := make([]Topic, len(found))
+	for i, f := range found {
+		topics[i] = f.topic.public(judge, traffic.PreviewValue)
+	}
+	return topics
 }
 
 // TopicNames returns up to limit of the topics that a filter matches, or of all for "".

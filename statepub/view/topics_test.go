@@ -63,7 +63,7 @@ func (n *node) see(topic, payload string, changes ...func(*message.Message)) {
 	n.Observe(batch)
 }
 
-var plainRoute = &route.Route{Spec: route.Spec{Rule: &policy.Rule{Row: policy.NewRow("#")}}}
+var plainRoute = &route.Route{Spec: route.Spec{Rule: &policy.Rule{Row: new(policy.NewRow("#"))}}}
 
 // settle stands in for delivery, and gives each message of a batch the same verdict.
 func (n *node) settle(batch *message.Batch, verdict tally.Verdict) {
@@ -102,7 +102,7 @@ func allButStray(name traffic.TopicName) (message.Fate, string) {
 func listTopics(t *testing.T, backend transport.Backend, q Query) []Topic {
 	t.Helper()
 	q.Judge = allButStray
-	topics, _, err := New(backend).Topics(t.Context(), q)
+	topics, err := shown(t, New(backend), q)
 	rig.Must(t, err)
 	return topics
 }
@@ -131,7 +131,7 @@ func TestNodesAreMerged(t *testing.T) {
 		view := New(backend)
 		follows := func(what string, holds func([]Topic) bool) {
 			rig.Until(t, what, func() bool {
-				topics, _, err := view.Topics(t.Context(), Query{Judge: noPolicy})
+				topics, err := shown(t, view, Query{Judge: noPolicy})
 				return err == nil && holds(topics)
 			})
 		}
@@ -346,4 +346,9 @@ func BenchmarkLiveState(b *testing.B) {
 		}
 		n.post(b)
 	}
+}
+
+func shown(t *testing.T, view *View, q Query) ([]Topic, error) {
+	found, _, err := view.Topics(t.Context(), q)
+	return view.Show(found, q.Judge), err
 }

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -11,6 +12,8 @@ const (
 	// openUpTo is the most topics for which a tree starts with every branch open.
 	openUpTo = 200
 	rowValue = 160
+	// MaxTreeRows is the longest page of a tree, which has a row for every level of every topic.
+	MaxTreeRows = 10_000
 )
 
 // Tree is a page of the rows of the topic tree.
@@ -36,6 +39,7 @@ type TreeRow struct {
 // Tree lays out the topics of one bridge that a query selects. Branches says which
 // paths are open or closed; the rest are open if the tree is small or narrowed, or they stand alone.
 func (v *View) Tree(ctx context.Context, q Query, branches map[string]bool) (Tree, error) {
+	q.Limit = min(cmp.Or(q.Limit, MaxTreeRows), MaxTreeRows)
 	layout := treeLayout{Tree: Tree{Offset: q.Offset, Rows: []TreeRow{}}, query: q, branches: branches}
 	err := v.withTopics(ctx, func(beats []statepub.Heartbeat) {
 		var matched []*indexed

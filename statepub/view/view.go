@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/command"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
@@ -46,10 +47,27 @@ type View struct {
 // nodeCopy is a View's copy of the feeds of one node, but for its topics and rates.
 type nodeCopy struct {
 	sync.Mutex
-	rows     transport.Replica[statepub.RowsRecord]
+	rows     statepub.RowsRecord
+	rowsRead transport.Cursor
 	accounts transport.Replica[traffic.AccountRecord]
 	clients  transport.Replica[command.ClientList]
 	history  transport.Replica[traffic.HistoryRecord]
+}
+
+// readRows joins the records of a node's rows, which it always posts as a whole.
+func (c *nodeCopy) readRows(ctx context.Context, backend transport.Backend, node int) error {
+	records, afresh, err := transport.Follow[statepub.RowsRecord](ctx, backend, transport.Feed{Node: node, Name: transport.RowsFeed}, &c.rowsRead)
+	if !afresh {
+		return err
+	}
+	c.rows = statepub.RowsRecord{}
+	var statuses [][]policy.Status
+	for _, record := range records {
+		statuses = append(statuses, record.Statuses)
+		c.rows.Configured, c.rows.Crossings = append(c.rows.Configured, record.Configured...), append(c.rows.Crossings, record.Crossings...)
+	}
+	c.rows.Statuses = slices.Concat(statuses...)
+	return nil
 }
 
 // New returns a view of a backend.
@@ -129,21 +147,27 @@ func (v *View) Nodes(ctx context.Context) (alive []statepub.Report, roster trans
 }
 
 // Reports returns the whole reports of the live nodes, and each policy's messages a second over all of them.
-func (v *View) Reports(ctx context.Context) (nodes []statepub.Report, rates map[string]float64, err error) {
+// For the nodes whose reports the caller has, it keeps no copy of the statuses, and gives no accounts.
+func (v *View) Reports(ctx context.Context, known ...int) (nodes []statepub.Report, rates map[string]float64, err error) {
 	rates = map[string]float64{}
 	err = v.eachNode(ctx, func(ctx context.Context, node statepub.Report, copied *nodeCopy) error {
-		rows, err := copied.rows.Read(ctx, v.backend, transport.Feed{Node: node.NodeID, Name: transport.RowsFeed})
-		if err != nil {
-			return err
-		}
-		for _, record := range rows {
-			node.Statuses, node.Configured, node.Crossings = record.Statuses, record.Configured, record.Crossings
+		whole := !slices.Contains(known, node.NodeID)
+		if whole {
+			if err := copied.readRows(ctx, v.backend, node.NodeID); err != nil {
+				return err
+			}
+			node.Statuses, node.Configured, node.Crossings = copied.rows.Statuses, copied.rows.Configured, copied.rows.Crossings
 		}
 		accounts, err := copied.accounts.Read(ctx, v.backend, transport.Feed{Node: node.NodeID, Name: transport.AccountsFeed})
 		seen := make(map[string]bool, len(accounts))
 		for _, record := range slices.Backward(accounts) {
-			if id := record.Account.PolicyID; !seen[id] {
-				seen[id], rates[id], node.Accounts = true, rates[id]+record.Rate, append(node.Accounts, record.Account)
+			id := record.Account.PolicyID
+			if seen[id] {
+				continue
+			}
+			seen[id], rates[id] = true, rates[id]+record.Rate
+			if whole {
+				node.Accounts = append(node.Accounts, record.Account)
 			}
 		}
 		nodes = append(nodes, node)

@@ -179,7 +179,7 @@ func TestPolicyExamplesCompile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	can := policy.Capabilities{SubscriberACL: "a router", Identity: policy.Identity{Username: policy.Source{Property: "user"}}, CheckOutputs: func(row policy.Row) error {
+	can := policy.Capabilities{SubscriberACL: "a router", Identity: policy.Identity{Username: policy.Source{Property: "user"}}, CheckOutputs: func(row *policy.Row) error {
 		source := ros2.Source{Pattern: row.Pattern, Answered: row.Reply != nil}
 		_, err := catalog.Compile(row.ROS2, source)
 		if row.Outbound() {
@@ -198,7 +198,7 @@ func TestPolicyExamplesCompile(t *testing.T) {
 			if source[0] == '{' {
 				source = "[" + source + "]"
 			}
-			var rows []policy.Row
+			var rows []*policy.Row
 			if err := json.Unmarshal([]byte(source), &rows); err != nil {
 				t.Errorf("%s: %v in\n%s", page, err, source)
 			}

@@ -191,7 +191,7 @@ func (s *Sluice) InForce() bool {
 	Must(s.t, err)
 	rows := s.Rows()
 	return !slices.ContainsFunc(rows, func(row Row) bool { return row.Status == policy.Pending }) &&
-		slices.EqualFunc(slices.DeleteFunc(rows, func(row Row) bool { return row.ReadOnly }), saved.Rows, func(shown Row, row policy.Row) bool { return shown.Rev == row.Rev })
+		slices.EqualFunc(slices.DeleteFunc(rows, func(row Row) bool { return row.ReadOnly }), saved.Rows, func(shown Row, row *policy.Row) bool { return shown.Rev == row.Rev })
 }
 
 // Settled waits until a row has received some messages and has none queued.

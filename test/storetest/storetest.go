@@ -67,7 +67,7 @@ func (s Store) Rows() []policy.Row {
 	s.T.Helper()
 	snapshot, err := s.Load(s.T.Context())
 	rig.Must(s.T, err)
-	return snapshot.Rows
+	return Values(snapshot.Rows)
 }
 
 // Follow loads whenever Watch says so, until the test ends. It returns a function
@@ -82,7 +82,7 @@ func (s Store) Follow() (latest func() string) {
 			if snapshot, err := s.Load(ctx); err != nil {
 				outcome.Store(err.Error())
 			} else {
-				outcome.Store(names(snapshot.Rows))
+				outcome.Store(names(Values(snapshot.Rows)))
 			}
 		})
 	}()
@@ -293,4 +293,13 @@ func watch(s Store) {
 	rig.Until(s.T, "the save is seen", func() bool { return latest() == "a" })
 	rig.Must(s.T, s.Delete(policy.KindPolicy, row.ID))
 	rig.Until(s.T, "the delete is seen", func() bool { return latest() == "" })
+}
+
+// Values returns copies of a snapshot's rows.
+func Values(rows []*policy.Row) []policy.Row {
+	values := make([]policy.Row, len(rows))
+	for i, row := range rows {
+		values[i] = *row
+	}
+	return values
 }

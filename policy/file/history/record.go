@@ -70,26 +70,43 @@ func onlyRespelt(edit policy.Edit) bool {
 
 // remember makes the bucket hold a version's rows, and returns how their texts differ from those that it held.
 func (f *File) remember(rows *bolt.Bucket, version Version) (edits []policy.Edit, err error) {
-	held := make(map[string][]byte, len(version.IDs))
-	err = rows.ForEach(func(id, sealed []byte) (err error) {
-		held[string(id)], err = f.file.Unseal(sealed)
+	positions := make(map[string]int, len(version.IDs))
+	for i, id := range version.IDs {
+		positions[id] = i
+	}
+	// Only what differs is copied, since most edits are of one row among many.
+	unchanged, before := make([]bool, len(version.IDs)), map[int][]byte{}
+	var deleted []policy.Edit
+	err = rows.ForEach(func(id, sealed []byte) error {
+		text, err := f.file.Unseal(sealed)
+		switch at, kept := positions[string(id)]; {
+		case !kept:
+			deleted = append(deleted, policy.Edit{Kind: policy.KindPolicy, ID: string(id), Before: bytes.Clone(text)})
+		case bytes.Equal(text, version.Texts[at]):
+			unchanged[at] = true
+		default:
+			before[at] = bytes.Clone(text)
+		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	for i, id := range version.IDs {
-		if !bytes.Equal(held[id], version.Texts[i]) {
-			edits = append(edits, policy.Edit{Kind: policy.KindPolicy, ID: id, Before: bytes.Clone(held[id]), After: version.Texts[i]})
+		if !unchanged[i] {
+			edits = append(edits, policy.Edit{Kind: policy.KindPolicy, ID: id, Before: before[i], After: version.Texts[i]})
 		}
-		delete(held, id)
 	}
-	for id, text := range held {
-		edits = append(edits, policy.Edit{Kind: policy.KindPolicy, ID: id, Before: bytes.Clone(text)})
-	}
-	slices.SortFunc(edits[len(edits)-len(held):], func(a, b policy.Edit) int { return bytes.Compare(a.Before, b.Before) })
+	slices.SortFunc(deleted, func(a, b policy.Edit) int { return bytes.Compare(a.Before, b.Before) })
+	edits = append(edits, deleted...)
 	// bbolt takes quadratic time over many keys out of order.
-	for _, edit := range slices.SortedFunc(slices.Values(edits), func(a, b policy.Edit) int { return strings.Compare(a.ID, b.ID) }) {
+	sorted := make([]*policy.Edit, len(edits))
+	for i := range edits {
+		sorted[i] = &edits[i]
+	}
+	slices.SortFunc(sorted, func(a, b *policy.Edit) int { return strings.Compare(a.ID, b.ID) })
+	rows.FillPercent = 0.9 // a first version comes all at once, and would leave its pages half empty
+	for _, edit := range sorted {
 		if edit.After == nil {
 			err = rows.Delete([]byte(edit.ID))
 		} else {
