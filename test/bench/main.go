@@ -30,7 +30,7 @@ var sections = []struct {
 }{
 	{"peers", peers}, {"everyday", everyday}, {"sizes", sizes}, {"features", features}, {"broker", realBroker}, {"priority", priority}, {"spool", spool},
 	{"commands", commands}, {"calls", calls},
-	{"nodes", nodes}, {"stalls", stalls}, {"strain", strain}, {"cache", cache},
+	{"nodes", nodes}, {"stalls", stalls}, {"strain", strain}, {"limits", limits}, {"cache", cache},
 	{"ros2", ros}, {"match", match}, {"supabase", supabase}, {"saving", saving}, {"interfaces", interfaces},
 	{"console", console}, {"outcomes", outcomes}, {"experiments", experiments}, {"footprint", footprint}, {"endurance", endurance},
 }
