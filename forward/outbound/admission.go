@@ -9,15 +9,30 @@ import (
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
+// A callLoad counts the calls that wait in one place, and keeps them within maxCalls and maxCallBytes.
+type callLoad struct{ count, bytes int }
+
+// add reports whether there was room. A lone call may be of any size.
+func (l *callLoad) add(c *call) bool {
+	size := c.message.RecordSize()
+	if l.count >= maxCalls || l.count > 0 && l.bytes+size > maxCallBytes {
+		return false
+	}
+	l.count, l.bytes = l.count+1, l.bytes+size
+	return true
+}
+
+func (l *callLoad) remove(c *call) { l.count, l.bytes = l.count-1, l.bytes-c.message.RecordSize() }
+
 // calls is those that are under way.
 type calls struct {
 	running sync.WaitGroup
 
-	mutex        sync.Mutex
-	count, bytes int
-	last         map[callTopic]chan struct{} // closed once the topic's last call is published
-	byRow        map[string]*rowCalls
-	stopped      bool
+	mutex   sync.Mutex
+	load    callLoad
+	last    map[callTopic]chan struct{} // closed once the topic's last call is published
+	byRow   map[string]*rowCalls
+	stopped bool
 }
 
 type callTopic struct{ bridge, topic string }
@@ -67,16 +82,15 @@ type turn struct {
 
 // admit returns a call's context and turn, and a function for its end.
 func (all *calls) admit(c *call) (context.Context, turn, func(), error) {
-	name, size := callTopic{c.row.Origin.Bridge, string(c.message.Topic)}, c.message.RecordSize()
+	name := callTopic{c.row.Origin.Bridge, string(c.message.Topic)}
 	all.mutex.Lock()
 	defer all.mutex.Unlock()
 	switch {
 	case all.stopped:
 		return nil, turn{}, nil, errStopping
-	case all.count >= maxCalls || all.count > 0 && all.bytes+size > maxCallBytes:
+	case !all.load.add(c):
 		return nil, turn{}, nil, errTooManyCalls
 	}
-	all.count, all.bytes = all.count+1, all.bytes+size
 	if all.byRow[c.row.ID] == nil {
 		ctx, cancel := context.WithCancelCause(context.Background())
 		all.byRow[c.row.ID] = &rowCalls{ctx, cancel}
@@ -88,7 +102,7 @@ func (all *calls) admit(c *call) (context.Context, turn, func(), error) {
 		mine.pass()
 		all.mutex.Lock()
 		defer all.mutex.Unlock()
-		all.count, all.bytes = all.count-1, all.bytes-size
+		all.load.remove(c)
 		if all.last[name] == passed {
 			delete(all.last, name)
 		}

@@ -45,14 +45,15 @@ type Outlet struct {
 	since    time.Time  // when it began to publish; zero while it stands by
 	finished []uint64   // here, and yet to be reported
 	// credits counts the ids that the publisher has reported, in this period and the one before.
-	credits  [2]map[uint64]int
-	periodAt time.Time
-	kept     [2]fifo.Queue[message.Record] // by priority
-	bytes    int
-	queries  map[uint64][]*call
+	credits   [2]map[uint64]int
+	periodAt  time.Time
+	kept      [2]fifo.Queue[message.Record] // by priority
+	bytes     int
+	queries   map[uint64][]*call
+	keptCalls callLoad // of queries
 }
 
-// A gate lets one priority's messages into its queue, in order.
+// A gate lets one priority's messages and calls through, in order.
 type gate struct {
 	sync.Mutex
 	open bool

@@ -36,62 +36,62 @@ type reader struct {
 }
 
 func newReader(l *listener) *reader {
-	t := &reader{listener: l}
+	rd := &reader{listener: l}
 	for _, outlet := range l.Outlets {
-		t.batches = append(t.batches, message.Batch{Origin: outlet.origin})
+		rd.batches = append(rd.batches, message.Batch{Origin: outlet.origin})
 	}
-	return t
+	return rd
 }
 
 var errOverflow = errors.New("the spool is full, so a sample from the mesh could not be taken")
 
-func (t *reader) run(inbox mesh.Inbox) {
+func (rd *reader) run(inbox mesh.Inbox) {
 	var gather time.Duration
-	pauses := t.Pauses()
+	pauses := rd.Pauses()
 	for {
 		arrivals, overflow := inbox.Take(gather)
 		if len(arrivals) == 0 {
 			return
 		}
 		// What the link still holds may be older than what another node has published since.
-		for _, outlet := range t.Outlets {
-			if t.Pauses() != pauses && outlet.accompanied.Load() {
+		for _, outlet := range rd.Outlets {
+			if rd.Pauses() != pauses && outlet.accompanied.Load() {
 				outlet.StandBy()
 			}
 		}
-		since := time.Since(t.now)
-		if cap(t.space) > maxSpace {
-			t.space = nil
+		since := time.Since(rd.now)
+		if cap(rd.space) > maxSpace {
+			rd.space = nil
 		}
-		before := t.plan
-		t.plan, t.now, t.space = t.Source.plan.Load(), time.Now(), t.space[:0]
-		if t.plan != before {
-			t.newest.keep(t.plan.directory.Entries())
+		before := rd.plan
+		rd.plan, rd.now, rd.space = rd.Source.plan.Load(), time.Now(), rd.space[:0]
+		if rd.plan != before {
+			rd.newest.keep(rd.plan.directory.Entries())
 		}
 		if overflow > 0 {
-			t.Outlets[0].lose(t.plan.routes, overflow, errOverflow)
+			rd.Outlets[0].lose(rd.plan.routes, overflow, errOverflow)
 		}
 		asked := false // a caller waits, and so may the next
 		for i := range arrivals {
 			asked = asked || arrivals[i].Query != nil
-			t.take(&arrivals[i])
+			rd.take(&arrivals[i])
 		}
 		// In a steady stream it gathers, as the reader of a broker does. A pause would slow a stream that fills the inbox within it.
-		steady := since < t.BatchDelay/2 || gather > 0 && len(arrivals) > 1
+		steady := since < rd.BatchDelay/2 || gather > 0 && len(arrivals) > 1
 		gather = 0
-		if prompt := t.flush(); steady && !prompt && !asked && len(arrivals) < 512 {
-			gather = t.BatchDelay - time.Since(t.now)
+		if prompt := rd.flush(); steady && !prompt && !asked && len(arrivals) < 512 {
+			gather = rd.BatchDelay - time.Since(rd.now)
 		}
 	}
 }
 
 // flush hands the batches over, and reports whether one had a message that never waits.
-func (t *reader) flush() (prompt bool) {
-	for i, outlet := range t.Outlets {
-		if batch := &t.batches[i]; len(batch.Messages) > 0 {
-			batch.Arrived, batch.Prompt = t.now.Add(-t.delay), false
-			outlet.receive(t.high, batch, t.Observe)
-			t.now = t.now.Add(time.Duration(len(batch.Messages))) // so that the rest of this read arrives after them
+func (rd *reader) flush() (prompt bool) {
+	for i, outlet := range rd.Outlets {
+		if batch := &rd.batches[i]; len(batch.Messages) > 0 {
+			batch.Arrived, batch.Prompt = rd.now.Add(-rd.delay), false
+			outlet.receive(rd.high, batch, rd.Observe)
+			rd.now = rd.now.Add(time.Duration(len(batch.Messages))) // so that the rest of this read arrives after them
 			prompt, batch.Messages = prompt || batch.Prompt, batch.Messages[:0]
 		}
 	}
@@ -103,24 +103,24 @@ var (
 	errNoRow    = errors.New("no row sends this key to a broker")
 )
 
-func (t *reader) take(a *mesh.Arrival) {
-	if delay := t.ages.delay(a, t.now); delay != t.delay {
-		t.flush()
-		t.delay = delay
+func (rd *reader) take(a *mesh.Arrival) {
+	if delay := rd.ages.delay(a, rd.now); delay != rd.delay {
+		rd.flush()
+		rd.delay = delay
 	}
-	if t.takeROS(a) {
+	if rd.takeROS(a) {
 		return
 	}
 	c := command{Arrival: a, Message: message.Message{Payload: a.Payload, Size: a.Size}}
 	var described render.Description
-	start := len(t.space)
-	t.space, described, c.why = render.Read(t.space, a.Encoding, a.Attachment)
-	c.Properties, c.flagged = t.space[start:], described.Retain
+	start := len(rd.space)
+	rd.space, described, c.why = render.Read(rd.space, a.Encoding, a.Attachment)
+	c.Properties, c.flagged = rd.space[start:], described.Retain
 	switch {
 	case a.Query != nil && a.Size == 0 && !described.Empty: // a plain get never publishes
 		a.Query.Close()
 		return
-	case t.plan.routes.Policies.Stamper.Made(described.Stamp, a.Payload):
+	case rd.plan.routes.Policies.Stamper.Made(described.Stamp, a.Payload):
 		return
 	case c.why != nil:
 		c.Fate = message.InvalidPayload
@@ -131,19 +131,19 @@ func (t *reader) take(a *mesh.Arrival) {
 		c.query.hold()
 	}
 
-	name, valid := key.Name(t.KeyScope, a.Key)
+	name, valid := key.Name(rd.KeyScope, a.Key)
 	if !valid || !topic.ValidName(name) {
 		c.Fate, c.why, c.Topic = message.InvalidTopic, errWildcard, name
-		t.offer(c)
+		rd.offer(c)
 		return
 	}
 	offered := false
-	t.names = t.plan.routes.Policies.Publish.Sources(t.names, name, func(source []byte) {
-		t.space = append(t.space, source...)
-		c.Topic = t.space[len(t.space)-len(source):]
-		offered = t.offer(c) || offered
+	rd.names = rd.plan.routes.Policies.Publish.Sources(rd.names, name, func(source []byte) {
+		rd.space = append(rd.space, source...)
+		c.Topic = rd.space[len(rd.space)-len(source):]
+		offered = rd.offer(c) || offered
 	})
-	if !offered && c.query != nil && slices.ContainsFunc(t.Outlets, (*Outlet).Publishing) {
+	if !offered && c.query != nil && slices.ContainsFunc(rd.Outlets, (*Outlet).Publishing) {
 		c.query.Fail(errNoRow.Error())
 	}
 }
@@ -163,14 +163,14 @@ var (
 )
 
 // offer gives a command on a plain key to each bridge whose rows listen to its topic, and reports whether there was one.
-func (t *reader) offer(c command) (offered bool) {
-	for i, outlet := range t.Outlets {
-		scope := t.plan.routes.Scope(outlet.origin)
+func (rd *reader) offer(c command) (offered bool) {
+	for i, outlet := range rd.Outlets {
+		scope := rd.plan.routes.Scope(outlet.origin)
 		decision := scope.DecideUnread(&c.Message)
 		r := decision.Route
 		listening := r.Origin.Direction == message.Out
 		switch {
-		case listening && r.High != t.high && !t.hadPriority(outlet, &c.Message):
+		case listening && r.High != rd.high && !rd.hadPriority(outlet, &c.Message):
 			offered = true // to the other listener
 			continue
 		case listening && !r.Raw, !listening && c.Fate != message.InvalidTopic && (decision.Fate == message.WrongWay || !scope.Listens(c.Topic)):
@@ -181,15 +181,15 @@ func (t *reader) offer(c command) (offered bool) {
 		if c.ID == 0 && (outlet.accompanied.Load() || c.query != nil) {
 			c.ID = xxh3.HashSeed(c.Message.Payload, xxh3.HashSeed(c.Topic, c.Time^xxh3.Hash(c.Attachment)))
 		}
-		t.submit(i, &c, decision)
+		rd.submit(i, &c, decision)
 		offered = true
 	}
 	return offered
 }
 
 // submit gives a command to one bridge, and returns its fate so far.
-func (t *reader) submit(bridge int, c *command, decision route.Decision) message.Fate {
-	m, why, r, outlet := c.Message, c.why, decision.Route, t.Outlets[bridge]
+func (rd *reader) submit(bridge int, c *command, decision route.Decision) message.Fate {
+	m, why, r, outlet := c.Message, c.why, decision.Route, rd.Outlets[bridge]
 	switch {
 	case m.Fate != message.Forwarded:
 	case decision.Fate == message.TooLarge:
@@ -197,25 +197,25 @@ func (t *reader) submit(bridge int, c *command, decision route.Decision) message
 	case r.Unguarded:
 		m.Fate, why = message.ACL, errUnguarded
 	// The router guards only the keys of rows that are in force, so what comes for a row in error may be from anyone.
-	case r.Fate == message.PolicyError && (r.Origin.Direction != message.Out || t.plan.routes.Policies.MayHaveCommanders(r.Rule)):
+	case r.Fate == message.PolicyError && (r.Origin.Direction != message.Out || rd.plan.routes.Policies.MayHaveCommanders(r.Rule)):
 		m.Fate, why = message.PolicyError, r.Problem
 	case c.Deleted && r.Row.Retained == policy.RetainDrop:
 		m.Fate, why = message.Filtered, errNoDeletes
 	}
 	m.QoS, m.Retain = r.PublishQoS(), c.Deleted || r.Retains(c.flagged)
-	switch row := t.plan.routes.Row(r); {
+	switch row := rd.plan.routes.Row(r); {
 	case c.query != nil:
-		t.flush() // a call waits only for the puts that are in the queue
-		t.ask(outlet, newCall(c.query, row, m, why, t.now))
+		rd.flush() // a call waits only for the puts that are in the queue
+		rd.ask(outlet, newCall(c.query, row, m, why, rd.now))
 	case m.Fate != message.Forwarded:
-		outlet.reject(row, &m, t.now, why, t.Observe)
+		outlet.reject(row, &m, rd.now, why, rd.Observe)
 	default:
-		t.batches[bridge].Messages = append(t.batches[bridge].Messages, m)
+		rd.batches[bridge].Messages = append(rd.batches[bridge].Messages, m)
 	}
 	return m.Fate
 }
 
 // hadPriority reports whether a message's row had the listener's priority until a moment ago.
-func (t *reader) hadPriority(outlet *Outlet, m *message.Message) bool {
-	return t.now.Sub(t.plan.since) < moveTime && t.plan.previous.Scope(outlet.origin).DecideUnread(m).Route.High == t.high
+func (rd *reader) hadPriority(outlet *Outlet, m *message.Message) bool {
+	return rd.now.Sub(rd.plan.since) < moveTime && rd.plan.previous.Scope(outlet.origin).DecideUnread(m).Route.High == rd.high
 }

@@ -50,36 +50,36 @@ type rosTarget struct {
 }
 
 // findKey returns nil for a key that is not one of ROS.
-func (t *reader) findKey(key []byte) *rosKey {
-	if len(t.plan.directory.Entries()) == 0 || len(key) == 0 || key[0] > '9' {
+func (rd *reader) findKey(key []byte) *rosKey {
+	if len(rd.plan.directory.Entries()) == 0 || len(key) == 0 || key[0] > '9' {
 		return nil
 	}
-	if seen := t.Seen.Version(); t.keys.plan != t.plan || t.keys.seen != seen || len(t.keys.byKey) == maxKeys {
-		t.keys = rosKeys{t.plan, seen, map[string]*rosKey{}}
+	if seen := rd.Seen.Version(); rd.keys.plan != rd.plan || rd.keys.seen != seen || len(rd.keys.byKey) == maxKeys {
+		rd.keys = rosKeys{rd.plan, seen, map[string]*rosKey{}}
 	}
-	if known := t.keys.byKey[string(key)]; known != nil {
+	if known := rd.keys.byKey[string(key)]; known != nil {
 		return known
 	}
 	parsed, valid := ros2.ParseKey(string(key))
-	if !valid || parsed.Domain != t.Graph.Domain() {
+	if !valid || parsed.Domain != rd.Graph.Domain() {
 		return nil
 	}
 	found := &rosKey{Key: parsed}
-	find := t.plan.directory.Topics
+	find := rd.plan.directory.Topics
 	if parsed.IsService() {
-		find = t.plan.directory.Calls
+		find = rd.plan.directory.Calls
 	}
 	for _, target := range find(parsed) {
-		found.targets = append(found.targets, t.prepare(target, key))
+		found.targets = append(found.targets, rd.prepare(target, key))
 	}
-	t.keys.byKey[string(key)] = found
+	rd.keys.byKey[string(key)] = found
 	return found
 }
 
-func (t *reader) prepare(target inlets.Target, key []byte) rosTarget {
+func (rd *reader) prepare(target inlets.Target, key []byte) rosTarget {
 	prepared := rosTarget{
-		Target: target, outlet: slices.IndexFunc(t.Outlets, func(o *Outlet) bool { return o.origin == target.Route.Origin }),
-		count: t.plan.routes.Row(target.Route).Output(target.Position), seed: xxh3.HashSeed(key, xxh3.HashString(target.Route.Pattern)+uint64(target.Position)),
+		Target: target, outlet: slices.IndexFunc(rd.Outlets, func(o *Outlet) bool { return o.origin == target.Route.Origin }),
+		count: rd.plan.routes.Row(target.Route).Output(target.Position), seed: xxh3.HashSeed(key, xxh3.HashString(target.Route.Pattern)+uint64(target.Position)),
 	}
 	if contentType := target.ContentType(); contentType != "" {
 		prepared.properties = prepared.properties.With(message.ContentType, []byte(contentType))
@@ -88,11 +88,11 @@ func (t *reader) prepare(target inlets.Target, key []byte) rosTarget {
 }
 
 // takeROS reports whether an arrival is from ROS, and so nothing for a plain key.
-func (t *reader) takeROS(a *mesh.Arrival) bool {
-	if a.Query == nil && ros2.Own(a.Encoding, t.plan.routes.Policies.Stamper) {
+func (rd *reader) takeROS(a *mesh.Arrival) bool {
+	if a.Query == nil && ros2.Own(a.Encoding, rd.plan.routes.Policies.Stamper) {
 		return true
 	}
-	switch key := t.findKey(a.Key); {
+	switch key := rd.findKey(a.Key); {
 	case key == nil:
 		return a.Stored
 	case len(key.targets) == 0 || (a.Query != nil) != key.IsService():
@@ -102,58 +102,58 @@ func (t *reader) takeROS(a *mesh.Arrival) bool {
 		}
 		return err == nil || a.Stored
 	case a.Query != nil:
-		t.takeRequest(a, key)
+		rd.takeRequest(a, key)
 	case !a.Deleted:
 		for i := range key.targets {
-			t.takeSample(a, &key.targets[i])
+			rd.takeSample(a, &key.targets[i])
 		}
 	}
 	return true
 }
 
-func (t *reader) takeSample(a *mesh.Arrival, target *rosTarget) {
+func (rd *reader) takeSample(a *mesh.Arrival, target *rosTarget) {
 	r, c := target.Route, command{Arrival: a}
-	if r.High != t.high && !t.hadPriority(t.Outlets[target.outlet], &message.Message{Topic: target.Topic}) || a.Stored && !r.Row.Caches() {
+	if r.High != rd.high && !rd.hadPriority(rd.Outlets[target.outlet], &message.Message{Topic: target.Topic}) || a.Stored && !r.Row.Caches() {
 		return
 	}
 	attachment, err := ros2.ReadAttachment(a.Attachment)
-	if err == nil && target.Fate == message.Forwarded && r.Row.Caches() && !t.newest.admit(target, a, attachment) {
+	if err == nil && target.Fate == message.Forwarded && r.Row.Caches() && !rd.newest.admit(target, a, attachment) {
 		return
 	}
 	c.Fate, c.why = target.Fate, target.Why
 	if a.Stored && c.Fate == message.Forwarded {
 		// Only its publisher's clock tells how old a stored value is.
-		if left, limited := r.Life(&c.Message, max(t.now.Sub(time.Unix(0, attachment.Time)), 0)); limited && left <= 0 {
+		if left, limited := r.Life(&c.Message, max(rd.now.Sub(time.Unix(0, attachment.Time)), 0)); limited && left <= 0 {
 			c.Fate, c.why = message.Expired, errOldHistory
 		} else if limited {
 			c.Expiry = uint32(max(left/time.Second, 1))
 		}
 	}
-	t.convert(&c, target, err)
+	rd.convert(&c, target, err)
 }
 
 var errOldHistory = errors.New("it is a transient-local publisher's stored value, from longer ago than max_age_ms")
 
 // convert gives a command its topic and its payload, and submits it. It may have its fate already, or a malformed attachment.
-func (t *reader) convert(c *command, target *rosTarget, malformed error) {
-	outlet, a := t.Outlets[target.outlet], c.Arrival
+func (rd *reader) convert(c *command, target *rosTarget, malformed error) {
+	outlet, a := rd.Outlets[target.outlet], c.Arrival
 	c.Topic, c.Properties, c.Message.Size = target.Topic, target.properties, a.Size
 	switch {
 	case c.Fate != message.Forwarded || int(a.Size) > len(a.Payload): // then it is too large, which submit finds
 	case malformed != nil:
 		c.Fate, c.why = message.InvalidPayload, malformed
 	default:
-		start := len(t.space)
-		t.space, c.why = target.Convert(t.space, ros2.Outgoing{Topic: target.Topic, CDR: a.Payload, Now: t.now, Counter: outlet.Counter})
-		c.Message.Payload, c.Message.Size, c.Fate = t.space[start:], uint32(len(t.space)-start), render.OutputFate(c.why)
+		start := len(rd.space)
+		rd.space, c.why = target.Convert(rd.space, ros2.Outgoing{Topic: target.Topic, CDR: a.Payload, Now: rd.now, Counter: outlet.Counter})
+		c.Message.Payload, c.Message.Size, c.Fate = rd.space[start:], uint32(len(rd.space)-start), render.OutputFate(c.why)
 	}
 	// Not from the payload, whose time and counter differ between nodes.
 	c.ID = xxh3.HashSeed(a.Payload, xxh3.HashSeed(a.Attachment, target.seed))
-	decision := t.plan.routes.Scope(outlet.origin).DecideUnread(&c.Message)
+	decision := rd.plan.routes.Scope(outlet.origin).DecideUnread(&c.Message)
 	if c.Fate != message.Denied {
 		decision.Route = target.Route
 	}
-	if fate := t.submit(target.outlet, c, decision); outlet.Publishing() {
+	if fate := rd.submit(target.outlet, c, decision); outlet.Publishing() {
 		target.count.Count(fate)
 	}
 }

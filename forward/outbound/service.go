@@ -17,7 +17,7 @@ type request struct {
 	response   []byte
 }
 
-func (t *reader) takeRequest(a *mesh.Arrival, key *rosKey) {
+func (rd *reader) takeRequest(a *mesh.Arrival, key *rosKey) {
 	c := command{Arrival: a, query: &sharedQuery{Query: a.Query}}
 	c.query.hold()
 	defer c.query.release()
@@ -25,8 +25,8 @@ func (t *reader) takeRequest(a *mesh.Arrival, key *rosKey) {
 	for i := range targets {
 		targets[i] = key.targets[i].Target
 	}
-	chosen, ours := t.listeners[index(targets[0].Route.High)].survey.Load().Choose(key.Name, targets)
-	if !ours || chosen.Route.High != t.high {
+	chosen, ours := rd.listeners[index(targets[0].Route.High)].survey.Load().Choose(key.Name, targets)
+	if !ours || chosen.Route.High != rd.high {
 		return
 	}
 	// A caller that has no attachment, or another definition of the response, could read none. It gets a Zenoh error.
@@ -35,7 +35,7 @@ func (t *reader) takeRequest(a *mesh.Arrival, key *rosKey) {
 		c.query.request = &request{service: chosen.Service, attachment: attachment}
 	}
 	c.Fate, c.why = chosen.Fate, chosen.Why
-	t.convert(&c, &key.targets[slices.IndexFunc(targets, func(other inlets.Target) bool { return other.Entry == chosen.Entry && other.Route == chosen.Route })], err)
+	rd.convert(&c, &key.targets[slices.IndexFunc(targets, func(other inlets.Target) bool { return other.Entry == chosen.Entry && other.Route == chosen.Route })], err)
 }
 
 // read makes the response of the device's answer, which is nil on a row without a reply.

@@ -122,16 +122,9 @@ func (o *Outlet) StandBy() {
 func (s *Source) Publish(o *Outlet, handedOver bool) {
 	o.mutex.Lock()
 	o.since = time.Now()
-	calls := o.removeUnbegun()
 	o.mutex.Unlock()
 	o.Counter.Lead()
-	for _, c := range calls {
-		if handedOver {
-			s.start(o, c)
-		} else {
-			o.abandon(c)
-		}
-	}
+	var doubtful []*call
 	for i := len(o.gates) - 1; i >= 0; i-- { // slices.Backward would copy each gate, outside its lock
 		o.gates[i].Lock()
 		for _, record := range o.unfinished(i) {
@@ -140,8 +133,19 @@ func (s *Source) Publish(o *Outlet, handedOver bool) {
 			o.Intake.Receive(o.routes.Load(), &batch)
 			s.Observe(&batch)
 		}
+		// After the puts, since a call waits only for those that are in the queue.
+		for _, c := range o.removeUnbegun(i) {
+			if handedOver {
+				s.start(o, c)
+			} else {
+				doubtful = append(doubtful, c)
+			}
+		}
 		o.gates[i].open = true
 		o.gates[i].Unlock()
+	}
+	for _, c := range doubtful {
+		o.abandon(c)
 	}
 }
 

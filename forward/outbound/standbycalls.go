@@ -13,23 +13,32 @@ const begunBit = 1 << 63
 
 // ask starts a call or, on a node that stands by, keeps it until the publisher has answered.
 func (s *Source) ask(o *Outlet, c *call) {
-	id := c.message.ID &^ begunBit
-	c.message.ID = id
-	o.mutex.Lock()
-	switch {
-	case !o.since.IsZero():
-		o.mutex.Unlock()
+	c.message.ID &^= begunBit
+	g := &o.gates[index(c.row.High)]
+	g.Lock()
+	open := g.open
+	if !open {
+		o.keepCall(c)
+	}
+	g.Unlock()
+	if open {
 		s.start(o, c)
-		return
-	case o.spend(id), len(o.queries) >= maxCalls:
+	}
+}
+
+// keepCall lets go of a call that the publisher has answered already, or for which there is no room.
+func (o *Outlet) keepCall(c *call) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	id := c.message.ID
+	if o.spend(id) || !o.keptCalls.add(c) {
 		o.spend(id | begunBit)
 		c.query.release()
-	default:
-		c.begun = o.spend(id | begunBit)
-		o.queries[id] = append(o.queries[id], c)
-		c.timer = time.AfterFunc(c.timeout()+time.Second, func() { o.expire(c) })
+		return
 	}
-	o.mutex.Unlock()
+	c.begun = o.spend(id | begunBit)
+	o.queries[id] = append(o.queries[id], c)
+	c.timer = time.AfterFunc(c.timeout()+time.Second, func() { o.expire(c) })
 }
 
 // expire fails a kept call that the publisher has not reported in time. A node that
@@ -64,6 +73,7 @@ func (o *Outlet) removeQuery(c *call) bool {
 		return false
 	}
 	c.timer.Stop()
+	o.keptCalls.remove(c)
 	o.queries[id] = slices.Delete(o.queries[id], at, at+1)
 	if len(o.queries[id]) == 0 {
 		delete(o.queries, id)
@@ -101,12 +111,14 @@ func (o *Outlet) dropUnbegun(before int64) {
 	}
 }
 
-// removeUnbegun removes the calls that the last publisher had not begun on, and returns them, oldest first. It needs the mutex.
-func (o *Outlet) removeUnbegun() (calls []*call) {
+// removeUnbegun removes the calls of a priority that the last publisher had not begun on, and returns them, oldest first.
+func (o *Outlet) removeUnbegun(priority int) (calls []*call) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
 	all := slices.Concat(slices.Collect(maps.Values(o.queries))...)
 	slices.SortStableFunc(all, func(a, b *call) int { return a.arrived.Compare(b.arrived) })
 	for _, c := range all {
-		if !c.begun {
+		if !c.begun && index(c.row.High) == priority {
 			o.removeQuery(c)
 			calls = append(calls, c)
 		}
