@@ -178,10 +178,10 @@ func (b *Bridge) retakesLock() bool {
 // messages alone. A later one that no filter explains is left at the broker, and ends Run.
 func (m *member) guardInherited(receive func(*message.Batch)) func(*message.Batch) {
 	b := m.bridge
-	filters, refused := b.explainer(), false
+	filters, refused := b.knownFilters(), false
 	return func(batch *message.Batch) {
 		if !refused && filters.unexplained(batch) != nil {
-			filters = b.explainer() // a row may have been added
+			filters = b.knownFilters() // a row may have been added
 			if name := filters.unexplained(batch); name != nil {
 				refused = true
 				b.giveUp(b.unexplained(name))

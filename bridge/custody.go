@@ -155,7 +155,7 @@ func (m *member) able() bool { return (len(m.wanted)+len(m.held) > 0 || m.stray)
 // runCommon makes one attempt for each Take, until ctx ends or the session is no longer wanted.
 func (m *member) runCommon(ctx, grace context.Context) {
 	b := m.bridge
-	retry := newBackoff(firstRetry, b.Settings.ReconnectInterval.Std())
+	retry := nudge.Backoff(firstRetry, b.Settings.ReconnectInterval.Std())
 	for {
 		attempt, cancel := context.WithCancel(ctx)
 		gone := false
@@ -288,7 +288,7 @@ func (m *member) contest(ctx context.Context, always, strange bool) (present boo
 	var unexplained []byte
 	receive := withhold
 	if strange {
-		filters := b.explainer()
+		filters := b.knownFilters()
 		receive = func(batch *message.Batch) {
 			withhold(batch)
 			if unexplained == nil {

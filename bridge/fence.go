@@ -11,12 +11,12 @@ import (
 // A fence follows one filter from its first grant until every message that the
 // broker took before that grant has been passed on. SUBACK does not show that:
 // older messages may wait behind a full window, or on another connection.
-type fence struct{ stage stage }
+type fence struct{ stage fenceStage }
 
-type stage uint8
+type fenceStage uint8
 
 const (
-	fenceAsked stage = iota
+	fenceAsked fenceStage = iota
 	fenceGranted
 	fencePassed
 	// fenceSettled is passed and recorded. Only that is shown, so that a crash cannot reopen a handover that was called done.
@@ -24,7 +24,7 @@ const (
 )
 
 // fencesAt returns the fences that have come at least so far.
-func (b *Bridge) fencesAt(least stage) iter.Seq[string] {
+func (b *Bridge) fencesAt(least fenceStage) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for name, f := range b.fences {
 			if f.stage >= least && !yield(name) {

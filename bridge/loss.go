@@ -176,18 +176,18 @@ func (b *Bridge) noteLate(count uint64) {
 	})
 }
 
-// markerLife is how long a node may be away, and still learn that its sessions were ended and not lost.
-const markerLife = 30 * 24 * time.Hour
+// tombstoneLife is how long a node may be away, and still learn that its sessions were ended and not lost.
+const tombstoneLife = 30 * 24 * time.Hour
 
-// marker is an empty session that a cover leaves in place of the one that it ends. Only the broker is sure to
-// be there when that node returns, and a broker that loses its sessions loses the marker too.
-func (m *member) marker() Session {
-	return Session{ClientID: m.clientID + ":ended", Expiry: markerLife}
+// tombstone is an empty session that a cover leaves in place of the one that it ends. Only the broker is sure to
+// be there when that node returns, and a broker that loses its sessions loses the tombstone too.
+func (m *member) tombstone() Session {
+	return Session{ClientID: m.clientID + ":ended", Expiry: tombstoneLife}
 }
 
-// mark makes the marker, and reports whether it was there.
-func (m *member) mark(ctx context.Context) (present bool, err error) {
-	conn, err := Connect(ctx, m.bridge.Settings, m.marker(), nil)
+// leaveTombstone makes the tombstone, and reports whether it was there.
+func (m *member) leaveTombstone(ctx context.Context) (present bool, err error) {
+	conn, err := Connect(ctx, m.bridge.Settings, m.tombstone(), nil)
 	if err != nil {
 		return false, err
 	}
@@ -195,11 +195,11 @@ func (m *member) mark(ctx context.Context) (present bool, err error) {
 	return conn.SessionPresent, nil
 }
 
-// endedByCover looks for the marker, and removes it. A cover that found it leaves a new one when it is done.
+// endedByCover looks for the tombstone, and removes it. A cover that found it leaves a new one when it is done.
 func (m *member) endedByCover(ctx context.Context) bool {
-	present, err := m.mark(ctx)
+	present, err := m.leaveTombstone(ctx)
 	if err == nil {
-		_ = discard(ctx, m.bridge.Settings, Session{ClientID: m.marker().ClientID})
+		_ = discard(ctx, m.bridge.Settings, Session{ClientID: m.tombstone().ClientID})
 	}
 	return present
 }

@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
 	"github.com/sluice-bridge/sluice/internal/message"
+	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/internal/text"
 )
 
 const (
@@ -78,15 +79,11 @@ func (m *member) wants(text string) bool {
 	return wanted
 }
 
-func newBackoff(first, most time.Duration) *backoff.ExponentialBackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: min(first, most), MaxInterval: most, Multiplier: 2, RandomizationFactor: 0.2}
-}
-
 // run connects again and again, until ctx ends or the session is no longer wanted.
 func (m *member) run(ctx, grace context.Context) {
 	b := m.bridge
-	retry := newBackoff(firstRetry, b.Settings.ReconnectInterval.Std())
-	takeoverRetry := newBackoff(takeoverPause, takeoverPauseMax)
+	retry := nudge.Backoff(firstRetry, b.Settings.ReconnectInterval.Std())
+	takeoverRetry := nudge.Backoff(takeoverPause, takeoverPauseMax)
 	hangUps := 0
 	var lastConnected, lastCovered time.Time
 	for {
@@ -171,10 +168,7 @@ func (m *member) setProblem(err error) {
 	var before, after string
 	b.update(func() {
 		before = b.problem()
-		m.problem, m.tried = "", true
-		if err != nil {
-			m.problem = err.Error()
-		}
+		m.problem, m.tried = text.OfError(err), true
 		if errors.Is(err, ErrTakenOver) {
 			m.takenOver, m.takeover = time.Now(), m.problem
 		}
@@ -325,7 +319,7 @@ func (m *member) end(ctx context.Context) error {
 			return err
 		}
 		if m.covering && !b.Settings.Clean() {
-			_, _ = m.mark(ctx) // without it, that node only reports a loss that was none
+			_, _ = m.leaveTombstone(ctx) // without it, that node only reports a loss that was none
 		}
 		if err := discard(ctx, b.Settings, Session{ClientID: m.clientID, Journal: session.Journal}); err != nil {
 			return err

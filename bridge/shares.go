@@ -132,7 +132,7 @@ func (b *Bridge) doubted() (patterns map[string]bool, digest uint64) {
 
 // proveShares tries the wanted shares until there is a verdict.
 func (b *Bridge) proveShares(ctx context.Context) {
-	retry := newBackoff(quietTime, time.Minute)
+	retry := nudge.Backoff(quietTime, time.Minute)
 	for last := Untried; ctx.Err() == nil; nudge.Sleep(ctx, retry.NextBackOff()) {
 		var patterns map[string]bool
 		var digest uint64

@@ -29,7 +29,7 @@ type findings struct {
 
 // survey looks at each own, or each common, session that this node's settings could have made, and takes no message from any.
 func (b *Bridge) survey(ctx context.Context, common bool) (found findings, err error) {
-	filters, candidates := b.explainer(), b.unrecorded(common)
+	filters, candidates := b.knownFilters(), b.unrecorded(common)
 	for _, at := range candidates {
 		id := ClientID(b.Settings, b.NodeID, at)
 		seen, err := b.peek(ctx, id, filters)
@@ -109,15 +109,15 @@ func (b *Bridge) unrecorded(common bool) []Member {
 	return slices.Collect(maps.Keys(members))
 }
 
-// A sighting is what a look at a session showed.
-type sighting struct {
+// A peekResult is what a look at a session showed.
+type peekResult struct {
 	present, messages bool
 	unexplained       []byte // the first topic that no filter matches
 }
 
 // peek resumes a session and reads what the broker sends, which is at most one window of its
 // queue. It acknowledges nothing. If there was no session, it ends the one that it made.
-func (b *Bridge) peek(ctx context.Context, clientID string, filters explainer) (seen sighting, err error) {
+func (b *Bridge) peek(ctx context.Context, clientID string, filters knownFilters) (seen peekResult, err error) {
 	arrived := nudge.New()
 	conn, err := Connect(ctx, b.Settings, b.resumed(clientID), func(batch *message.Batch) {
 		withhold(batch)
@@ -128,7 +128,7 @@ func (b *Bridge) peek(ctx context.Context, clientID string, filters explainer) (
 		}
 	})
 	if err != nil {
-		return sighting{}, err
+		return peekResult{}, err
 	}
 	for began, busy := time.Now(), conn.SessionPresent; busy && time.Since(began) < peekTime; {
 		select {
@@ -167,10 +167,10 @@ func discard(ctx context.Context, settings config.Bridge, session Session) error
 	return err
 }
 
-// An explainer holds the filters that are wanted or on record.
-type explainer struct{ index *topic.Index }
+// knownFilters holds those that are wanted or on record.
+type knownFilters struct{ index *topic.Index }
 
-func (b *Bridge) explainer() explainer {
+func (b *Bridge) knownFilters() knownFilters {
 	b.mutex.Lock()
 	patterns := map[string]bool{}
 	for _, m := range b.members {
@@ -181,11 +181,11 @@ func (b *Bridge) explainer() explainer {
 		}
 	}
 	b.mutex.Unlock()
-	return explainer{topic.NewIndex(slices.Collect(maps.Keys(patterns)))}
+	return knownFilters{topic.NewIndex(slices.Collect(maps.Keys(patterns)))}
 }
 
 // unexplained returns a copy of the first topic that no filter matches, or nil.
-func (e explainer) unexplained(batch *message.Batch) []byte {
+func (e knownFilters) unexplained(batch *message.Batch) []byte {
 	for i := range batch.Messages {
 		if name := batch.Messages[i].Topic; e.index.Best(name) == topic.None {
 			return append([]byte{}, name...)

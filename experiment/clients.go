@@ -20,9 +20,9 @@ import (
 type client interface {
 	// listen returns once each live message under some disjoint filters will be passed on.
 	listen(ctx context.Context, filters []string) error
-	stored(ctx context.Context, filter string) ([]watch.Sighting, error)
+	stored(ctx context.Context, filter string) ([]watch.Observation, error)
 	publish(ctx context.Context, s *step) error
-	call(ctx context.Context, s *step) (watch.Sighting, error)
+	call(ctx context.Context, s *step) (watch.Observation, error)
 	// alive says why messages may have been missed, or is nil.
 	alive() error
 	close()
@@ -33,7 +33,7 @@ type brokerClient struct {
 	conn     *bridge.Conn
 }
 
-func joinBroker(ctx context.Context, settings config.Bridge, see func(watch.Sighting)) (client, error) {
+func joinBroker(ctx context.Context, settings config.Bridge, see func(watch.Observation)) (client, error) {
 	conn, err := bridge.Visit(ctx, settings, "test", func(batch *message.Batch) {
 		for _, m := range batch.Messages {
 			if settings.MQTT5() || !m.Retain { // MQTT 3.1.1 sends stored values unasked, and flags only those
@@ -70,7 +70,7 @@ func (c brokerClient) visit(ctx context.Context, filter bridge.Filter, receive f
 	return conn, nil
 }
 
-func (c brokerClient) stored(ctx context.Context, filter string) ([]watch.Sighting, error) {
+func (c brokerClient) stored(ctx context.Context, filter string) ([]watch.Observation, error) {
 	var values gathering
 	conn, err := c.visit(ctx, bridge.Filter{Text: filter, QoS: 2, Replay: true}, func(m message.Message) {
 		if m.Retain {
@@ -90,27 +90,27 @@ func (c brokerClient) publish(ctx context.Context, s *step) error {
 }
 
 // call is an MQTT 5 request.
-func (c brokerClient) call(ctx context.Context, s *step) (watch.Sighting, error) {
+func (c brokerClient) call(ctx context.Context, s *step) (watch.Observation, error) {
 	request, id := s.message, rand.Text()
 	request.ResponseTopic, request.CorrelationData = "sluice/test/"+strings.ToLower(id), []byte(id)
-	answers := make(chan watch.Sighting, 1)
+	answers := make(chan watch.Observation, 1)
 	conn, err := c.visit(ctx, bridge.Filter{Text: request.ResponseTopic, QoS: 2}, func(m message.Message) {
 		if len(answers) == 0 && string(m.Properties.Value(message.CorrelationData)) == id {
 			answers <- watch.OfMessage(m)
 		}
 	})
 	if err != nil {
-		return watch.Sighting{}, err
+		return watch.Observation{}, err
 	}
 	defer conn.Close()
 	if err := conn.Publish(ctx, request); err != nil {
-		return watch.Sighting{}, err
+		return watch.Observation{}, err
 	}
 	select {
 	case answer := <-answers:
 		return answer, nil
 	case <-ctx.Done():
-		return watch.Sighting{}, errors.New("no MQTT 5 response with the request's correlation data came in time")
+		return watch.Observation{}, errors.New("no MQTT 5 response with the request's correlation data came in time")
 	}
 }
 
@@ -121,12 +121,12 @@ func (c brokerClient) close() { c.conn.Close() }
 type meshClient struct {
 	watch.Mesh
 	router string
-	see    func(watch.Sighting)
+	see    func(watch.Observation)
 }
 
 // under leaves out the ROS topics that a filter matches only without their slash, since those are other topics here.
-func under(filter string, see func(watch.Sighting)) func(watch.Sighting) {
-	return func(s watch.Sighting) {
+func under(filter string, see func(watch.Observation)) func(watch.Observation) {
+	return func(s watch.Observation) {
 		if topic.Covers(filter, s.Topic) {
 			see(s)
 		}
@@ -142,7 +142,7 @@ func (c meshClient) listen(_ context.Context, filters []string) error {
 	return c.Session.Sync()
 }
 
-func (c meshClient) stored(ctx context.Context, filter string) ([]watch.Sighting, error) {
+func (c meshClient) stored(ctx context.Context, filter string) ([]watch.Observation, error) {
 	var values gathering
 	err := c.Stored(ctx, filter, under(filter, values.add))
 	return values.list, cmp.Or(err, values.err)
@@ -156,7 +156,7 @@ func (c meshClient) publish(ctx context.Context, s *step) error {
 	return err
 }
 
-func (c meshClient) call(ctx context.Context, s *step) (watch.Sighting, error) {
+func (c meshClient) call(ctx context.Context, s *step) (watch.Observation, error) {
 	answer, err := meshclient.Call(ctx, c.Session, s.inMesh)
 	return watch.OfSample(answer, c.Workspace), err
 }
@@ -172,12 +172,12 @@ func (c meshClient) close() { c.Session.Close() }
 
 // A gathering collects stored values, within the limits of a record.
 type gathering struct {
-	list  []watch.Sighting
+	list  []watch.Observation
 	bytes int
 	err   error
 }
 
-func (g *gathering) add(s watch.Sighting) {
+func (g *gathering) add(s watch.Observation) {
 	if len(g.list) == maxArrivals || g.bytes > maxArrivalBytes {
 		g.err = errors.New("over 100,000 values, or 64 MiB, are stored there: narrow the filter")
 		return

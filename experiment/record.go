@@ -23,7 +23,7 @@ var errFlood = errors.New("over 100,000 messages, or 64 MiB, have come since the
 
 // An arrival is a message that the experiment has seen.
 type arrival struct {
-	watch.Sighting
+	watch.Observation
 	side  side
 	at    time.Time
 	taken bool // by an expectation
@@ -77,11 +77,11 @@ func (r *record) ignore(e echo) {
 	r.own[e]++
 }
 
-func (r *record) add(side side, s watch.Sighting) {
+func (r *record) add(side side, s watch.Observation) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	defer r.changed.Send()
-	a, e := &arrival{Sighting: s, side: side, at: time.Now()}, echo{side, cmp.Or(s.Key, s.Topic), s.Content()}
+	a, e := &arrival{Observation: s, side: side, at: time.Now()}, echo{side, cmp.Or(s.Key, s.Topic), s.Content()}
 	switch wanted := r.wanted[side]; {
 	case r.own[e] > 0:
 		r.own[e]--
@@ -107,7 +107,7 @@ func (r *record) take(s *step, from *int) (*arrival, error) {
 		*from = max(*from, r.cursors[at])
 	}
 	for ; *from < len(r.arrivals); *from++ {
-		if a := r.arrivals[*from]; !a.taken && s.covers(a) && s.want.Miss(a.Sighting) == "" {
+		if a := r.arrivals[*from]; !a.taken && s.covers(a) && s.want.Miss(a.Observation) == "" {
 			a.taken, r.cursors[at] = true, *from+1
 			return a, nil
 		}

@@ -11,10 +11,10 @@ import (
 func TestAFloodFailsAnExpectationUntilTheNextRound(t *testing.T) {
 	r, none := newRecord(map[side][]string{{}: {"a", "b"}}), &step{kind: expectNone, topic: "b"}
 	for range maxArrivals {
-		r.add(side{}, watch.Sighting{Topic: "a"})
-		r.add(side{}, watch.Sighting{Topic: "unwanted"})
+		r.add(side{}, watch.Observation{Topic: "a"})
+		r.add(side{}, watch.Observation{Topic: "unwanted"})
 	}
-	r.add(side{}, watch.Sighting{Topic: "b"})
+	r.add(side{}, watch.Observation{Topic: "b"})
 	if _, err := r.take(none, new(int)); !errors.Is(err, errFlood) || len(r.all()) != maxArrivals+maxOthers {
 		t.Errorf("it holds %d messages, and said %v", len(r.all()), err)
 	}

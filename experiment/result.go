@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/experiment/watch"
 	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/internal/topic"
 )
 
@@ -53,16 +54,13 @@ type Failure struct {
 // Arrival is a message that a failure shows.
 type Arrival struct {
 	Side string `json:"side"`
-	watch.Sighting
+	watch.Observation
 	Miss string `json:"miss,omitempty"` // why it does not count, if it is on the step's topic
 }
 
 // Unrun returns the result of an experiment whose steps have not been tried, for a reason that may be nil.
 func (e *Experiment) Unrun(reason error) Result {
-	result := Result{File: e.Name}
-	if reason != nil {
-		result.Error = reason.Error()
-	}
+	result := Result{File: e.Name, Error: text.OfError(reason)}
 	for _, s := range e.steps {
 		result.Steps = append(result.Steps, StepResult{Name: s.title(), Place: s.place, Status: Skipped})
 	}
@@ -73,7 +71,7 @@ func (e *Experiment) Unrun(reason error) Result {
 func (f *Failure) show(s *step, seen []*arrival) {
 	var near, far []Arrival
 	for _, a := range seen {
-		shown := Arrival{Side: a.side.String(), Sighting: a.Sighting}
+		shown := Arrival{Side: a.side.String(), Observation: a.Observation}
 		switch {
 		case !s.covers(a):
 			if a.side.user == s.side.user || !a.side.inMesh() { // each user's session has a copy
@@ -83,7 +81,7 @@ func (f *Failure) show(s *step, seen []*arrival) {
 		case a.taken:
 			shown.Miss = "an earlier step has taken it"
 		default:
-			shown.Miss = cmp.Or(s.want.Miss(a.Sighting), "it came too late, or before the one that an earlier step took")
+			shown.Miss = cmp.Or(s.want.Miss(a.Observation), "it came too late, or before the one that an earlier step took")
 		}
 		near = append(near, shown)
 	}

@@ -20,8 +20,8 @@ import (
 // storedEvery paces the question whether a value is stored yet.
 const storedEvery = 50 * time.Millisecond
 
-// Site is where an experiment runs.
-type Site struct {
+// Environment is where an experiment runs.
+type Environment struct {
 	Bridges config.Bridges
 	// Join opens a session in the mesh. The user is "" where a step names none.
 	Join func(user string) (mesh.Session, error)
@@ -42,9 +42,9 @@ type run struct {
 }
 
 // Run carries out the steps up to the first that fails.
-func (e *Experiment) Run(ctx context.Context, site Site) Result {
+func (e *Experiment) Run(ctx context.Context, env Environment) Result {
 	r, result := &run{Experiment: e, clients: map[side]client{}}, e.Unrun(nil)
-	err := r.listen(ctx, site)
+	err := r.listen(ctx, env)
 	defer func() {
 		for _, c := range r.clients {
 			c.close()
@@ -52,7 +52,7 @@ func (e *Experiment) Run(ctx context.Context, site Site) Result {
 	}()
 	if err == nil {
 		defer e.fleet.Stop()
-		err = e.fleet.Start(ctx, site.Bridges, r.warn)
+		err = e.fleet.Start(ctx, env.Bridges, r.warn)
 	}
 	if err != nil {
 		return e.Unrun(err)
@@ -96,10 +96,10 @@ func (r *run) warn(warning string) {
 }
 
 // listen joins each side that a step uses, and subscribes for all the expectations.
-func (r *run) listen(ctx context.Context, site Site) error {
+func (r *run) listen(ctx context.Context, env Environment) error {
 	filters := map[side][]string{}
-	if site.Private {
-		filters[side{}], filters[side{bridge: site.Bridges[0].Name}] = nil, nil
+	if env.Private {
+		filters[side{}], filters[side{bridge: env.Bridges[0].Name}] = nil, nil
 	}
 	for _, s := range r.steps {
 		switch {
@@ -111,12 +111,12 @@ func (r *run) listen(ctx context.Context, site Site) error {
 	}
 	r.record = newRecord(filters)
 	for side, wanted := range filters {
-		c, err := r.join(ctx, site, side)
+		c, err := r.join(ctx, env, side)
 		if err != nil {
 			return err
 		}
 		r.clients[side] = c
-		if site.Private {
+		if env.Private {
 			wanted = append(wanted, "#")
 		}
 		if err := c.listen(ctx, topic.Disjoint(wanted)); err != nil {
@@ -126,13 +126,13 @@ func (r *run) listen(ctx context.Context, site Site) error {
 	return nil
 }
 
-func (r *run) join(ctx context.Context, site Site, on side) (client, error) {
-	see := func(s watch.Sighting) { r.record.add(on, s) }
+func (r *run) join(ctx context.Context, env Environment, on side) (client, error) {
+	see := func(s watch.Observation) { r.record.add(on, s) }
 	if !on.inMesh() {
-		settings, _ := site.Bridges.Find(on.bridge)
+		settings, _ := env.Bridges.Find(on.bridge)
 		return joinBroker(ctx, settings, see)
 	}
-	session, err := site.Join(on.user)
+	session, err := env.Join(on.user)
 	if err != nil {
 		return nil, err
 	}
@@ -214,7 +214,7 @@ func (r *run) expectNone(ctx context.Context, s *step) *Failure {
 	case err != nil:
 		return &Failure{Expected: s.wanted("no message"), Got: err.Error()}
 	case found != nil:
-		return &Failure{Expected: s.wanted("no message"), Got: "one", Arrived: []Arrival{{Side: s.side.String(), Sighting: found.Sighting}}}
+		return &Failure{Expected: s.wanted("no message"), Got: "one", Arrived: []Arrival{{Side: s.side.String(), Observation: found.Observation}}}
 	}
 	return nil
 }
@@ -247,7 +247,7 @@ func (r *run) findStored(ctx context.Context, s *step) (found *arrival, seen []*
 	defer cancel()
 	values, err := r.clients[s.side].stored(ctx, s.topic)
 	for _, value := range values {
-		seen = append(seen, &arrival{Sighting: value, side: s.side})
+		seen = append(seen, &arrival{Observation: value, side: s.side})
 		if s.want.Miss(value) == "" {
 			return seen[len(seen)-1], nil, nil
 		}

@@ -15,9 +15,6 @@ const (
 	burst       = 32
 	restFactor  = 12
 	longestRest = time.Second
-
-	// Nobody serves syncKey. A query there ends once the router has dealt with all that came before it.
-	syncKey = "@sluice/sync"
 )
 
 // declarations is what one link holds, by key.
@@ -64,9 +61,7 @@ func (d *declarations) pace(ctx context.Context, step func()) {
 		d.busy += time.Since(began)
 		return
 	}
-	syncing, cancel := context.WithTimeout(ctx, longestRest)
-	defer cancel()
-	_ = d.link.Ask(syncing, syncKey, nil, func([]byte) {}) // on a link that is closed, it fails at once
+	_ = mesh.Sync(ctx, d.link, longestRest) // on a link that is closed, it fails at once
 	nudge.Sleep(ctx, min(restFactor*(d.busy+time.Since(began)), longestRest))
 	d.busy = 0
 }

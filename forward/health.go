@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/forward/cache"
 	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/internal/text"
 )
 
 // State is how the forwarder stands.
@@ -55,14 +56,7 @@ func (f *Forwarder) checkDisk() {
 		full, damaged := intake.Problem()
 		problem, damage = cmp.Or(problem, full), cmp.Or(damage, damaged)
 	}
-	f.health.setDisk(describe(cmp.Or(problem, damage, f.options.Cache.Err())))
-}
-
-func describe(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
+	f.health.setDisk(text.OfError(cmp.Or(problem, damage, f.options.Cache.Err())))
 }
 
 // health collects the problems of the sinks and the disk, and logs each change once.
@@ -116,7 +110,7 @@ func (h *health) set(s *sink, problem error) {
 	if at < 0 {
 		at, h.sinks = len(h.sinks), append(h.sinks, sinkHealth{sink: s})
 	}
-	h.sinks[at].problem = describe(problem)
+	h.sinks[at].problem = text.OfError(problem)
 	h.connected = h.connected || !slices.ContainsFunc(h.required, func(s *sink) bool { return !slices.Contains(h.sinks, sinkHealth{sink: s}) })
 	after, connected := h.meshProblem(), h.connected
 	h.mutex.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/sluice-bridge/sluice/forward/mesh"
+	"github.com/sluice-bridge/sluice/internal/message"
 )
 
 // ControlLink returns the link on which nodes talk to each other, or nil while there is none that answers.
@@ -36,10 +37,7 @@ func (f *Forwarder) Flush(ctx context.Context) error { return f.intake.Flush(ctx
 
 // Listening returns the link on which commands of a priority come in, or nil while there is none. It is opened at the first call.
 func (f *Forwarder) Listening(high bool) mesh.Link {
-	s := f.listening[0]
-	if high {
-		s = f.listening[1]
-	}
+	s := f.listening[message.Priority(high)]
 	s.need()
 	if w := s.current.Load(); w != nil && w.link.Doubt() == nil {
 		return w.link

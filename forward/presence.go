@@ -114,17 +114,17 @@ func (p *presence) announceGraph(ctx context.Context, changed nudge.Chan) {
 func (p *presence) serve(link mesh.Link, key string) (func(), error) {
 	for _, exchange := range p.exchanges {
 		if key == exchange.Key() {
-			return link.Serve(key, p.ownerQueries.taker(exchange.Answer))
+			return link.Serve(key, p.ownerQueries.enqueuer(exchange.Answer))
 		}
 	}
-	return link.Serve(key, p.cacheQueries.taker(func(query mesh.Query) { p.cache.Answer(key, query) }))
+	return link.Serve(key, p.cacheQueries.enqueuer(func(query mesh.Query) { p.cache.Answer(key, query) }))
 }
 
 // A queryQueue holds the answering of queries.
 type queryQueue chan func()
 
-// taker returns a queryable's callback.
-func (q queryQueue) taker(answer func(mesh.Query)) func(mesh.Query) {
+// enqueuer returns a queryable's callback.
+func (q queryQueue) enqueuer(answer func(mesh.Query)) func(mesh.Query) {
 	return func(query mesh.Query) {
 		select {
 		case q <- func() { answer(query) }:

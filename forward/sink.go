@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/sluice-bridge/sluice/delivery"
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/internal/nudge"
@@ -96,7 +94,7 @@ func (s *sink) run(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	retry := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, MaxInterval: time.Second, Multiplier: 2, RandomizationFactor: 0.2}
+	retry := nudge.Backoff(50*time.Millisecond, time.Second)
 	next := attempt{patience: s.patience}
 	for pause := time.Duration(0); nudge.Sleep(ctx, pause); {
 		began := time.Now()

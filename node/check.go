@@ -46,12 +46,12 @@ const crossingsShown = 20
 func Check(ctx context.Context, cfg *config.Config, offline bool) []Finding {
 	store, storeErr := OpenStore(cfg, zap.NewNop())
 	side, meshErr := openMesh(cfg)
-	backend, boardErr := openLiveState(cfg)
-	if boardErr == nil {
+	backend, liveStateErr := openLiveState(cfg)
+	if liveStateErr == nil {
 		defer backend.Close()
 	}
 	workspace, compileErr := Compile(cfg, policy.Snapshot{})
-	if err := errors.Join(storeErr, meshErr, boardErr, compileErr); err != nil {
+	if err := errors.Join(storeErr, meshErr, liveStateErr, compileErr); err != nil {
 		return []Finding{{Failure, "configuration", err.Error()}}
 	}
 	findings := []Finding{{OK, "configuration", "valid"}}

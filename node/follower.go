@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/node/cluster"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/policy"
@@ -107,10 +108,7 @@ func (f *follower) load(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	problem := ""
-	if err != nil {
-		problem = err.Error()
-	}
+	problem := text.OfError(err)
 	if old := f.problem.Swap(&problem); err != nil {
 		if old == nil || *old != problem {
 			f.log.Warn("cannot read the policies, so the last good set stays in force", zap.String("cause", problem))

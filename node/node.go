@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/state"
+	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/node/cluster"
 	"github.com/sluice-bridge/sluice/node/metrics"
 	"github.com/sluice-bridge/sluice/node/reconcile"
@@ -179,18 +180,11 @@ func (n *node) health() (all []report.Health) {
 	add(report.Mesh, n.mesh.name, forwarding.MeshProblem)
 	storeProblem := n.follower.trouble()
 	if n.reporter != nil && storeProblem == "" {
-		storeProblem = describe(n.reporter.Err())
+		storeProblem = text.OfError(n.reporter.Err())
 	}
 	add(report.Store, n.follower.store.Name, storeProblem)
-	add(report.Disk, n.config.StateDir, cmp.Or(forwarding.DiskProblem, describe(n.folder.Err()), describe(n.ros.err())))
+	add(report.Disk, n.config.StateDir, cmp.Or(forwarding.DiskProblem, text.OfError(n.folder.Err()), text.OfError(n.ros.err())))
 	return append(all, n.publisher.Health()...)
-}
-
-func describe(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
 }
 
 func (n *node) explain(_ context.Context, question report.Question) (report.Explanation, error) {

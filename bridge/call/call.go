@@ -24,7 +24,7 @@ func ResponseTopic(cfg *config.Config) string {
 
 // Caller makes the calls on one broker. It is safe for concurrent use.
 type Caller struct {
-	outboxes      [2]*publish.Outbox // normal and high
+	outboxes      [2]*publish.Outbox // by priority
 	responseTopic string
 	prefix        string // of this process's correlation data
 	serial        atomic.Uint64
@@ -54,12 +54,7 @@ func New(normal, high *publish.Outbox, responseTopic string) *Caller {
 	return &Caller{outboxes: [2]*publish.Outbox{normal, high}, responseTopic: responseTopic, prefix: rand.Text()[:8], waits: map[string]map[string]*waits{}}
 }
 
-func (c *Caller) outbox(high bool) *publish.Outbox {
-	if high {
-		return c.outboxes[1]
-	}
-	return c.outboxes[0]
-}
+func (c *Caller) outbox(high bool) *publish.Outbox { return c.outboxes[message.Priority(high)] }
 
 // Need has the caller connect for a priority.
 func (c *Caller) Need(high bool) { c.outbox(high).Need() }

@@ -14,10 +14,10 @@ import (
 
 // called is what call prints with --json.
 type called struct {
-	Outcome      string          `json:"outcome"`
-	Answer       *watch.Sighting `json:"answer,omitempty"`
-	Error        string          `json:"error,omitempty"`
-	Milliseconds float64         `json:"milliseconds"`
+	Outcome      string             `json:"outcome"`
+	Answer       *watch.Observation `json:"answer,omitempty"`
+	Error        string             `json:"error,omitempty"`
+	Milliseconds float64            `json:"milliseconds"`
 }
 
 func callCommand() *cobra.Command {
@@ -55,7 +55,7 @@ Exit codes: 0 answered, 1 an error or no answer in time, 2 bad usage, 3 nobody l
 	return command
 }
 
-func (s *settings) call(ctx context.Context, d *draft, timeout time.Duration) (answer watch.Sighting, took time.Duration, err error) {
+func (s *settings) call(ctx context.Context, d *draft, timeout time.Duration) (answer watch.Observation, took time.Duration, err error) {
 	workspace, err := s.meshWorkspace(ctx)
 	if err != nil {
 		return answer, 0, err
@@ -82,7 +82,7 @@ func (s *settings) call(ctx context.Context, d *draft, timeout time.Duration) (a
 	return watch.OfSample(reply, workspace), time.Since(start), err
 }
 
-func outcomeOf(answer watch.Sighting, took time.Duration, err error) called {
+func outcomeOf(answer watch.Observation, took time.Duration, err error) called {
 	result := called{Outcome: "failed", Milliseconds: float64(took.Microseconds()) / 1000}
 	if err == nil {
 		result.Outcome, result.Answer = "answered", &answer

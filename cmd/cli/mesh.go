@@ -78,7 +78,7 @@ func (w *watcher) listenInMesh(ctx context.Context, filters []string) error {
 		}
 		_, plain := topic.SplitPrefix([]byte(filter)) // the mesh has no groups
 		source := watch.Mesh{Session: session, Workspace: workspace}
-		if err := cmp.Or(source.Follow(string(plain), w.history, func(s watch.Sighting) { w.see(ctx, s) }), session.Sync()); err != nil {
+		if err := cmp.Or(source.Follow(string(plain), w.history, func(s watch.Observation) { w.see(ctx, s) }), session.Sync()); err != nil {
 			return err
 		}
 		say(os.Stderr, "subscribed to %s in the mesh", key.Expression(workspace.Config.Zenoh.Scope, string(plain)))

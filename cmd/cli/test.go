@@ -169,16 +169,16 @@ func (t *tester) run(ctx context.Context, e *experiment.Experiment) (result expe
 	if ctx.Err() != nil {
 		return e.Unrun(errors.New("interrupted"))
 	}
-	site := experiment.Site{Bridges: cfg.Bridges, Join: t.joinLive}
+	env := experiment.Environment{Bridges: cfg.Bridges, Join: t.joinLive}
 	if !t.live {
 		var stack private.Stack
 		defer stack.Stop()
 		if err := stack.Start(ctx, *t.mosquitto, t.workspace, e.Users()); err != nil {
 			return e.Unrun(err)
 		}
-		cfg, site = stack.Config, experiment.Site{Bridges: stack.Config.Bridges, Join: stack.Join, Private: true}
+		cfg, env = stack.Config, experiment.Environment{Bridges: stack.Config.Bridges, Join: stack.Join, Private: true}
 	}
-	result = e.Run(ctx, site)
+	result = e.Run(ctx, env)
 	if !t.live || !result.Passed { // a node in service drops others' messages too
 		result.Drops = dropsSince(ctx, cfg, began)
 	}

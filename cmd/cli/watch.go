@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-bridge/sluice/experiment/watch"
 )
 
-// watcher prints watch.Sightings until it has seen enough.
+// watcher prints watch.Observations until it has seen enough.
 type watcher struct {
 	*client
 	asJSON  *bool
@@ -25,19 +25,19 @@ type watcher struct {
 	timeout time.Duration
 	want    watch.Want
 
-	sightings chan watch.Sighting
+	observed chan watch.Observation
 }
 
 func watcherOf(command *cobra.Command) *watcher {
-	w := &watcher{client: clientOf(command, zenohConnectFlag, policiesFlag), asJSON: jsonFlag(command), sightings: make(chan watch.Sighting, 256)}
+	w := &watcher{client: clientOf(command, zenohConnectFlag, policiesFlag), asJSON: jsonFlag(command), observed: make(chan watch.Observation, 256)}
 	command.Flags().BoolVar(&w.mesh, "mesh", false, "listen in Zenoh, not on the broker; ROS 2 samples are decoded")
 	return w
 }
 
-func (w *watcher) see(ctx context.Context, s watch.Sighting) {
+func (w *watcher) see(ctx context.Context, s watch.Observation) {
 	if w.want.Miss(s) == "" {
 		select {
-		case w.sightings <- s:
+		case w.observed <- s:
 		case <-ctx.Done():
 		}
 	}
@@ -71,9 +71,9 @@ func (w *watcher) watch(ctx context.Context, filters []string) error {
 	defer out.Flush()
 	for seen := 0; w.count == 0 || seen < w.count; seen++ {
 		select {
-		case s := <-w.sightings:
+		case s := <-w.observed:
 			w.print(out, s)
-			if len(w.sightings) == 0 && out.Flush() != nil {
+			if len(w.observed) == 0 && out.Flush() != nil {
 				return nil // nobody is reading
 			}
 		case <-ctx.Done():
@@ -96,7 +96,7 @@ func (w *watcher) verdict(cause error, seen int, filters []string) error {
 	return fmt.Errorf("timed out after %v, with %d of %d messages on %s", w.timeout, seen, w.count, strings.Join(filters, " "))
 }
 
-func (w *watcher) print(out *bufio.Writer, s watch.Sighting) {
+func (w *watcher) print(out *bufio.Writer, s watch.Observation) {
 	name := cmp.Or(s.Key, s.Topic)
 	switch {
 	case *w.asJSON:

@@ -24,7 +24,7 @@ type model struct {
 	count  int
 	bridge string
 	mqtt5  bool
-	name   *phrase // nil for devices that share a connection
+	name   *textTemplate // nil for devices that share a connection
 	will   *output
 	rules  []*rule
 }
@@ -147,7 +147,7 @@ func compileState(written spec.Device, at spec.Place) (names []string, stateOf f
 	if err != nil {
 		return nil, nil, err
 	}
-	first, blank := make([]*phrase, len(pairs)), make([]variable, len(pairs))
+	first, blank := make([]*textTemplate, len(pairs)), make([]variable, len(pairs))
 	for i, pair := range pairs {
 		names = append(names, pair[0])
 		first[i], err = vocabulary{}.compile(pair[1], at.At("state"))

@@ -16,8 +16,8 @@ import (
 // A rule is a spec.Rule, compiled.
 type rule struct {
 	place        spec.Place
-	position     int     // among its device's
-	on           *phrase // nil unless it answers
+	position     int           // among its device's
+	on           *textTemplate // nil unless it answers
 	paths        payload.Paths
 	when         payload.When
 	every, delay time.Duration
@@ -27,27 +27,27 @@ type rule struct {
 
 type assignment struct {
 	variable int
-	value    *phrase
+	value    *textTemplate
 }
 
 // An output is a message that a rule publishes.
 type output struct {
-	topic      *phrase // nil for an MQTT 5 response
-	payload    *phrase // nil for one that is not text
+	topic      *textTemplate // nil for an MQTT 5 response
+	payload    *textTemplate // nil for one that is not text
 	binary     []byte
 	properties message.Properties
 	qos        byte
 	retain     bool
 }
 
-func compileRule(written spec.Rule, words vocabulary, at spec.Place) (*rule, error) {
+func compileRule(written spec.Rule, allowed vocabulary, at spec.Place) (*rule, error) {
 	r := &rule{place: at, delay: written.Delay.Std()}
 	switch {
 	case written.On != "" && written.Every != nil:
 		return nil, at.Errorf("it has on and every: give each a [[devices.rules]] of its own")
 	case written.On == "" && (written.When != nil || written.Respond != nil):
 		return nil, at.Errorf("when and respond need a request: add on")
-	case written.Respond != nil && !words.mqtt5:
+	case written.Respond != nil && !allowed.mqtt5:
 		return nil, at.At("respond").Errorf("it needs MQTT 5, and the bridge has 3.1.1: publish on a topic instead")
 	case len(written.Publish)+len(written.Set) == 0 && written.Respond == nil:
 		return nil, at.Errorf("it does nothing: add publish, respond or set")
@@ -59,14 +59,14 @@ func compileRule(written spec.Rule, words vocabulary, at spec.Place) (*rule, err
 		if err := r.compileTrigger(written, at); err != nil {
 			return nil, err
 		}
-		words.wildcards, words.paths = topic.Wildcards(r.on.sample()), &r.paths
+		allowed.wildcards, allowed.paths = topic.Wildcards(r.on.sample()), &r.paths
 	}
-	if err := r.compileSet(written.Set, words, at.At("set")); err != nil {
+	if err := r.compileSet(written.Set, allowed, at.At("set")); err != nil {
 		return nil, err
 	}
 	for i, each := range written.Publish {
 		place := at.At("publish", i)
-		out, err := compileOutput(each, words, place)
+		out, err := compileOutput(each, allowed, place)
 		if err != nil {
 			return nil, err
 		}
@@ -78,7 +78,7 @@ func compileRule(written spec.Rule, words vocabulary, at spec.Place) (*rule, err
 	if written.Respond == nil {
 		return r, nil
 	}
-	response, err := compileContent(*written.Respond, words, at.At("respond"))
+	response, err := compileContent(*written.Respond, allowed, at.At("respond"))
 	r.outputs = append(r.outputs, response)
 	return r, err
 }
@@ -114,14 +114,14 @@ func flatten(prefix string, table map[string]any) map[string]any {
 	return flat
 }
 
-func (r *rule) compileSet(set spec.Table, words vocabulary, at spec.Place) error {
+func (r *rule) compileSet(set spec.Table, allowed vocabulary, at spec.Place) error {
 	pairs, err := set.Pairs(at)
 	for _, pair := range pairs {
-		variable, err := variableOf(pair[0], words.state, at)
+		variable, err := variableOf(pair[0], allowed.state, at)
 		if err != nil {
 			return err
 		}
-		value, err := words.compile(pair[1], at)
+		value, err := allowed.compile(pair[1], at)
 		if err != nil {
 			return err
 		}
@@ -140,12 +140,12 @@ func variableOf(name string, state []string, at spec.Place) (int, error) {
 	return 0, at.Errorf("%q is not in the device's state: %s", name, text.Suggest(name, state))
 }
 
-func compileOutput(written spec.Output, words vocabulary, at spec.Place) (*output, error) {
-	out, err := compileContent(written.Content, words, at)
+func compileOutput(written spec.Output, allowed vocabulary, at spec.Place) (*output, error) {
+	out, err := compileContent(written.Content, allowed, at)
 	if err != nil {
 		return nil, err
 	}
-	out.topic, err = words.compile(written.Topic, at.At("topic"))
+	out.topic, err = allowed.compile(written.Topic, at.At("topic"))
 	if err != nil {
 		return nil, err
 	}
@@ -155,8 +155,8 @@ func compileOutput(written spec.Output, words vocabulary, at spec.Place) (*outpu
 	return out, nil
 }
 
-func compileContent(written spec.Content, words vocabulary, at spec.Place) (*output, error) {
-	pairs, err := written.Check(words.mqtt5, at)
+func compileContent(written spec.Content, allowed vocabulary, at spec.Place) (*output, error) {
+	pairs, err := written.Check(allowed.mqtt5, at)
 	if err != nil {
 		return nil, err
 	}
@@ -173,7 +173,7 @@ func compileContent(written spec.Content, words vocabulary, at spec.Place) (*out
 	case written.Payload == nil:
 		return nil, at.Errorf(`it has no payload: give one, or payload = "" for an empty one`)
 	default:
-		out.payload, err = words.compile(string(written.Body()), at.At("payload"))
+		out.payload, err = allowed.compile(string(written.Body()), at.At("payload"))
 		if err != nil {
 			return nil, err
 		}

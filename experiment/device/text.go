@@ -28,8 +28,8 @@ type occasion struct {
 // A source gives a reference's value.
 type source func(*occasion) (payload.Value, error)
 
-// A phrase is a compiled template.
-type phrase struct {
+// A textTemplate is a compiled template, with the source of each of its values.
+type textTemplate struct {
 	template *template.Template
 	sources  []source
 	quoted   []bool // for each source, whether it stands within a string; nil unless the template is JSON
@@ -44,12 +44,12 @@ type vocabulary struct {
 	paths     *payload.Paths // nil without a request
 }
 
-func word(s string) (payload.Value, error) {
+func textValue(s string) (payload.Value, error) {
 	return payload.Value{Kind: payload.Text, Data: []byte(s)}, nil
 }
 
-func (v vocabulary) compile(written string, at spec.Place) (*phrase, error) {
-	p := new(phrase)
+func (v vocabulary) compile(written string, at spec.Place) (*textTemplate, error) {
+	p := new(textTemplate)
 	var err error
 	p.template, err = template.Compile(written, func(r template.Reference) (template.Binding, error) {
 		if r.Text == "#" {
@@ -95,14 +95,16 @@ func (v vocabulary) sourceOf(r template.Reference) (source, error) {
 	}
 	if variable, isState := strings.CutPrefix(name, "state."); isState {
 		at := slices.Index(v.state, variable)
-		return func(o *occasion) (payload.Value, error) { return word(o.state[at].at(o.now)) }, nil
+		return func(o *occasion) (payload.Value, error) { return textValue(o.state[at].at(o.now)) }, nil
 	}
 	return map[string]source{
-		"n":       func(o *occasion) (payload.Value, error) { return word(strconv.Itoa(o.number)) },
-		"$":       func(*occasion) (payload.Value, error) { return word("$") },
-		"seq":     func(o *occasion) (payload.Value, error) { return word(strconv.Itoa(o.sequence)) },
-		"now":     func(o *occasion) (payload.Value, error) { return word(o.now.UTC().Format("2006-01-02T15:04:05.000Z")) },
-		"payload": func(o *occasion) (payload.Value, error) { return word(string(o.payload)) },
+		"n":   func(o *occasion) (payload.Value, error) { return textValue(strconv.Itoa(o.number)) },
+		"$":   func(*occasion) (payload.Value, error) { return textValue("$") },
+		"seq": func(o *occasion) (payload.Value, error) { return textValue(strconv.Itoa(o.sequence)) },
+		"now": func(o *occasion) (payload.Value, error) {
+			return textValue(o.now.UTC().Format("2006-01-02T15:04:05.000Z"))
+		},
+		"payload": func(o *occasion) (payload.Value, error) { return textValue(string(o.payload)) },
 	}[name], nil
 }
 
@@ -118,7 +120,7 @@ func (v vocabulary) valueAt(written string) (source, error) {
 }
 
 // keepJSON makes a template that starts as an object or an array does give valid JSON, whatever its values are.
-func (p *phrase) keepJSON() {
+func (p *textTemplate) keepJSON() {
 	const mark = 0xff // which TOML cannot hold
 	marked := bytes.TrimSpace(p.template.Expand(nil, slices.Repeat([][]byte{{mark}}, len(p.sources))...))
 	if len(marked) == 0 || marked[0] != '{' && marked[0] != '[' {
@@ -136,7 +138,7 @@ func (p *phrase) keepJSON() {
 	}
 }
 
-func (p *phrase) expand(o *occasion) ([]byte, error) {
+func (p *textTemplate) expand(o *occasion) ([]byte, error) {
 	values := make([][]byte, len(p.sources))
 	for i, source := range p.sources {
 		value, err := source(o)
@@ -163,13 +165,13 @@ func inJSON(value payload.Value, quoted bool) []byte {
 	return escaped
 }
 
-// of returns the text for one of a fleet, of a phrase that is fixed before it connects.
-func (p *phrase) of(number int) string {
+// of returns the text for one of a fleet, of a textTemplate that is fixed before it connects.
+func (p *textTemplate) of(number int) string {
 	fixed, _ := p.expand(&occasion{device: &device{number: number}})
 	return string(fixed)
 }
 
 // sample returns the text with a plain word for each value.
-func (p *phrase) sample() string {
+func (p *textTemplate) sample() string {
 	return string(p.template.Expand(nil, slices.Repeat([][]byte{[]byte("1")}, len(p.sources))...))
 }

@@ -13,7 +13,6 @@ type File struct {
 	Devices []Device `toml:"devices"`
 	Steps   []Step   `toml:"steps"`
 
-	Name    string
 	origins config.Origins
 }
 
@@ -118,7 +117,7 @@ type Call struct {
 
 // Read checks a file's syntax, keys and types.
 func Read(name string) (*File, error) {
-	f := &File{Name: name}
+	f := new(File)
 	var err error
 	f.origins, err = config.Decode("experiment", name, f)
 	return f, err

@@ -19,20 +19,20 @@ type Mesh struct {
 }
 
 // Follow passes on each sample, and with history the last values too. The router has the subscription after the session's next Sync.
-func (m Mesh) Follow(filter string, history bool, see func(Sighting)) error {
+func (m Mesh) Follow(filter string, history bool, see func(Observation)) error {
 	return m.each(filter, see, func(expression string, receive func(mesh.Received)) error {
 		return m.Session.Follow(expression, history, receive)
 	})
 }
 
 // Stored passes on the values that a get finds. Its context needs a deadline.
-func (m Mesh) Stored(ctx context.Context, filter string, see func(Sighting)) error {
+func (m Mesh) Stored(ctx context.Context, filter string, see func(Observation)) error {
 	return m.each(filter, see, func(expression string, receive func(mesh.Received)) error {
 		return m.Session.Call(ctx, mesh.Command{Key: expression}, receive)
 	})
 }
 
-func (m Mesh) each(filter string, see func(Sighting), listen func(expression string, receive func(mesh.Received)) error) error {
+func (m Mesh) each(filter string, see func(Observation), listen func(expression string, receive func(mesh.Received)) error) error {
 	cfg, rosFilter := m.Workspace.Config, strings.TrimPrefix(filter, "/")
 	rosKeys := key.Expression(strconv.Itoa(cfg.ROS2.DomainID), rosFilter)
 	if !strings.HasSuffix(filter, "#") {

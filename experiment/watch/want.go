@@ -30,7 +30,7 @@ type Want struct {
 }
 
 // Miss says how a message falls short, or is "" if it is as wanted.
-func (w Want) Miss(s Sighting) string {
+func (w Want) Miss(s Observation) string {
 	content := s.Content()
 	lacking := slices.IndexFunc(w.Properties, func(pair [2]string) bool { return !slices.Contains(s.Properties, pair) })
 	switch {

@@ -67,13 +67,6 @@ func NewOutlet(bridge string, memory *budget.Budget) *Outlet {
 	}
 }
 
-func index(high bool) int {
-	if high {
-		return 1
-	}
-	return 0
-}
-
 func (o *Outlet) apply(routes *delivery.Routes) {
 	var rows uint64
 	for _, r := range routes.Outbound() {
@@ -107,7 +100,7 @@ func (o *Outlet) Since() time.Time {
 func (o *Outlet) Publishing() bool { return !o.Since().IsZero() }
 
 func (o *Outlet) receive(high bool, batch *message.Batch, observe func(*message.Batch)) {
-	g := &o.gates[index(high)]
+	g := &o.gates[message.Priority(high)]
 	g.Lock()
 	defer g.Unlock()
 	if g.open {

@@ -25,7 +25,7 @@ func (rd *reader) takeRequest(a *mesh.Arrival, key *rosKey) {
 	for i := range targets {
 		targets[i] = key.targets[i].Target
 	}
-	chosen, ours := rd.listeners[index(targets[0].Route.High)].survey.Load().Choose(key.Name, targets)
+	chosen, ours := rd.listeners[message.Priority(targets[0].Route.High)].survey.Load().Choose(key.Name, targets)
 	if !ours || chosen.Route.High != rd.high {
 		return
 	}

@@ -25,7 +25,7 @@ const (
 func (o *Outlet) keep(high bool, batch *message.Batch) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
-	kept, routes := &o.kept[index(high)], o.routes.Load()
+	kept, routes := &o.kept[message.Priority(high)], o.routes.Load()
 	for i := range batch.Messages {
 		if m := &batch.Messages[i]; routes.Scope(o.origin).Decide(m).Fate != message.Filtered {
 			kept.Push(m.AppendRecord(make([]byte, 0, m.RecordSize()), batch.ArrivalOf(i)))

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/sluice-bridge/sluice/internal/message"
 )
 
 // A node that stands by keeps each call until the publisher reports that it has answered. So a caller hears back if that node dies.
@@ -14,7 +16,7 @@ const begunBit = 1 << 63
 // ask starts a call or, on a node that stands by, keeps it until the publisher has answered.
 func (s *Source) ask(o *Outlet, c *call) {
 	c.message.ID &^= begunBit
-	g := &o.gates[index(c.row.High)]
+	g := &o.gates[message.Priority(c.row.High)]
 	g.Lock()
 	open := g.open
 	if !open {
@@ -118,7 +120,7 @@ func (o *Outlet) removeUnbegun(priority int) (calls []*call) {
 	all := slices.Concat(slices.Collect(maps.Values(o.queries))...)
 	slices.SortStableFunc(all, func(a, b *call) int { return a.arrived.Compare(b.arrived) })
 	for _, c := range all {
-		if !c.begun && index(c.row.High) == priority {
+		if !c.begun && message.Priority(c.row.High) == priority {
 			o.removeQuery(c)
 			calls = append(calls, c)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/forward/ros2/inlets"
+	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
 
@@ -103,7 +104,7 @@ func (s *surveyor) look(d *inlets.Directory) *inlets.Survey {
 
 func (s *surveyor) show(survey *inlets.Survey) {
 	before := s.survey.Swap(survey)
-	s.Graph.SetOffers(index(s.high), survey.Offers)
+	s.Graph.SetOffers(message.Priority(s.high), survey.Offers)
 	if !maps.EqualFunc(before.Warnings, survey.Warnings, slices.Equal) {
 		s.Changed()
 	}

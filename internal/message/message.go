@@ -139,3 +139,11 @@ func (f Fate) Intended() bool {
 
 // Failed reports whether the fate is a drop that no policy asks for.
 func (f Fate) Failed() bool { return f >= NoPolicy && !f.Intended() }
+
+// Priority is the position of a priority among the two: 0 for normal, and 1 for high.
+func Priority(high bool) int {
+	if high {
+		return 1
+	}
+	return 0
+}

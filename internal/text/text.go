@@ -68,3 +68,11 @@ func Printable(s string) string {
 	}
 	return strconv.QuoteToGraphic(s)
 }
+
+// OfError returns an error's text, or "" for nil.
+func OfError(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

@@ -89,20 +89,6 @@ func Compile(source string, bind func(Reference) (Binding, error)) (*Template, e
 	}
 }
 
-// Named compiles a template whose only references are ${name}, for the given names.
-// Expand takes their values in that order. $1 and # are text.
-func Named(source string, names ...string) (*Template, error) {
-	return Compile(source, func(r Reference) (Binding, error) {
-		if !strings.HasPrefix(r.Text, "${") {
-			return Literal, nil
-		}
-		if at := slices.Index(names, r.Name); at >= 0 {
-			return Binding{Value: at}, nil
-		}
-		return Binding{}, fmt.Errorf("%s is not a variable: use ${%s}", r.Text, strings.Join(names, "} or ${"))
-	})
-}
-
 // Captured compiles a template in which $N is what the Nth of a pattern's wildcards matched. Any other reference is text.
 func Captured(source string, wildcards int) (*Template, error) {
 	return Compile(source, func(r Reference) (Binding, error) {

@@ -64,21 +64,6 @@ func TestExpand(t *testing.T) {
 	}
 }
 
-func TestNamed(t *testing.T) {
-	compiled, err := template.Named("$1/${b}/#/${b}", "a", "b")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if got := compiled.Expand(nil, []byte("A"), []byte("B")); string(got) != "$1/B/#/B" || compiled.Uses(0) || !compiled.Uses(1) {
-		t.Errorf("got %q, which uses a: %t, and b: %t", got, compiled.Uses(0), compiled.Uses(1))
-	}
-	for _, source := range []string{"${c}", "${a", "${1}"} {
-		if _, err := template.Named(source, "a", "b"); err == nil || err.Error() != source+" is not a variable: use ${a} or ${b}" {
-			t.Errorf("%s: got %v", source, err)
-		}
-	}
-}
-
 func TestExpandDoesNotAllocate(t *testing.T) {
 	compiled, value := numbered(t, "a/$1/$2", template.Binding{OneLevel: true}), []byte("x/y")
 	if got := testing.AllocsPerRun(100, func() { compiled.Expand(make([]byte, 0, 64), value, value) }); got != 0 {

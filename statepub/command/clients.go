@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-bridge/sluice/bridge/admin"
 	"github.com/sluice-bridge/sluice/internal/nudge"
+	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
@@ -41,9 +42,7 @@ func (e *Executor) listClients(ctx context.Context) {
 	for {
 		started := time.Now()
 		list := e.readClients(ctx)
-		if err := admin.CheckKick(e.Bridge.Admin); err != nil {
-			list.KickProblem = err.Error()
-		}
+		list.KickProblem = text.OfError(admin.CheckKick(e.Bridge.Admin))
 		if last := e.list.Load(); last == nil || !list.equal(last) {
 			e.list.Store(list)
 		}

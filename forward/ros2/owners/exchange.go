@@ -64,10 +64,7 @@ func (e *Exchange) Answer(query mesh.Query) {
 	reply.Claims, reply.Next = e.page(asked.Heard[e.run])
 	e.merge(asked.Claims)
 	data, _ := json.Marshal(reply)
-	var samples mesh.Samples
-	samples.List = []mesh.Sample{{Key: samples.Extend([]byte(e.Key()))}}
-	samples.List[0].Payload = samples.Extend(append(samples.Data, data...))
-	_ = query.Reply(&samples, 0) // it will ask again
+	_ = query.Reply(mesh.One(e.Key(), data, nil, nil), 0) // it will ask again
 }
 
 // CatchUp returns a dialer whose links come only once the table has what the other nodes know,

@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-bridge/sluice/node"
 )
 
-// Sighting is a message from a broker or the mesh, as it is printed.
-type Sighting struct {
+// Observation is a message from a broker or the mesh, as it is printed.
+type Observation struct {
 	Topic       string          `json:"topic"`
 	Key         string          `json:"key,omitempty"`
 	Payload     *string         `json:"payload,omitempty"`
@@ -34,10 +34,10 @@ type Sighting struct {
 }
 
 // Content is a ROS 2 message's JSON, or else the payload.
-func (s Sighting) Content() string { return cmp.Or(string(s.Message), s.raw) }
+func (s Observation) Content() string { return cmp.Or(string(s.Message), s.raw) }
 
 // Size is about how many bytes it holds.
-func (s Sighting) Size() int {
+func (s Observation) Size() int {
 	size := len(s.Topic) + len(s.Key) + len(s.raw) + len(s.Binary) + len(s.Message) + len(s.ContentType)
 	for _, pair := range s.Properties {
 		size += len(pair[0]) + len(pair[1])
@@ -45,7 +45,7 @@ func (s Sighting) Size() int {
 	return size
 }
 
-func (s *Sighting) setPayload(payload []byte) {
+func (s *Observation) setPayload(payload []byte) {
 	s.raw = string(payload)
 	if utf8.Valid(payload) {
 		s.Payload = new(s.raw)
@@ -55,8 +55,8 @@ func (s *Sighting) setPayload(payload []byte) {
 }
 
 // OfMessage copies a broker's message.
-func OfMessage(m message.Message) Sighting {
-	s := Sighting{Topic: string(m.Topic), QoS: new(m.QoS), Retain: m.Retain}
+func OfMessage(m message.Message) Observation {
+	s := Observation{Topic: string(m.Topic), QoS: new(m.QoS), Retain: m.Retain}
 	s.setPayload(m.Payload)
 	for property := range m.Properties.All {
 		switch value := string(property.Value); property.Kind {
@@ -74,8 +74,8 @@ func OfMessage(m message.Message) Sighting {
 }
 
 // OfSample copies a sample or a reply, and decodes it if it is ROS 2's.
-func OfSample(sample mesh.Received, workspace node.Workspace) Sighting {
-	s := Sighting{Key: string(sample.Key), Deleted: sample.Deleted}
+func OfSample(sample mesh.Received, workspace node.Workspace) Observation {
+	s := Observation{Key: string(sample.Key), Deleted: sample.Deleted}
 	decoded, err := workspace.Catalog.Decode(s.Key, sample.Payload)
 	s.Message = decoded.Message
 	if err != nil {
