@@ -1,12 +1,8 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,91 +12,7 @@ import (
 	"github.com/sluice-bridge/sluice/internal/budget"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
-	"github.com/sluice-bridge/sluice/policy/route"
 )
-
-// Member is one connection of a pool. Pool is the entry index of its client id, and Number counts from 1.
-type Member struct {
-	Pool   int `json:"pool"`
-	Number int `json:"number"`
-	// Common is true of a session that any node may hold, and false of a node's own.
-	Common bool `json:"common,omitempty"`
-}
-
-// The pools that follow those of the entries. They must never change: brokers keep sessions under them.
-const (
-	ConfirmedPool  = route.RowsPool     // rows at QoS 1 or 2
-	BestEffortPool = route.RowsPool + 1 // rows at QoS 0
-	HighPool       = route.RowsPool + 2 // rows of high priority
-	AnswerPool     = route.RowsPool + 7 // plain subscriptions to the answers of calls
-	FeedPool       = route.RowsPool + 8 // plain subscriptions that keep the retained cache current
-	MonitorPool    = route.RowsPool + 9 // always connected, to know the broker's health and to lock the node id
-)
-
-var monitorMember = Member{Pool: MonitorPool, Number: 1}
-
-// persistent reports whether the member's session keeps messages while it is away.
-func (m Member) persistent() bool {
-	return m.Pool != AnswerPool && m.Pool != FeedPool && m.Pool != MonitorPool
-}
-
-// Subscription is a filter that one member should hold.
-type Subscription struct {
-	Member
-	Filter
-	// Attempt asks again for a refused filter whenever it changes.
-	Attempt int64
-	// Fence, if set, is the name under which State.Settled covers the subscription.
-	// The members that share a filter give one name.
-	Fence string
-	// Assumes is what a subscription with a fence was planned for. It is not made on a broker that turns out to differ.
-	Assumes Features
-}
-
-// Place is a filter on a member.
-type Place struct {
-	Member
-	Text string
-}
-
-// Place is where the subscription is made.
-func (s Subscription) Place() Place { return Place{s.Member, s.Text} }
-
-// Answer is what the broker last said to a Subscription.
-type Answer struct {
-	*Subscription
-	Refusal *Refusal
-	// Epoch differs after each gap in the subscription.
-	Epoch   uint64
-	Granted byte
-	// Lapsed says that the refusal is of a filter that this session was granted before. It
-	// may well hold it still, so its messages must not be dropped for that.
-	Lapsed bool
-
-	hangUps int32         // how many times in a row it was refused by a hang-up
-	at      time.Duration // see uptime
-}
-
-// Connecting is the problem of a broker that has yet to answer, or to fail to.
-const Connecting = "connecting"
-
-// State is what a bridge holds on its broker, and its health.
-type State struct {
-	Features
-	// Problem says why the broker is away, for at least one member.
-	Problem  string
-	Warnings []string
-	Answers  map[Member]map[string]Answer // by filter
-	// Held is what the broker may hold for us or still have copies of, answered in this run or not.
-	Held []Place
-	// Settled holds each fence for which every message that predates its subscription has
-	// been passed on. Only then does a copy under a broader filter have a twin under this one.
-	Settled map[string]bool
-	// Here and Elsewhere hold the common sessions that this node has, and those that another has.
-	Here, Elsewhere map[Member]bool
-	// Lacking holds the wanted filters that a common session will not carry, since its holder has other rows.
-	Lacking map[Place]bool
-}
 
 // AnswerAt returns the answer for a place, if there is one.
 func (s *State) AnswerAt(place Place) (_ Answer, answered bool) {
@@ -183,90 +95,6 @@ func New(options Options) (*Bridge, error) {
 	return b, nil
 }
 
-// anchor is the member that is always connected.
-func (b *Bridge) anchor() Member {
-	if b.Settings.SingleConnection {
-		return SingleMember
-	}
-	return monitorMember
-}
-
-// ClientID is the id of a member. It must never change between releases: sessions are kept under it.
-func ClientID(settings config.Bridge, node int, m Member) string {
-	owner := strconv.Itoa(node)
-	if m == SingleMember && settings.ClientID != "" {
-		return settings.ClientID
-	}
-	if m.Common || m == SingleMember {
-		owner = "any"
-	}
-	return fmt.Sprintf("%singress:%s:%d:%d", idPrefix(settings), owner, m.Pool, m.Number)
-}
-
-func (b *Bridge) member(at Member) *member {
-	return b.memberWithID(ClientID(b.Settings, b.NodeID, at), at)
-}
-
-func (b *Bridge) memberWithID(clientID string, at Member) *member {
-	if b.members[clientID] == nil {
-		b.members[clientID] = &member{
-			bridge: b, Member: at, clientID: clientID, problem: Connecting,
-			wanted: map[string]*Subscription{}, held: map[string]bool{}, granted: map[string]bool{}, answers: map[string]Answer{},
-		}
-	}
-	return b.members[clientID]
-}
-
-// membersWhere returns some of the members, in the order of their client ids.
-func (b *Bridge) membersWhere(holds func(*member) bool) (found []*member) {
-	for _, id := range slices.Sorted(maps.Keys(b.members)) {
-		if holds(b.members[id]) {
-			found = append(found, b.members[id])
-		}
-	}
-	return found
-}
-
-// Want replaces the wanted subscriptions. It never blocks. Whatever else the
-// broker holds for us is unsubscribed, drained and ended, once these are answered.
-func (b *Bridge) Want(subscriptions []Subscription) {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	b.planned = true
-	earlier := map[*member]map[string]*Subscription{}
-	for _, m := range b.members {
-		earlier[m], m.wanted = m.wanted, make(map[string]*Subscription, len(m.wanted))
-	}
-	b.drops.filter = ""
-	members, fences := map[Member]*member{}, make(map[string]*fence, len(b.fences))
-	for _, s := range subscriptions {
-		if members[s.Member] == nil && !b.withdrawn[s.Member] {
-			members[s.Member] = b.member(s.Member)
-		}
-		name := s.Fence
-		if m := members[s.Member]; m != nil {
-			name = m.want(s, earlier[m][s.Text]).Fence
-		}
-		if name != "" && fences[name] == nil {
-			fences[name] = cmp.Or(b.fences[name], &fence{fenceAsked})
-		}
-	}
-	b.wantCount()
-	for name, old := range b.fences {
-		b.unsaved = b.unsaved || old.stage >= fencePassed && fences[name] == nil
-	}
-	for _, m := range b.members {
-		maps.DeleteFunc(m.answers, func(text string, _ Answer) bool { return !m.wants(text) })
-	}
-	b.fences = fences
-	before := b.mirrored()
-	b.reflect()
-	broadcast(&b.wake)
-	if b.mirrored() != before {
-		b.Changed()
-	}
-}
-
 // want adds a subscription to the member's. Each plan makes them all anew, so it keeps
 // what it can of the earlier one, which may be nil, and leaves the answer no copy of its own.
 func (m *member) want(s Subscription, earlier *Subscription) *Subscription {
@@ -297,72 +125,6 @@ func (b *Bridge) update(change func()) {
 	broadcast(&b.wake)
 	b.mutex.Unlock()
 	b.Changed()
-}
-
-// State returns a copy of the bridge's state.
-func (b *Bridge) State() State {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	state := State{
-		Features: b.features, Problem: b.problem(), Warnings: b.warnings(), Answers: map[Member]map[string]Answer{}, Settled: make(map[string]bool, len(b.fences)),
-		Here: map[Member]bool{}, Elsewhere: map[Member]bool{}, Lacking: map[Place]bool{},
-	}
-	for name := range b.fencesAt(fenceSettled) {
-		state.Settled[name] = true
-	}
-	for _, m := range b.members {
-		if m.covering {
-			continue
-		}
-		if m.Common {
-			state.Here[m.Member] = m.stage != Idle || m.cancel != nil
-			state.Elsewhere[m.Member] = m.elsewhere && !state.Here[m.Member]
-		}
-		if state.Answers[m.Member] == nil {
-			state.Answers[m.Member] = maps.Clone(m.answers)
-		} else { // the same member under an earlier client id
-			maps.Copy(state.Answers[m.Member], m.answers)
-		}
-		state.Held = slices.Grow(state.Held, len(m.held))
-		for text := range m.held {
-			state.Held = append(state.Held, Place{m.Member, text})
-		}
-		for _, text := range m.lacking() {
-			state.Lacking[Place{m.Member, text}] = true
-		}
-	}
-	return state
-}
-
-// Problem says why the broker is away, or is empty.
-func (b *Bridge) Problem() string {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	return b.problem()
-}
-
-func (b *Bridge) problem() string {
-	members := b.membersWhere(func(m *member) bool { return !m.covering && (m.tried || !m.Common) })
-	for _, m := range members {
-		// A member that is only being opened is no sign of trouble, and the monitor counts only if there is no other.
-		if m.Pool != MonitorPool && m.problem != "" && m.tried {
-			if m.Common && m.cancel == nil { // it tries again only once the broker is back, so the monitor knows better
-				return cmp.Or(b.problemOfAnchor(), m.problem)
-			}
-			return m.problem
-		}
-	}
-	if slices.ContainsFunc(members, func(m *member) bool { return m.problem == "" }) {
-		return ""
-	}
-	return b.problemOfAnchor()
-}
-
-func (b *Bridge) problemOfAnchor() string {
-	if m := b.members[b.lockID()]; m != nil {
-		return m.problem
-	}
-	return ""
 }
 
 // Run keeps the connections until ctx ends. It then stops intake, waits until grace ends for the last
@@ -432,4 +194,21 @@ func (b *Bridge) Sessions() (count int) {
 		}
 	}
 	return count
+}
+
+// await returns once a condition holds, which is tried under the lock after each update.
+func (b *Bridge) await(ctx context.Context, holds func() bool) error {
+	for {
+		b.mutex.Lock()
+		wake, done := b.wake, holds()
+		b.mutex.Unlock()
+		if done {
+			return nil
+		}
+		select {
+		case <-wake:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }

@@ -46,19 +46,6 @@ type Filter struct {
 	KeepFlag bool // leave the retain flag on live messages; MQTT 3.1.1 never does
 }
 
-// Publication is a message to send. The fields from ContentType on need MQTT 5.
-type Publication struct {
-	Topic           string
-	Payload         []byte
-	QoS             byte
-	Retain          bool
-	ContentType     string
-	ResponseTopic   string
-	CorrelationData []byte
-	Expiry          time.Duration
-	UserProperties  [][2]string
-}
-
 // Features is how a broker differs from a full MQTT 5 broker.
 type Features struct {
 	NoSharing bool `json:"no_sharing"`

@@ -98,23 +98,6 @@ func (b *Bridge) Released(ctx context.Context, at Member) (unanswered []uint16, 
 	return unanswered, err
 }
 
-// await returns once a condition holds, which is tried under the lock after each update.
-func (b *Bridge) await(ctx context.Context, holds func() bool) error {
-	for {
-		b.mutex.Lock()
-		wake, done := b.wake, holds()
-		b.mutex.Unlock()
-		if done {
-			return nil
-		}
-		select {
-		case <-wake:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
 // Standing is what the roster needs to know of a bridge.
 type Standing struct {
 	Features

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"sync"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -25,14 +23,6 @@ import (
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/policy/route"
-)
-
-// The steps of a stop. Together they stay under ten seconds.
-const (
-	handoverTime = 2500 * time.Millisecond // for other nodes to take this one's sessions
-	settleTime   = 4 * time.Second         // for what is in flight to be confirmed or spooled, and acknowledged
-	signOffTime  = 500 * time.Millisecond
-	closeTime    = 2500 * time.Millisecond // for Zenoh, whose close can block
 )
 
 // engine is the message path and what it rests on: the brokers, the mesh, and the state folder.
@@ -113,18 +103,7 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 	}
 	brokers, outlets := map[string]cache.Broker{}, map[string]*outbound.Outlet{}
 	var intakes []*delivery.Intake
-	receive := func(batch *message.Batch) {
-		e.ros.Seen.Observe(batch)
-		switch batch.Origin.Pool {
-		case bridge.FeedPool:
-			e.cache.Feed(batch)
-		case bridge.AnswerPool:
-			e.commands[batch.Origin.Bridge].caller.Receive(batch)
-		default:
-			e.forwarder.Receive(batch)
-			observe(batch)
-		}
-	}
+	receive := e.receiver(observe)
 	for _, settings := range cfg.Bridges {
 		b, err := bridge.New(bridge.Options{
 			Settings: settings, NodeID: cfg.NodeID, Claim: claim, MaxPayload: int(cfg.MaxMessageSize), BatchDelay: cfg.BatchDelay.Std(), Budget: e.memory,
@@ -161,6 +140,22 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 	return e, e.warnOfOrphans()
 }
 
+// receiver returns what passes each batch from a broker to the part that its pool serves.
+func (e *engine) receiver(observe func(*message.Batch)) func(*message.Batch) {
+	return func(batch *message.Batch) {
+		e.ros.Seen.Observe(batch)
+		switch batch.Origin.Pool {
+		case bridge.FeedPool:
+			e.cache.Feed(batch)
+		case bridge.AnswerPool:
+			e.commands[batch.Origin.Bridge].caller.Receive(batch)
+		default:
+			e.forwarder.Receive(batch)
+			observe(batch)
+		}
+	}
+}
+
 // enforce gives the embedded router the lists of the mesh's users, or has any other tested for them.
 func (e *engine) enforce(compiled *reconcile.Compiled) {
 	e.mesh.enforce(compiled.AccessControl)
@@ -189,68 +184,4 @@ func (e *engine) warnOfOrphans() error {
 		}
 	}
 	return err
-}
-
-// run forwards until ctx ends. Then other nodes take over what they can, intake stops, and the mesh goes last.
-// A bridge whose claim fails calls refused, which must end ctx.
-func (e *engine) run(ctx context.Context, refused func(error)) {
-	after := context.WithoutCancel(ctx)
-	intake, endIntake := context.WithCancel(after)
-	grace, endGrace := context.WithCancel(after)
-	defer endGrace()
-
-	closed := make(chan struct{})
-	go func() {
-		defer close(closed)
-		var others sync.WaitGroup
-		for _, store := range e.ros.stores {
-			others.Go(func() { store.Save(grace) })
-		}
-		others.Go(func() { e.cluster.Run(grace) })
-		e.forwarder.Run(grace)
-		others.Wait()
-		e.mesh.close()
-	}()
-	var bridges sync.WaitGroup
-	for _, b := range e.bridges {
-		bridges.Go(func() { b.Run(intake, grace, refused) })
-	}
-
-	commanding, endCommands := context.WithCancel(after)
-	var commands sync.WaitGroup
-	commands.Go(func() { e.runCommands(commanding) })
-	<-ctx.Done()
-	// A process that was refused is not the node, and does not speak for it.
-	inTime := func(limit time.Duration, step func(context.Context)) {
-		limited, cancel := context.WithTimeout(after, limit)
-		defer cancel()
-		if claimError(ctx) == nil {
-			step(limited)
-		}
-	}
-	inTime(handoverTime, e.cluster.Leave)
-	defer time.AfterFunc(settleTime, endGrace).Stop()
-	endCommands()
-	commands.Wait() // the last calls need their answers
-	endIntake()
-	bridges.Wait()
-	inTime(signOffTime, e.cluster.SignOff)
-	endGrace()
-	select {
-	case <-closed:
-	case <-time.After(closeTime):
-	}
-}
-
-func (e *engine) close() {
-	if e.spool != nil {
-		e.spool.Close()
-	}
-	if e.cache != nil {
-		e.cache.Close()
-	}
-	for _, store := range e.ros.stores {
-		store.Close()
-	}
-	e.folder.Close()
 }

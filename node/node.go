@@ -1,13 +1,9 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,11 +15,8 @@ import (
 	"github.com/sluice-bridge/sluice/forward/explain"
 	"github.com/sluice-bridge/sluice/internal/config"
 	"github.com/sluice-bridge/sluice/internal/message"
-	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/internal/state"
-	"github.com/sluice-bridge/sluice/internal/text"
-	"github.com/sluice-bridge/sluice/node/cluster"
 	"github.com/sluice-bridge/sluice/node/metrics"
 	"github.com/sluice-bridge/sluice/node/reconcile"
 	"github.com/sluice-bridge/sluice/policy"
@@ -32,9 +25,6 @@ import (
 	"github.com/sluice-bridge/sluice/statepub/status"
 	"github.com/sluice-bridge/sluice/statepub/view"
 )
-
-// peersEvery paces the question to Supabase about the other nodes.
-const peersEvery = 10 * time.Second
 
 // node is a running bridge: the engine, and all that plans for it and reports on it.
 type node struct {
@@ -124,67 +114,6 @@ func (n *node) wireLoop() {
 		n.reporter = status.NewReporter(store, n.config.NodeID, n.log)
 		n.loop.Report = n.reporter.Set
 	}
-}
-
-func (n *node) watchPeers(ctx context.Context) {
-	for ctx.Err() == nil {
-		if nodes, err := n.follower.store.Supabase.Nodes(ctx); err == nil {
-			n.knownNodes.Store(&nodes)
-		}
-		nudge.Sleep(ctx, peersEvery)
-	}
-}
-
-// peers adds to the cluster's view the nodes that are away and that only Redis or Supabase know, as those of the first release.
-func (n *node) peers() reconcile.Peers {
-	alive, absent := n.publisher.Peers()
-	for _, other := range *cmp.Or(n.knownNodes.Load(), new([]supabase.Node)) {
-		if other.Alive {
-			alive = append(alive, other.ID)
-		} else {
-			absent = append(absent, other.ID)
-		}
-	}
-	seen := n.cluster.View()
-	peers := seen.Peers
-	peers.Warnings = maps.Collect(maps.All(peers.Warnings))
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(absent))) {
-		if id == n.config.NodeID || slices.Contains(alive, id) || slices.ContainsFunc(seen.Nodes, func(peer report.Peer) bool { return peer.NodeID == id }) {
-			continue
-		}
-		for name := range n.bridges {
-			peers.Warnings[name] = append(slices.Clip(peers.Warnings[name]), cluster.AwayWarning(id))
-		}
-	}
-	return peers
-}
-
-func (n *node) report() statepub.Report {
-	outcome := n.loop.Outcome()
-	return statepub.Report{
-		NodeID: n.config.NodeID, Version: Version, Started: n.started, At: time.Now().UTC(), Ready: outcome.Ready,
-		Peers: n.cluster.View().Nodes, Health: n.health(), Spool: n.forwarder.Spool(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: n.book.Accounts(),
-		Revision: outcome.Revision, Statuses: outcome.Statuses, Configured: outcome.Configured, Crossings: outcome.Crossings, Rates: n.publisher.Rates(),
-	}
-}
-
-func (n *node) health() (all []report.Health) {
-	add := func(kind, name, problem string, warnings ...string) {
-		all = append(all, report.Health{Kind: kind, Name: name, OK: problem == "", Detail: cmp.Or(problem, strings.Join(warnings, "; "))})
-	}
-	for _, settings := range n.config.Bridges {
-		b := n.bridges[settings.Name]
-		add(report.Broker, settings.Name, b.Problem(), b.Warnings()...)
-	}
-	forwarding := n.forwarder.State()
-	add(report.Mesh, n.mesh.name, forwarding.MeshProblem)
-	storeProblem := n.follower.trouble()
-	if n.reporter != nil && storeProblem == "" {
-		storeProblem = text.OfError(n.reporter.Err())
-	}
-	add(report.Store, n.follower.store.Name, storeProblem)
-	add(report.Disk, n.config.StateDir, cmp.Or(forwarding.DiskProblem, text.OfError(n.folder.Err()), text.OfError(n.ros.err())))
-	return append(all, n.publisher.Health()...)
 }
 
 func (n *node) explain(_ context.Context, question report.Question) (report.Explanation, error) {
