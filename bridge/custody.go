@@ -281,15 +281,21 @@ func (m *member) contest(ctx context.Context, always, strange bool) (present boo
 	}
 	present, err = b.occupy(ctx, m.clientID, contestWait, always, receive)
 	switch {
-	case errors.Is(err, ErrTakenOver), errors.As(err, new(hungUp)):
-		return present, fmt.Errorf("%w %s: if it is only cut off, its messages follow when it returns; "+
-			"otherwise connect both to one mesh, or give them different values of client_id_prefix", errRebuffed, m.clientID)
 	case err == nil && unexplained != nil:
 		return present, b.unexplained(unexplained)
 	case err == nil && present && strange:
 		b.adopt(findings{adopted: []Member{m.Member}})
 	}
-	return present, err
+	return present, rebuff(m.clientID, err)
+}
+
+// rebuff turns the error of a look at a common session into errRebuffed, if it shows that a holder has taken the session back.
+func rebuff(clientID string, err error) error {
+	if !errors.Is(err, ErrTakenOver) && !errors.As(err, new(hungUp)) {
+		return err
+	}
+	return fmt.Errorf("%w %s: if it is only cut off, its messages follow when it returns; "+
+		"otherwise connect both to one mesh, or give them different values of client_id_prefix", errRebuffed, clientID)
 }
 
 // afterLastHolder wraps the receiver of a session that is handed over. The broker sends again what

@@ -39,6 +39,8 @@ func (b *Bridge) survey(ctx context.Context, common bool) (found findings, err e
 		switch {
 		case seen.present && b.Claim == ClaimAlways: // also if a rival has cut the look short
 			found.adopted = append(found.adopted, at)
+		case err != nil && common:
+			return found, rebuff(id, err)
 		case err != nil:
 			return found, err
 		case !seen.present:

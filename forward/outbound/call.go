@@ -104,7 +104,6 @@ func (c *call) end(answer message.Record, err error) {
 // start answers a call, on a goroutine of its own if it has to wait.
 func (s *Source) start(o *Outlet, c *call) {
 	m := &c.message
-	o.Finish(m.ID | begunBit)
 	c.row.Counters.Receive(1, uint64(m.Size), c.arrived.UnixNano())
 	if m.Fate == message.Forwarded {
 		decision := o.routes.Load().Scope(o.origin).Decide(m)

@@ -57,6 +57,8 @@ type Outlet struct {
 type gate struct {
 	sync.Mutex
 	open bool
+	// Until settledAt, a command may come that the last publisher had sooner, and has reported.
+	settledAt time.Time
 }
 
 // NewOutlet returns one that stands by.
@@ -104,6 +106,9 @@ func (o *Outlet) receive(high bool, batch *message.Batch, observe func(*message.
 	g.Lock()
 	defer g.Unlock()
 	if g.open {
+		if batch.Arrived.Before(g.settledAt) {
+			o.leaveOutReported(batch)
+		}
 		o.Intake.Receive(o.routes.Load(), batch)
 		observe(batch)
 		return

@@ -105,6 +105,13 @@ func (o *Outlet) spend(id uint64) bool {
 	return false
 }
 
+// leaveOutReported removes from a batch what the last publisher has finished.
+func (o *Outlet) leaveOutReported(batch *message.Batch) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	batch.Messages = slices.DeleteFunc(batch.Messages, func(m message.Message) bool { return o.spend(m.ID) })
+}
+
 // StandBy makes the outlet keep what comes from now on.
 func (o *Outlet) StandBy() {
 	o.mutex.Lock()
@@ -136,12 +143,13 @@ func (s *Source) Publish(o *Outlet, handedOver bool) {
 		// After the puts, since a call waits only for those that are in the queue.
 		for _, c := range o.removeUnbegun(i) {
 			if handedOver {
+				o.Finish(c.message.ID | begunBit)
 				s.start(o, c)
 			} else {
 				doubtful = append(doubtful, c)
 			}
 		}
-		o.gates[i].open = true
+		o.gates[i].open, o.gates[i].settledAt = true, time.Now().Add(reportLag)
 		o.gates[i].Unlock()
 	}
 	for _, c := range doubtful {

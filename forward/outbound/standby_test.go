@@ -145,3 +145,16 @@ func TestAStandbyKeepsNoMoreCallsThanAPublisherTakes(t *testing.T) {
 		})
 	}
 }
+
+func TestWhatTheLastPublisherHasReportedIsLeftOutWhenItComesLate(t *testing.T) {
+	last, next := newStandby(t), newStandby(t)
+	last.Publish(last.outlet, true)
+	last.Read(&oneRead{arrivals: []mesh.Arrival{last.query("open")}})
+	last.outlet.StandBy()
+	next.outlet.Forget(last.outlet.Finished(), -1)
+	next.Publish(next.outlet, true)
+	next.Read(&oneRead{arrivals: []mesh.Arrival{next.query("open"), put("close")}})
+	if want := []string{"close"}; !slices.Equal(next.judged, want) {
+		t.Errorf("the next publisher took %q", next.judged)
+	}
+}

@@ -18,14 +18,28 @@ func (s *Source) ask(o *Outlet, c *call) {
 	c.message.ID &^= begunBit
 	g := &o.gates[message.Priority(c.row.High)]
 	g.Lock()
-	open := g.open
-	if !open {
+	begun := false
+	switch {
+	case !g.open:
 		o.keepCall(c)
+	case c.arrived.Before(g.settledAt) && o.reportedCall(c.message.ID):
+		c.query.release()
+	default:
+		begun = true
+		o.Finish(c.message.ID | begunBit) // under the gate, so that it is in the last report of a node that stands down
 	}
 	g.Unlock()
-	if open {
+	if begun {
 		s.start(o, c)
 	}
+}
+
+// reportedCall reports whether the last publisher has begun on a call, and takes its credits.
+func (o *Outlet) reportedCall(id uint64) bool {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	o.spend(id)
+	return o.spend(id | begunBit)
 }
 
 // keepCall lets go of a call that the publisher has answered already, or for which there is no room.

@@ -53,17 +53,29 @@ func (s *brokerState) report(ctx context.Context, news progress) {
 	c.mutex.Lock()
 	l, mates := c.control, s.audience()
 	c.mutex.Unlock()
+	// A mate that lacks an earlier report must not take this one for the whole.
+	if news.Final {
+		p.unanswered.Wait()
+		news.Final = time.Since(time.Unix(0, p.missedAt.Load())) > 2*callTime
+	}
 	for _, mate := range mates {
 		// One mate that is frozen must not hold up the others' reports.
 		told := make(chan struct{})
+		p.unanswered.Add(1)
 		c.workers.Go(func() {
+			defer p.unanswered.Done()
 			defer close(told)
-			_, _ = call[bool](ctx, l, mate, verbProgress, request{From: c.self.node, Bridge: s.settings.Name, Progress: news})
+			if _, err := call[bool](ctx, l, mate, verbProgress, request{From: c.self.node, Bridge: s.settings.Name, Progress: news}); err != nil {
+				p.missedAt.Store(time.Now().UnixNano())
+			}
 		})
 		select {
 		case <-told:
 		case <-time.After(tick):
 		}
+	}
+	if news.Final {
+		p.unanswered.Wait()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -27,8 +28,10 @@ const (
 
 // A publisher is this node's part in choosing the one that publishes commands on a broker. The cluster's mutex guards the fields from duty on.
 type publisher struct {
-	outlet    *outbound.Outlet
-	reporting sync.Mutex // keeps reports in order
+	outlet     *outbound.Outlet
+	reporting  sync.Mutex     // one report at a time
+	unanswered sync.WaitGroup // under reporting: the reports that are on their way
+	missedAt   atomic.Int64   // when one last failed, in Unix nanoseconds
 
 	duty             roster.Duty
 	lastUp, lastHeld time.Time // when the broker was last there, and when some node last published

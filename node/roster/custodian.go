@@ -60,6 +60,8 @@ type Custodian struct {
 	had       map[bridge.Member]bool
 	rests     map[bridge.Member]rest
 	ableSince map[bridge.Member]time.Time
+	// displaced says that, with no mesh, it has found a session defended. That holder may well deliver, so it takes no more.
+	displaced bool
 	upSince   time.Time
 	downSince map[int]time.Time // by mate
 }
@@ -106,7 +108,8 @@ func (c *Custodian) Step(in Inputs) (orders []Order) {
 	for _, session := range slices.SortedFunc(maps.Keys(c.claims), compareSessions) {
 		orders = append(orders, c.keep(&in, session)...)
 	}
-	if !in.Up || in.Leaving || in.Meeting {
+	c.displaced = c.displaced && in.Joined.IsZero()
+	if !in.Up || in.Leaving || in.Meeting || c.displaced {
 		return orders
 	}
 	for _, session := range c.due(&in) {
@@ -201,6 +204,7 @@ func (c *Custodian) resume(in *Inputs, session bridge.Member, stage bridge.Stage
 	// A node that can deliver is the better holder, unless this one has acknowledged messages that must come first.
 	case stage == bridge.Rebuffed, stage == bridge.TakenOver && in.cutOff() && !in.Spooled:
 		delete(c.had, session)
+		c.displaced = c.displaced || len(in.Mates) == 0
 		return c.rest(in, session)
 	case !in.Up:
 		own.outage = true
@@ -232,7 +236,7 @@ func (c *Custodian) rest(in *Inputs, session bridge.Member) []Order {
 	if last := c.rests[session]; in.Now.Sub(last.until) < longestRest {
 		length = min(2*last.length, longestRest)
 	}
-	c.rests[session] = rest{in.Now.Add(length), length, c.claims[session].disputed || in.cutOff()}
+	c.rests[session] = rest{in.Now.Add(length), length, c.claims[session].disputed || in.Joined.IsZero()}
 	return c.release(session)
 }
 

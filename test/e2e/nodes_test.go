@@ -359,3 +359,20 @@ func TestRetiringTheLastNodeEndsTheCommonSessions(t *testing.T) {
 	c.Device().Send(spread[0], "new")
 	equal(t, "the next sample", c.samples.Lines(51)[50], spread[0]+" new")
 }
+
+func TestANewNodeWithoutAMeshLeavesTheRowsToTheOneThatDelivers(t *testing.T) {
+	inBothVersions(t, func(t *testing.T, o options) {
+		c := startCluster(t, 1, o, spread...)
+		f, second := c.startFlow(spread, 1), c.AddNode(2, o, spread...)
+		second.MeshLink.Break()
+		second.Launch()
+		second.AwaitHealth(report.Broker, "not in sight in the mesh")
+		for range 20 {
+			f.awaitFlowing()
+		}
+		equal(t, "what the second has spooled", second.Status().Spool.Messages, 0)
+		second.MeshLink.Restore()
+		c.awaitSpread(second)
+		f.finish()
+	})
+}
