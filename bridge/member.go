@@ -258,7 +258,12 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	if m.persistent() {
 		receive = b.unlessPaused(pauses, stop, b.watchOrder(receive))
 	}
-	conn, err := Connect(maintaining, b.Settings, session, receive)
+	// An attempt must not outlast the silence after which another node takes the session. Its link would still hold older messages.
+	settings := b.Settings
+	if m.Common && b.Others.Any() && settings.Keepalive > 0 {
+		settings.ConnectTimeout = min(settings.ConnectTimeout, settings.Keepalive*3/2)
+	}
+	conn, err := Connect(maintaining, settings, session, receive)
 	if err != nil {
 		return false, err
 	}
