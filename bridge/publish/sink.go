@@ -136,7 +136,7 @@ func (o *Outbox) Publish(ctx context.Context, row *delivery.Row, m *message.Mess
 	case <-ctx.Done():
 		o.mutex.Lock()
 		defer o.mutex.Unlock()
-		r.ended = true
+		r.ended, r.Data = true, nil // its job stays queued for as long as the broker reads nothing
 		return ctx.Err()
 	}
 }
