@@ -14,12 +14,6 @@ import (
 	"github.com/sluice-bridge/sluice/internal/message"
 )
 
-// AnswerAt returns the answer for a place, if there is one.
-func (s *State) AnswerAt(place Place) (_ Answer, answered bool) {
-	answer, answered := s.Answers[place.Member][place.Text]
-	return answer, answered
-}
-
 // Options describes a Bridge.
 type Options struct {
 	Settings   config.Bridge
@@ -93,24 +87,6 @@ func New(options Options) (*Bridge, error) {
 	b.member(b.anchor())
 	b.wantCount()
 	return b, nil
-}
-
-// want adds a subscription to the member's. Each plan makes them all anew, so it keeps
-// what it can of the earlier one, which may be nil, and leaves the answer no copy of its own.
-func (m *member) want(s Subscription, earlier *Subscription) *Subscription {
-	if earlier != nil && earlier.Fence == s.Fence {
-		s.Text, s.Fence = earlier.Text, earlier.Fence
-	}
-	kept := earlier
-	if earlier == nil || *earlier != s {
-		kept = new(s)
-	}
-	if answer, answered := m.answers[s.Text]; answered && answer.Refusal == nil && answer.Filter == s.Filter && answer.Fence == s.Fence {
-		answer.Subscription = kept // only a refusal depends on the rest
-		m.answers[s.Text] = answer
-	}
-	m.wanted[s.Text] = kept
-	return kept
 }
 
 func broadcast(signal *chan struct{}) {

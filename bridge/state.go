@@ -108,3 +108,9 @@ func (b *Bridge) problemOfAnchor() string {
 	}
 	return ""
 }
+
+// AnswerAt returns the answer for a place, if there is one.
+func (s *State) AnswerAt(place Place) (_ Answer, answered bool) {
+	answer, answered := s.Answers[place.Member][place.Text]
+	return answer, answered
+}

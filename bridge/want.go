@@ -66,3 +66,21 @@ func (b *Bridge) Want(subscriptions []Subscription) {
 		b.Changed()
 	}
 }
+
+// want adds a subscription to the member's. Each plan makes them all anew, so it keeps
+// what it can of the earlier one, which may be nil, and leaves the answer no copy of its own.
+func (m *member) want(s Subscription, earlier *Subscription) *Subscription {
+	if earlier != nil && earlier.Fence == s.Fence {
+		s.Text, s.Fence = earlier.Text, earlier.Fence
+	}
+	kept := earlier
+	if earlier == nil || *earlier != s {
+		kept = new(s)
+	}
+	if answer, answered := m.answers[s.Text]; answered && answer.Refusal == nil && answer.Filter == s.Filter && answer.Fence == s.Fence {
+		answer.Subscription = kept // only a refusal depends on the rest
+		m.answers[s.Text] = answer
+	}
+	m.wanted[s.Text] = kept
+	return kept
+}

@@ -35,7 +35,6 @@ const (
 // Limits on what a store may hold.
 const (
 	MaxRows         = 200_000
-	MaxRewrites     = 10_000
 	MaxFieldBytes   = 8 << 20 // of one field's JSON, which takes many times that to decode
 	MaxListNames    = 10_000
 	MaxHz           = 1_000_000

@@ -50,6 +50,9 @@ func (d *draft) complete(args []string) (err error) {
 		}
 		d.UserProperties = append(d.UserProperties, pair)
 	}
+	if err := d.CheckProperties(); err != nil {
+		return usagef("the %w: put anything else in the payload", err)
+	}
 	d.Payload, err = readPayload(args[1:], d.file)
 	return err
 }

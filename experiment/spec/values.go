@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice-bridge/sluice/internal/topic"
+	"github.com/sluice-bridge/sluice/bridge"
 )
 
 // Text is a payload, exactly as it is written.
@@ -143,10 +143,8 @@ func (c Content) Check(mqtt5 bool, at Place) (properties [][2]string, err error)
 		return nil, at.At("qos").Errorf("a QoS is 0, 1 or 2")
 	}
 	properties, err = c.Properties.Pairs(at.At("properties"))
-	for _, pair := range append(slices.Clip(properties), [2]string{c.ContentType}) {
-		if !topic.ValidText([]byte(pair[0])) || !topic.ValidText([]byte(pair[1])) || max(len(pair[0]), len(pair[1])) > math.MaxUint16 {
-			return nil, at.Errorf("its properties and content type must be plain text of at most 65,535 bytes")
-		}
+	if err := (bridge.Publication{ContentType: c.ContentType, UserProperties: properties}).CheckProperties(); err != nil {
+		return nil, at.Errorf("its %w", err)
 	}
 	return properties, err
 }

@@ -88,6 +88,11 @@ func TestUsageAndExitCodes(t *testing.T) {
 	} {
 		exitsWith(t, s, want.code, argv(command), want.text)
 	}
+	for _, value := range []string{"a\tb", strings.Repeat("x", 1<<16)} {
+		exitsWith(t, s, 2, []string{"pub", "a", "x", "-p", "k=" + value}, "plain text of at most 65,535 bytes")
+		exitsWith(t, s, 2, []string{"call", "a", "x", "--content-type", value}, "plain text of at most 65,535 bytes")
+	}
+	exitsWith(t, s, 2, []string{"pub", "a", "x", "--correlation-data", strings.Repeat("x", 1<<16)}, "correlation data must")
 	for _, command := range []string{"run", "check", "explain", "pub", "sub", "wait", "policy list", "policy apply", "policy delete", "policy history", "policy rollback", "acl export"} {
 		exitsWith(t, s, 0, argv(command+" --help"), "Examples:", "sluice "+command)
 	}
