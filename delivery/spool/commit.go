@@ -69,7 +69,7 @@ func (f *File) admit(records []Record) (int, error) {
 		size := int64(len(record.Data)) + pageSize
 		onDisk -= size
 		if used > 0 && used+size > f.limit {
-			return i, fmt.Errorf("the spool is full at %s: bring the mesh back, or raise max_size under [spool]", humanize.IBytes(uint64(f.spool.limit)))
+			return i, fmt.Errorf("the spool is full at %s: bring %s back, or raise max_size under [spool]", humanize.IBytes(uint64(f.spool.limit)), f.destination)
 		}
 		if onDisk < 0 {
 			return i, f.file.Full()

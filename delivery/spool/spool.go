@@ -43,11 +43,11 @@ func Open(folder string, limit int64) (*Spool, error) {
 	s := &Spool{folder: folder, limit: limit}
 	var err error
 	// Telemetry must not take the last of the room from commands.
-	s.Normal, err = s.open(filepath.Join(folder, "spool.db"), limit-limit/16, 2*diskReserve)
+	s.Normal, err = s.open(filepath.Join(folder, "spool.db"), "the mesh", limit-limit/16, 2*diskReserve)
 	if err != nil {
 		return nil, err
 	}
-	s.High, err = s.open(filepath.Join(folder, "spool-high.db"), limit, diskReserve)
+	s.High, err = s.open(filepath.Join(folder, "spool-high.db"), "the mesh", limit, diskReserve)
 	if err != nil {
 		s.Close()
 		return nil, err
@@ -57,9 +57,10 @@ func Open(folder string, limit int64) (*Spool, error) {
 
 // Outbound opens the files for what goes to a bridge.
 func (s *Spool) Outbound(bridge string) (normal, high *File, err error) {
-	normal, err = s.open(filepath.Join(s.folder, "spool-out."+bridge+".db"), s.limit-s.limit/32, diskReserve)
+	broker := "the broker of " + bridge
+	normal, err = s.open(filepath.Join(s.folder, "spool-out."+bridge+".db"), broker, s.limit-s.limit/32, diskReserve)
 	if err == nil {
-		high, err = s.open(filepath.Join(s.folder, "spool-out-high."+bridge+".db"), s.limit, diskReserve)
+		high, err = s.open(filepath.Join(s.folder, "spool-out-high."+bridge+".db"), broker, s.limit, diskReserve)
 	}
 	return normal, high, err
 }
@@ -80,6 +81,7 @@ func (s *Spool) Close() {
 type File struct {
 	spool          *Spool
 	file           *durable.File
+	destination    string // of its messages, for people
 	limit, reserve int64
 	opened         Contents
 	loaded         atomic.Int64 // bytes that have gone through the file since it was last unloaded
@@ -98,12 +100,12 @@ type Contents struct {
 	Limit  int64            // of the whole spool
 }
 
-func (s *Spool) open(path string, limit, reserve int64) (*File, error) {
+func (s *Spool) open(path, destination string, limit, reserve int64) (*File, error) {
 	file, err := durable.Open(path, pageSize, recordsBucket, heldBucket, countsBucket)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{spool: s, file: file, limit: limit, reserve: reserve, counts: map[string]int64{}}
+	f := &File{spool: s, file: file, destination: destination, limit: limit, reserve: reserve, counts: map[string]int64{}}
 	f.opened = Contents{Counts: map[string]int64{}, Limit: s.limit}
 	if err := file.View(f.survey); err != nil {
 		file.Close()

@@ -96,6 +96,17 @@ func TestAFullSpoolTakesAPrefixAndKeepsRoomForHigh(t *testing.T) {
 	}
 }
 
+func TestAFullSpoolNamesTheEndThatIsAway(t *testing.T) {
+	s := open(t, t.TempDir(), 1<<20)
+	commands, _, err := s.Outbound("yard")
+	rig.Must(t, err)
+	for file, advice := range map[*spool.File]string{s.Normal: "bring the mesh back", commands: "bring the broker of yard back"} {
+		if err := file.Commit(&spool.Change{Append: records(1, 2, 1<<20)}).Err; err == nil || !strings.Contains(err.Error(), advice) {
+			t.Errorf("the error %v lacks %q", err, advice)
+		}
+	}
+}
+
 func TestAnEmptySpoolTakesARecordOfAnySize(t *testing.T) {
 	equal(t, "how many it takes", open(t, t.TempDir(), 1<<20).Normal.Commit(&spool.Change{Append: records(1, 2, 2<<20)}).Appended, 1)
 }
