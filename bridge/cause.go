@@ -98,7 +98,7 @@ func isTimeout(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.As(err, &network) && network.Timeout()
 }
 
-// dialCause words a failure to open the byte stream.
+// dialCause explains a failure to open the byte stream.
 func dialCause(settings config.Bridge, err error) error {
 	var (
 		lookup    *net.DNSError
@@ -134,7 +134,7 @@ func dialCause(settings config.Bridge, err error) error {
 	return fmt.Errorf("cannot connect to %s: %w", address, err)
 }
 
-// connectCause words a failure between CONNECT and CONNACK.
+// connectCause explains a failure between CONNECT and CONNACK.
 func connectCause(settings config.Bridge, clientID string, err error) error {
 	var refused wire.Refused
 	address := settings.Server.Address
@@ -210,7 +210,7 @@ var remedies = map[byte]string{
 
 func remedy(code byte) string { return cmp.Or(remedies[code], "see its log") }
 
-// lossCause words the end of a connection that was up.
+// lossCause explains the end of a connection that was up.
 func lossCause(clientID string, single bool, err error) error {
 	var dismissed wire.Dismissed
 	switch {

@@ -221,7 +221,7 @@ func (c *Conn) lostAtQoS0(publication Publication) error {
 	return c.wire.Err()
 }
 
-// blame prefers the reason for a lost connection to the library's word for it.
+// blame prefers the reason for a lost connection to the library's error.
 func (c *Conn) blame(err error) error {
 	if err == nil {
 		return nil

@@ -114,7 +114,7 @@ func (t Terms) ShortExpiry(settings config.Bridge) string {
 	return ""
 }
 
-// noteSession takes the broker's word on whether it still has a member's session. Every connection
+// noteSession takes from a CONNACK whether the broker still has a member's session. Every connection
 // to a session has to call it, since the first makes a new one, which the next finds present.
 func (b *Bridge) noteSession(ctx context.Context, conn *Conn) {
 	if conn.SessionPresent || b.Settings.Version == "v3" { // MQTT 3.1 does not say

@@ -77,7 +77,7 @@ func (m *member) digest() uint64 {
 	return sum
 }
 
-// Mirror takes the word of a common session's holder on what it carries, unless this node has the session.
+// Mirror takes what the holder of a common session says that it carries, unless this node has the session.
 // The broker's answers to that node stand for our own.
 func (b *Bridge) Mirror(at Member, content []Carried) (taken bool) {
 	b.update(func() {

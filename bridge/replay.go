@@ -122,7 +122,7 @@ func (r *replay) awaitMark(ctx context.Context, conn *Conn, earlier string) (boo
 
 // Replay passes on the broker's stored retained messages under some filters, and reports whether there is proof
 // that the broker came to the end of them. Live messages come too, without the retain flag. A broker may
-// also drop some on the way without a word, so the caller has to compare two replays.
+// also drop some on the way silently, so the caller has to compare two replays.
 func (b *Bridge) Replay(ctx context.Context, filters []string, receive func(*message.Batch)) (ended bool, err error) {
 	r := newReplay(filters, receive)
 	var conn *Conn

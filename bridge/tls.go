@@ -69,7 +69,7 @@ func readPEM(key, path, kind string) ([]byte, error) {
 	return pem, nil
 }
 
-// tlsCause words a certificate that we do not trust, or an alert from the broker. It is nil for any other error.
+// tlsCause explains a certificate that we do not trust, or an alert from the broker. It is nil for any other error.
 func tlsCause(settings config.Bridge, err error) error {
 	var (
 		distrust *tls.CertificateVerificationError

@@ -98,6 +98,7 @@ func TestBadRequestsNameTheCauseAndWriteNothing(t *testing.T) {
 		{"POST /clients/kick", `{"ids": [""]}`, 400, "empty id"},
 		{"POST /publish", `{"topic": "a", "properties": {"response_topic": "b/#"}}`, 400, "response_topic"},
 		{"POST /publish", `{"topic": "a", "properties": {"user": [{"name": "a", "value": "\n"}]}}`, 400, "control characters"},
+		{"POST /publish", `{"topic": "a", "properties": {"content_type": "\uffff"}}`, 400, "noncharacters"},
 		{"GET /trace?filter=a%23", ``, 400, "filter may have #"},
 		{"GET /trace?filter=a&id=b", ``, 400, "leave it out"},
 		{"GET /nothing", ``, 404, "no such path"},

@@ -89,7 +89,7 @@ func (c *coverage) scopeOf(bridge string) *route.Scope {
 
 func (c *coverage) fate(own *route.Table, name traffic.TopicName) (fate message.Fate, direction string) {
 	known := c.scopes[name.Bridge]
-	if known == nil { // another node's bridge: leave its word standing
+	if known == nil { // another node's bridge: the outcome that it reports stands
 		return message.Forwarded, ""
 	}
 	// Its row decides, whichever way the topic flows.

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
 	"go.uber.org/zap"
@@ -71,10 +70,8 @@ func (r publishRequest) publication() (bridge.Publication, error) {
 		Topic: r.Topic, Payload: payload, QoS: byte(r.QoS), Retain: r.Retain, Expiry: time.Duration(r.Properties.Expiry) * time.Second,
 		ContentType: r.Properties.ContentType, ResponseTopic: r.Properties.ResponseTopic, CorrelationData: correlation,
 	}
-	hasControl := strings.ContainsFunc(m.ContentType, unicode.IsControl)
 	for _, pair := range r.Properties.User {
 		m.UserProperties = append(m.UserProperties, [2]string{pair.Name, pair.Value})
-		hasControl = hasControl || strings.ContainsFunc(pair.Name+pair.Value, unicode.IsControl)
 	}
 	if err := topic.CheckName(m.Topic); err != nil {
 		return m, badRequest("topic %v", err)
@@ -89,8 +86,8 @@ func (r publishRequest) publication() (bridge.Publication, error) {
 		return m, failf(http.StatusRequestEntityTooLarge, "the payload is larger than the limit of %s: send it with sluice pub", humanize.IBytes(maxPublished))
 	case propertyBytes(m) > maxProperties:
 		return m, failf(http.StatusRequestEntityTooLarge, "the properties are larger than the limit of %s: move some into the payload", humanize.IBytes(maxProperties))
-	case hasControl:
-		return m, badRequest("properties must not hold control characters, for which a broker ends the connection: use correlation_data or the payload")
+	case m.CheckProperties() != nil:
+		return m, badRequest("properties must not hold control characters or noncharacters, for which a broker ends the connection: use correlation_data or the payload")
 	}
 	return m, cmp.Or(payloadErr, correlationErr)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/internal/report"
+	"github.com/sluice-bridge/sluice/internal/text"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/statepub/transport"
@@ -114,11 +115,7 @@ func (c *console) healthOfAll(nodes []statepub.Report, redisProblem error) []rep
 		}
 	}
 	own := func(kind string, problem error) {
-		health := report.Health{Kind: kind, Name: kind, OK: problem == nil}
-		if problem != nil {
-			health.Detail = problem.Error()
-		}
-		add(health)
+		add(report.Health{Kind: kind, Name: kind, OK: problem == nil, Detail: text.OfError(problem)})
 	}
 	for _, node := range nodes {
 		for _, health := range node.Health {

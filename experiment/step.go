@@ -200,7 +200,7 @@ func (e *Experiment) compileMessage(s *step, written spec.Message, at spec.Place
 	if err != nil {
 		return at.Errorf("%w", err)
 	}
-	s.inMesh = meshclient.Message{Key: sample.Key, Payload: sample.Payload, Attachment: sample.Attachment}
+	s.inMesh = meshclient.OfROS(sample)
 	return nil
 }
 

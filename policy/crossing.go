@@ -15,7 +15,7 @@ type Crossing struct {
 	Loser  string `json:"loser"`
 }
 
-// Warning words the crossing for one of its two patterns.
+// Warning describes the crossing for one of its two patterns.
 func (c Crossing) Warning(pattern string) string {
 	advice := "if that is not meant, add a row for " + topic.Intersect(c.Winner, c.Loser)
 	if pattern == c.Winner {

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-bridge/sluice/statepub/stale"
 )
 
-// watchSilence ends the watch's round. It goes on while the backend is away, for the rows that need no other node's word.
+// watchSilence ends the watch's round. It goes on while the backend is away, for the rows that need nothing from another node.
 func (p *Publisher) watchSilence(ctx context.Context, now time.Time, node Report, rosterRead bool) {
 	roster := p.peers.Load()
 	var readable []int

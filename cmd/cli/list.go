@@ -175,7 +175,7 @@ func rowsWithStatus(ctx context.Context, cfg *config.Config, store node.Store) (
 	for _, row := range said {
 		live[row.ID] = row
 	}
-	// One row can change another's status, so the node's word counts only once it has the whole file.
+	// One row can change another's status, so the node's statuses count only once it has the whole file.
 	current := len(live) == len(snapshot.Rows) && !slices.ContainsFunc(snapshot.Rows, func(row *policy.Row) bool { return live[row.ID].Rev != row.Rev })
 	rows := slices.Clone(snapshot.Rows)
 	for i := range rows {

@@ -80,7 +80,7 @@ func (d *draft) forROS(catalog *ros2.Catalog) (meshclient.Message, error) {
 	if err != nil {
 		return meshclient.Message{}, usageError{err}
 	}
-	return meshclient.Message{Key: sample.Key, Payload: sample.Payload, Attachment: sample.Attachment}, nil
+	return meshclient.OfROS(sample), nil
 }
 
 // isService reports whether a message is a request to a ROS 2 service.

@@ -90,7 +90,7 @@ func resultOf(fate message.Fate, why error) report.Result {
 	return result
 }
 
-// outcome words a verdict that a route gave.
+// outcome describes a verdict that a route gave.
 func (v *Verdict) outcome(r *route.Route, direction message.Direction) *report.Outcome {
 	outcome := &report.Outcome{Result: resultOf(v.Fate, v.Why), Direction: direction.String(), Parked: v.Stage == Parked}
 	switch {

@@ -131,7 +131,7 @@ func (w Want) near(want, got json.Number) bool {
 	return math.Abs(a-b) <= w.Tolerance
 }
 
-// String words the conditions, each after a comma.
+// String lists the conditions, each after a comma.
 func (w Want) String() string {
 	var words strings.Builder
 	if w.Type != "" {

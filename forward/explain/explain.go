@@ -2,7 +2,6 @@
 package explain
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,7 +33,7 @@ func (e Explainer) Explain(q report.Question) report.Explanation {
 		m.Payload, m.Size = []byte(*q.Payload), uint32(len(*q.Payload))
 	}
 	identity := e.Routes.Policies.Identity
-	m.Properties = stamp(stamp(nil, identity.Username.Property, q.Username), identity.ClientID.Property, q.ClientID)
+	m.Properties = withIdentity(withIdentity(nil, identity.Username.Property, q.Username), identity.ClientID.Property, q.ClientID)
 
 	origin := message.Origin{Bridge: q.Bridge, Pool: route.RowsPool}
 	if !e.Routes.Scope(origin).DecideUnread(m).Route.Inbound() {
@@ -57,16 +56,12 @@ func (e Explainer) Explain(q report.Question) report.Explanation {
 	return explanation
 }
 
-// stamp adds a user property, as a broker would.
-func stamp(properties message.Properties, name, value string) message.Properties {
+// withIdentity adds a user property, as a broker would.
+func withIdentity(properties message.Properties, name, value string) message.Properties {
 	if name == "" || value == "" {
 		return properties
 	}
-	properties = append(properties, message.UserProperty)
-	for _, s := range []string{name, value} {
-		properties = append(binary.BigEndian.AppendUint16(properties, uint16(len(s))), s...)
-	}
-	return properties
+	return properties.WithUser([]byte(name), []byte(value))
 }
 
 func (e Explainer) explainIn(scope *route.Scope, q report.Question, m *message.Message) report.Explanation {

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-bridge/sluice/forward/key"
 	"github.com/sluice-bridge/sluice/forward/mesh"
 	"github.com/sluice-bridge/sluice/forward/render"
+	"github.com/sluice-bridge/sluice/forward/ros2"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/policy"
 )
@@ -39,6 +40,11 @@ type Message struct {
 	UserProperties  [][2]string
 	// Attachment is sent as it is, in place of those, for a ROS 2 message.
 	Attachment []byte
+}
+
+// OfROS returns the message that carries a ROS 2 sample.
+func OfROS(sample ros2.Sample) Message {
+	return Message{Key: sample.Key, Payload: sample.Payload, Attachment: sample.Attachment}
 }
 
 // command describes the message as Sluice does one from a broker.

@@ -67,8 +67,8 @@ func (in *openInbox) match(ctx context.Context, wanted []declaration) error {
 	return in.link.Doubt()
 }
 
-// close does nothing to a nil one.
-func (in *openInbox) close() {
+// stop withdraws all, and waits for the reader. It does nothing to a nil inbox.
+func (in *openInbox) stop() {
 	if in == nil {
 		return
 	}
@@ -78,6 +78,6 @@ func (in *openInbox) close() {
 	for _, withdraw := range in.withdraw {
 		withdraw()
 	}
-	in.Inbox.Close()
+	in.Close()
 	<-in.drained
 }

@@ -39,7 +39,7 @@ type declared struct {
 
 func (l *listener) run(ctx context.Context) {
 	var current *openInbox
-	defer func() { current.close() }()
+	defer func() { current.stop() }()
 	for l.wake.Wait(ctx, time.Hour) {
 		p := l.plan.Load()
 		if p == nil {
@@ -52,7 +52,7 @@ func (l *listener) run(ctx context.Context) {
 		}
 		if current != nil && current.link != link {
 			l.show(&declared{lacking: len(rows) > 0})
-			current.close()
+			current.stop()
 			current = nil
 		}
 		if current == nil && link != nil {

@@ -173,12 +173,12 @@ func (f *File) Clear() error {
 	return f.record(f.create(f.initialize, os.Rename))
 }
 
-// Damaged words a fault in the file.
+// Damaged returns the error for a fault in the file.
 func (f *File) Damaged(how string) error {
 	return fmt.Errorf("%s %w (%s): restore it from a backup, or stop Sluice and move it aside to go on without what it holds", f.Path, ErrDamaged, how)
 }
 
-// Full words a disk that has no room for the file.
+// Full returns the error for a disk that has no room for the file.
 func (f *File) Full() error { return fmt.Errorf("the disk of %s is full: free some space", f.Path) }
 
 func (f *File) unwritable(err error) error {
@@ -219,7 +219,7 @@ func (f *File) Update(change func(*bolt.Tx) error) error {
 	return f.record(f.use((*bolt.DB).Update, change))
 }
 
-// record words the outcome of a write, and keeps it for Err.
+// record adds the next step to the error of a write, and keeps the outcome for Err.
 func (f *File) record(err error) error {
 	if err != nil && !errors.Is(err, ErrDamaged) {
 		err = f.unwritable(err)

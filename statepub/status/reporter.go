@@ -129,7 +129,7 @@ func (r *Reporter) step(ctx context.Context) (done bool, err error) {
 }
 
 // difference returns the next batch of what the sink lacks. An id's statuses are never
-// split, or a row could be green on one bridge's word alone.
+// split, or a row could be green by one bridge's status alone.
 func (r *Reporter) difference(wanted map[string][]policy.Status) (report supabase.Report, whole bool) {
 	report.Fresh = r.stored == nil
 	full := func() bool { return len(report.Changed)+len(report.Gone) >= batchSize }

@@ -47,7 +47,7 @@ func requestsOf(leases []string) (requests []Request) {
 	return requests
 }
 
-// Part is what one node has found since its last part. Its first has the node's word that it is tracing.
+// Part is what one node has found since its last part. Its first shows that the node is tracing.
 type Part struct {
 	Node    int
 	Events  []tally.Traced
