@@ -187,7 +187,7 @@ func (o *Outbox) finish(p *packet, fate message.Fate, why error) {
 	}
 	if fate != message.Forwarded {
 		p.item.Fate, p.item.Why = fate, why
-		o.Book.Warn(p.item.Row.Counters, "a message was not published lately, because "+why.Error())
+		o.Book.WarnBecause(p.item.Row.Counters, "a message was not published lately", why)
 	}
 	switch {
 	case p.request == nil:

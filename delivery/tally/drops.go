@@ -37,7 +37,7 @@ type dropLog struct {
 	lately   atomic.Int64 // entries since the warnings were last read, which is every second
 	logging  sync.Mutex
 	byReason [message.Fates]recentDrops
-	warnings map[warning]time.Time
+	warnings map[warning]occurrence
 }
 
 // recentDrops is the last drop of each of some topics. A new topic takes the place of the one that has been listed longest.
@@ -56,6 +56,12 @@ type drop struct {
 }
 
 type warning struct{ row, text string }
+
+// An occurrence is the last of a warning. Its cause may be nil.
+type occurrence struct {
+	at    time.Time
+	cause error
+}
 
 // enter takes the lock. In a flood it gives up on what is expendable if the lock is held, so that connections do not queue for it.
 func (d *dropLog) enter(expendable bool) bool {
@@ -89,24 +95,27 @@ func (b *Book) ListDrop(c *Counters, e *Event, fate message.Fate, why error) {
 	entry := &recent.drops[at]
 	*entry = drop{time.Now(), c.ID, e.Origin, append(entry.topic[:0], topic[:min(len(topic), dropTopicKept)]...), why}
 	if text := dropWarnings[fate]; text != "" {
-		d.keepWarning(warning{c.ID, text}, entry.at)
+		d.keepWarning(warning{c.ID, text}, occurrence{at: entry.at})
 	}
 }
 
-// Warn puts a warning on a row for a while.
-func (b *Book) Warn(c *Counters, text string) {
+// Warn puts a warning on a row for a while. Its text must be one of a few, since each stays.
+func (b *Book) Warn(c *Counters, text string) { b.WarnBecause(c, text, nil) }
+
+// WarnBecause is Warn with a cause, of which the row shows only the latest.
+func (b *Book) WarnBecause(c *Counters, text string, cause error) {
 	d := &b.drops
 	if d.enter(true) {
 		defer d.logging.Unlock()
-		d.keepWarning(warning{c.ID, text}, time.Now())
+		d.keepWarning(warning{c.ID, text}, occurrence{time.Now(), cause})
 	}
 }
 
-func (d *dropLog) keepWarning(w warning, at time.Time) {
+func (d *dropLog) keepWarning(w warning, last occurrence) {
 	if d.warnings == nil {
-		d.warnings = map[warning]time.Time{}
+		d.warnings = map[warning]occurrence{}
 	}
-	d.warnings[w] = at
+	d.warnings[w] = last
 }
 
 // Drops returns the recent drops, newest first.
@@ -133,9 +142,12 @@ func (b *Book) Warnings() map[string][]string {
 	d.logging.Lock()
 	defer d.logging.Unlock()
 	d.lately.Store(0)
-	maps.DeleteFunc(d.warnings, func(_ warning, at time.Time) bool { return time.Since(at) > warningLife })
+	maps.DeleteFunc(d.warnings, func(_ warning, last occurrence) bool { return time.Since(last.at) > warningLife })
 	all := map[string][]string{}
-	for w := range d.warnings {
+	for w, last := range d.warnings {
+		if last.cause != nil {
+			w.text += ", because " + last.cause.Error()
+		}
 		all[w.row] = append(all[w.row], w.text)
 		slices.Sort(all[w.row])
 	}

@@ -168,7 +168,7 @@ func (t *outcomeTable) each(take func(Outcome)) {
 		stage Stage
 	}
 	shared := map[likeness]*report.Outcome{}
-	word := func(j *judged) *report.Outcome {
+	reportOf := func(j *judged) *report.Outcome {
 		if j.route == nil || j.Why != nil || len(j.Outputs) > 0 {
 			return j.outcome(j.route, j.direction)
 		}
@@ -188,15 +188,15 @@ func (t *outcomeTable) each(take func(Outcome)) {
 			outcome.Interval = s.route.Interval
 		}
 		if s.plain {
-			outcome.Report = word(&judged{route: s.route, direction: s.route.Origin.Direction})
+			outcome.Report = reportOf(&judged{route: s.route, direction: s.route.Origin.Direction})
 		} else {
-			outcome.Report = word(&t.details[s.detail-1].last)
+			outcome.Report = reportOf(&t.details[s.detail-1].last)
 		}
 		if s.detail != 0 && t.details[s.detail-1].failure.Arrived != 0 {
 			d := &t.details[s.detail-1]
 			outcome.Failure, d.failure.Report = &d.failure, outcome.Report
 			if d.failure.Arrived != s.arrived || s.plain {
-				d.failure.Report = word(&d.failed)
+				d.failure.Report = reportOf(&d.failed)
 			}
 		}
 		take(outcome)

@@ -173,11 +173,15 @@ func TestCommandsKeepToTheBrokersLimits(t *testing.T) {
 	s := rig.StartStack(t, options{Broker: []string{"max_qos 1", "max_packet_size 2000", "retain_available false", "max_inflight_messages 2"}},
 		out("a", `"qos": "0/1/2"`, `"retained": "cache"`))
 	robot, peer := s.Inbox("#"), s.Peer()
-	peer.Command("a", strings.Repeat("x", 3000))
+	for extra := range 20 {
+		peer.Command("a", strings.Repeat("x", 3000+extra))
+	}
 	command(peer, "a", 0, 100)
 	equal(t, "repeats", numbered(t, robot.Samples, "a", 100), 0)
-	equal(t, "the drops", s.Settled("a", 101).Dropped, map[string]uint64{"too_large": 1})
-	contains(t, "the status", s.AwaitStatus("a", policy.Active, "takes only QoS 1").Detail, "retains nothing")
+	equal(t, "the drops", s.Settled("a", 120).Dropped, map[string]uint64{"too_large": 20})
+	s.AwaitStatus("a", policy.Active, "takes only QoS 1")
+	status := s.AwaitStatus("a", policy.Active, "retains nothing").Detail
+	equal(t, "the warnings of a packet's size", strings.Count(status, "its packet has"), 1)
 }
 
 func TestABothRowNeverEchoesAndKeepsEqualPayloads(t *testing.T) {
