@@ -236,6 +236,11 @@ func (w *world) awaitArrivals(patience time.Duration) (lost map[string]int) {
 
 // settle waits until a fault is over, and returns what it lost. The last wait is with the streams paused, so that nothing is in flight.
 func (w *world) settle(patience time.Duration) map[string]int {
+	defer func() {
+		for i := 0; w.t.Failed() && i < len(w.nodes); i++ {
+			w.t.Logf("node %d says:\n%s", i+1, w.nodes[i].Run("policy", "list").Stdout)
+		}
+	}()
 	for _, node := range w.nodes {
 		rig.Until(w.t, "every row is in force, and every node in sight", func() bool {
 			peers := slices.Collect(maps.Values(node.Peers()))
