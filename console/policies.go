@@ -148,6 +148,9 @@ func (c *console) savePolicies(w writeCall) (edit.Outcome, any, error) {
 	if err != nil {
 		return edit.Outcome{}, nil, badRequest("the array %v", err)
 	}
+	if err := w.editor.CheckSaves(len(texts)); err != nil {
+		return edit.Outcome{}, nil, err
+	}
 	request := edit.Request{Prune: w.prune}
 	for _, text := range texts {
 		request.Saves = append(request.Saves, decodeGiven(policy.KindPolicy, text))

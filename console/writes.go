@@ -12,6 +12,9 @@ import (
 	"github.com/sluice-bridge/sluice/policy/edit"
 )
 
+// MaxSaves is the most rows in one write, which holds several copies of each beside all that the node needs.
+const MaxSaves = 50_000
+
 // A writeCall is a call that changes the store, with what its query asks.
 type writeCall struct {
 	call
@@ -50,7 +53,7 @@ func (c *console) writes(write writeEndpoint) endpoint {
 }
 
 func (c *console) newWriteCall(call call) (writeCall, error) {
-	w := writeCall{call: call, editor: edit.Editor{Store: call.who.store, Author: call.who.name, Compile: c.Compile}}
+	w := writeCall{call: call, editor: edit.Editor{Store: call.who.store, Author: call.who.name, Compile: c.Compile, MaxSaves: MaxSaves}}
 	values, err := call.parameters("force", "dry_run", "report", "rev", "prune")
 	if err != nil {
 		return w, err

@@ -20,6 +20,7 @@ func RunConsole(ctx context.Context, cfg *config.Config, log *zap.Logger, out io
 	if !cfg.Redis.URL.Set() {
 		return errors.New(`a console on its own sees the nodes through Redis: set url under [redis], or use the console that "sluice run" serves`)
 	}
+	limitHeap()
 	var workspace atomic.Pointer[Workspace]
 	f := &follower{log: log}
 	f.apply = func(compiled *reconcile.Compiled) {

@@ -57,6 +57,7 @@ func (v validator) standIns(ctx context.Context, rows []*policy.Row) (bridges co
 
 // OpenEditor returns an editor for a command. It knows the live topics only if there is a Redis.
 func OpenEditor(cfg *config.Config, store Store) (editor edit.Editor, closeEditor func(), err error) {
+	limitHeap()
 	compiler, err := reconcile.NewCompiler(cfg)
 	if err != nil {
 		return editor, nil, err

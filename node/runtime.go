@@ -28,8 +28,11 @@ var tuneRuntime = sync.OnceFunc(func() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
 	}
-	_, _ = memlimit.Set(memlimit.WithRatio(0.7)) // the rest of the cgroup's limit is for Zenoh, and for the state files' pages
+	limitHeap()
 })
+
+// limitHeap has garbage collected sooner near the cgroup's limit. The rest of that is for Zenoh, and for the state files' pages.
+func limitHeap() { _, _ = memlimit.Set(memlimit.WithRatio(0.7)) }
 
 func newBudget() *budget.Budget {
 	limit, err := memlimit.FromCgroup()

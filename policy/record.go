@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/go-faster/jx"
 )
@@ -134,6 +135,15 @@ func valuesOf(record Record) map[string]json.RawMessage {
 	return values
 }
 
+// defaultValues holds the valuesOf an empty record of each kind, which nobody may change.
+var defaultValues = sync.OnceValue(func() map[Kind]map[string]json.RawMessage {
+	values := map[Kind]map[string]json.RawMessage{}
+	for _, kind := range []Kind{KindPolicy, KindRewrite, KindAccess} {
+		values[kind] = valuesOf(Decode(kind, []byte("{}")))
+	}
+	return values
+})
+
 // Difference is one field that a step changes. A side is left out where the field is not set.
 type Difference struct {
 	Field  string          `json:"field"`
@@ -147,7 +157,7 @@ func (s Step) Differences() []Difference {
 	record := s.Record()
 	side := func(side Record) map[string]json.RawMessage {
 		if side == nil {
-			side = Decode(record.Kind(), []byte("{}"))
+			return defaultValues()[record.Kind()]
 		}
 		return valuesOf(side)
 	}

@@ -59,11 +59,12 @@ func planBridges(in Inputs) (Result, map[string]route.Bridge) {
 	routes, parked := map[string]route.Bridge{}, map[string][]string{}
 	anyUp, waiting, waitingForAway := false, false, false
 	for _, settings := range in.Config.Bridges {
-		b := bridgePlan{Inputs: &in, settings: settings, state: in.Bridges[settings.Name], statuses: result.Statuses, parked: parked}
+		b := bridgePlan{Inputs: &in, settings: settings, state: in.Bridges[settings.Name], statuses: result.Statuses, parked: parked, inputs: map[int][]route.Output{}}
 		b.state.NoIDs = b.state.NoIDs || !settings.MQTT5()
 		b.warnings = b.bridgeWarnings()
 		planned := route.Bridge{Rows: in.Scopes[settings.Name], FlagMeansReplay: settings.FlagMeansReplay(), Expiry: settings.ExpiryInterval.Std(), MaxPayload: uint32(in.Config.MaxMessageSize)}
 		planned.Specs, planned.Departed = b.planRows()
+		planned.Inputs = b.inputs
 		for position, pool := range entryPools(settings.Entries, b.state.Held) {
 			planned.Entries = append(planned.Entries, b.planEntry(position, pool))
 		}
@@ -84,6 +85,7 @@ type bridgePlan struct {
 	warnings []string // those that hold for every row
 
 	subscriptions []bridge.Subscription
+	inputs        map[int][]route.Output // see route.Bridge
 	statuses      []policy.Status
 	waiting       bool                // a row is pending, and can be expected to get further
 	parked        map[string][]string // the patterns whose messages park, by the id of their row
@@ -141,8 +143,11 @@ func (b *bridgePlan) want(subscriptions ...bridge.Subscription) grant {
 	s := grant{granted: 2}
 	for _, wanted := range subscriptions {
 		wanted.Attempt += b.Snapshot.Saved
-		b.subscriptions = append(b.subscriptions, wanted)
 		answer, answered := b.state.AnswerAt(wanted.Place())
+		if answered && answer.Fence == wanted.Fence { // the bridge's strings, so that the plan holds no copies
+			wanted.Text, wanted.Fence = answer.Text, answer.Fence
+		}
+		b.subscriptions = append(b.subscriptions, wanted)
 		switch {
 		case !answered || answer.Filter != wanted.Filter || answer.Refusal != nil && answer.Attempt != wanted.Attempt:
 			s.unanswered = true
@@ -167,7 +172,7 @@ func (b *bridgePlan) planRows() (specs, departed []route.Spec) {
 		spec := &specs[position]
 		spec.Rule, spec.Unguarded = rule, b.unguarded(rule)
 		if rule.ROS2 != nil && rule.Listens() {
-			spec.Inputs = b.outputs[keyOf(rule.Row)].outputs
+			b.inputs[position] = b.outputs[keyOf(rule.Row)].outputs
 		}
 		underBroader := func() bool {
 			return slices.ContainsFunc(scope.Broader(position), func(other int) bool { return scope.Rules[other].Subscribes() })

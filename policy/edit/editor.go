@@ -5,6 +5,7 @@ package edit
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 
 	"github.com/sluice-bridge/sluice/policy"
 )
@@ -16,6 +17,8 @@ type Editor struct {
 	Compile Compiler
 	// LiveTopics is nil where nobody asks whose fate a write changes.
 	LiveTopics TopicLister
+	// MaxSaves, if set, is the most records that a write may add or replace.
+	MaxSaves int
 	// Force stores a write that would end in error, and an undo of what has changed again since.
 	Force bool
 	// DryRun does everything but store the write.
@@ -65,10 +68,21 @@ func (e Editor) Write(ctx context.Context, request Request) (Outcome, error) {
 	return e.write(ctx, 0, func(stored index) (draft, error) { return stored.resolve(request) })
 }
 
+// CheckSaves refuses a write of more records than MaxSaves.
+func (e Editor) CheckSaves(count int) error {
+	if e.MaxSaves == 0 || count <= e.MaxSaves {
+		return nil
+	}
+	return &policy.Refusal{Reason: fmt.Sprintf(`nothing was saved, because one write here is limited to %d rows: send them in parts, or use "sluice policy"`, e.MaxSaves)}
+}
+
 func (e Editor) write(ctx context.Context, undoes int64, resolve func(index) (draft, error)) (Outcome, error) {
 	var checked *review
 	written, err := e.Store.Update(ctx, func(snapshot policy.Snapshot) (policy.Write, error) {
 		resolved, err := resolve(indexOf(snapshot))
+		if err == nil {
+			err = e.CheckSaves(resolved.saves())
+		}
 		if err == nil {
 			checked, err = e.review(ctx, snapshot, resolved)
 		}

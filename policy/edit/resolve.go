@@ -13,6 +13,15 @@ type draft struct {
 	label func(position int) string
 }
 
+func (d draft) saves() (count int) {
+	for _, step := range d.steps {
+		if step.After != nil {
+			count++
+		}
+	}
+	return count
+}
+
 // An identity tells records apart where no id is given.
 type identity struct {
 	kind            policy.Kind

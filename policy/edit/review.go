@@ -74,6 +74,9 @@ func (e Editor) review(ctx context.Context, snapshot policy.Snapshot, d draft) (
 	if faults == nil {
 		faults = r.faultsOfOthers()
 	}
+	if e.LiveTopics == nil { // nothing more is asked of them, and the write needs the room
+		r.before, r.after = nil, Compiled{}
+	}
 	if faults == nil {
 		return r, nil
 	}

@@ -26,7 +26,14 @@ type document struct {
 	sources []json.RawMessage
 	// givenIDs holds the id in each row's text, or "".
 	givenIDs []string
-	digest   uint64 // of the whole text
+	digests  []uint64 // of each row's text
+	digest   uint64   // of the whole text
+}
+
+// withoutTexts returns what is worth keeping between two readings of the file.
+func (d document) withoutTexts() *document {
+	d.sources = nil
+	return &d
 }
 
 // Parse reads a JSON array of rows. Errors start with name and the line.
@@ -49,10 +56,11 @@ func parse(name string, data []byte, earlier document) (document, error) {
 	for i, row := range earlier.rows {
 		positions[row.Rev] = i
 	}
-	doc := document{make([]*policy.Row, len(sources)), sources, make([]string, len(sources)), xxh3.Hash(data)}
+	doc := document{rows: make([]*policy.Row, len(sources)), sources: sources, givenIDs: make([]string, len(sources)), digest: xxh3.Hash(data)}
 	for i, source := range sources {
-		at, known := positions[revisionOf(source)]
-		if known && earlier.sources != nil && bytes.Equal(source, earlier.sources[at]) {
+		digest := xxh3.Hash(source)
+		at, known := positions[revisionOf(digest)]
+		if known && earlier.digests != nil && earlier.digests[at] == digest {
 			doc.rows[i], doc.givenIDs[i] = earlier.rows[at], earlier.givenIDs[at]
 			continue
 		}
@@ -95,13 +103,17 @@ func sameSettings(row policy.Row, other *policy.Row) bool {
 
 // revisionOf depends on a row's text alone, so that nodes with their own copies of a
 // file report on the same revision. It fits a JavaScript number.
-func revisionOf(data []byte) int64 { return int64(xxh3.Hash(data)>>16) + 1 }
+func revisionOf(digest uint64) int64 { return int64(digest>>16) + 1 }
 
 // DerivedID is the id of a row whose text gives none. It is the same on every node.
 func DerivedID(name string) string { return uuid.NewSHA1(uuid.NameSpaceURL, []byte(name)).String() }
 
 // stamp sets what the server sets, whatever the text said.
 func (d *document) stamp(org string) {
+	d.digests = make([]uint64, len(d.sources))
+	for i, source := range d.sources {
+		d.digests[i] = xxh3.Hash(source)
+	}
 	claims := make(map[string]int, len(d.rows))
 	for _, given := range []bool{true, false} { // ids in the text have the first claim
 		for i, row := range d.rows {
@@ -116,7 +128,7 @@ func (d *document) stamp(org string) {
 			for claims[id]++; claims[id] > 1; claims[id]++ {
 				id = DerivedID(fmt.Sprint(id, claims[id]))
 			}
-			stored := policy.Stored{ID: id, OrgID: org, Rev: revisionOf(d.sources[i]), Status: policy.Pending, Unreadable: row.Unreadable, AsWritten: row.AsWritten}
+			stored := policy.Stored{ID: id, OrgID: org, Rev: revisionOf(d.digests[i]), Status: policy.Pending, Unreadable: row.Unreadable, AsWritten: row.AsWritten}
 			if row.Stored != stored { // an earlier snapshot may have the row too
 				d.rows[i] = new(*row)
 				d.rows[i].Stored = stored

@@ -116,14 +116,16 @@ func (s *Store) read() (doc document, modified time.Time, err error) {
 	defer s.parsing.Unlock()
 	known := cmp.Or(s.parsed.Load(), &document{})
 	if known.digest == xxh3.Hash(data) {
-		return *known, info.ModTime(), nil
+		doc = *known
+		doc.sources, err = policy.SplitRows(data)
+		return doc, info.ModTime(), err
 	}
 	doc, err = parse(s.options.Path, data, *known)
 	if err != nil {
 		return document{}, modified, err
 	}
 	doc.stamp(s.options.OrgID)
-	s.parsed.Store(&doc)
+	s.parsed.Store(doc.withoutTexts())
 	return doc, info.ModTime(), nil
 }
 

@@ -145,7 +145,7 @@ func (s *Store) replace(path string, doc *document) error {
 	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return unwritable(path, err)
 	}
-	s.parsed.Store(doc)
+	s.parsed.Store(doc.withoutTexts())
 	s.saved.Send()
 	return nil
 }

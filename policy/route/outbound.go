@@ -18,7 +18,7 @@ func (t *Table) addOutbound(bridge *Bridge, rows *Scope) *Scope {
 		if !spec.Listens() {
 			continue
 		}
-		spec.Outputs, spec.Refused, spec.Elsewhere, spec.Standby = spec.Inputs, false, false, false
+		spec.Outputs, spec.Refused, spec.Elsewhere, spec.Standby = bridge.Inputs[position], false, false, false
 		r := newRoute(spec, &Bridge{MaxPayload: bridge.MaxPayload}, origin, t.Policies)
 		r.Cache, r.confirms = CacheNone, confirmation{all: spec.QoS != policy.QoS0}
 		r.Number, t.routes, t.outbound = len(t.routes), append(t.routes, &r), append(t.outbound, &r)

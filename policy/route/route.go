@@ -15,10 +15,10 @@ type Output interface{ Type() string }
 // Spec is a rule as it stands on one broker.
 type Spec struct {
 	*policy.Rule
-	// Outputs are the row's typed entries for what comes from the broker, and Inputs for what comes from the mesh.
-	Outputs, Inputs []Output
-	Entry           *config.Entry
-	Pool            int
+	// Outputs are the row's typed entries for what comes from the broker or, on an outbound route, from the mesh.
+	Outputs []Output
+	Entry   *config.Entry
+	Pool    int
 	// Feed is the epoch of the subscription that keeps the route's cached values current, or zero.
 	Feed uint64
 

@@ -4,6 +4,7 @@ package route
 import (
 	"errors"
 	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -23,6 +24,8 @@ type Bridge struct {
 	Rows *policy.Scope
 	// Specs says how each of the rows stands on the broker, by position.
 	Specs []Spec
+	// Inputs holds the rows' typed entries for what comes from the mesh, by position.
+	Inputs map[int][]Output
 	// Departed holds the subscriptions that are on their way out. They win nothing, and only tell their copies apart.
 	Departed []Spec
 	// Entries each forward what comes from their own pool.
@@ -99,6 +102,7 @@ func NewTable(policies *policy.Table, bridges map[string]Bridge) *Table {
 
 func (t *Table) addScope(bridge *Bridge, origin message.Origin, specs []Spec, index *topic.Index) *Scope {
 	routes := make([]Route, len(specs)+1)
+	t.routes = slices.Grow(t.routes, len(routes))
 	for i := range routes {
 		spec := Spec{Rule: noRule}
 		if i < len(specs) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	api "github.com/sluice-bridge/sluice/console"
 	"github.com/sluice-bridge/sluice/policy"
 	"github.com/sluice-bridge/sluice/statepub/traffic"
 	"github.com/sluice-bridge/sluice/test/rig"
@@ -157,14 +158,16 @@ func largestWrites(c *capped) {
 	array := func(count int) string {
 		return `[{"pattern":"` + strings.Join(rig.DeviceRows(count), `"},{"pattern":"`) + `"}]`
 	}
-	tooMany, most := array(1_600_000), array(policy.MaxRows)
-	c.step("1,600,000 rows are refused", func() { c.ask(http.MethodPost, "/api/v1/policies", tooMany, http.StatusBadRequest) })
-	for _, name := range []string{"200,000 rows are added", "they are saved again"} {
-		c.step(name, func() {
-			c.ask(http.MethodPost, "/api/v1/policies", most, http.StatusOK)
-			c.AwaitActive(policy.MaxRows)
-		})
-	}
+	tooMany := array(1_600_000)
+	c.step("1,600,000 rows are refused by the API", func() { c.ask(http.MethodPost, "/api/v1/policies", tooMany, http.StatusBadRequest) })
+	c.step("150,000 rows are written into the file", func() {
+		c.SetPolicies(rig.DeviceRows(policy.MaxRows)[api.MaxSaves:]...)
+		c.AwaitActive(policy.MaxRows - api.MaxSaves)
+	})
+	c.step("50,000 more are added by the API", func() {
+		c.ask(http.MethodPost, "/api/v1/policies?report=true", array(api.MaxSaves), http.StatusOK)
+		c.AwaitActive(policy.MaxRows)
+	})
 }
 
 func mostCappedTopics(c *capped) {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice-bridge/sluice/console"
 	"github.com/sluice-bridge/sluice/forward/zenoh"
 	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/policy"
@@ -55,6 +56,10 @@ func TestTooManyRowsAreRefusedUndecoded(t *testing.T) {
 	const refusal = "more than 200000 rows"
 	if status, answer := s.Request(http.MethodPost, "/api/v1/policies", rows); status != http.StatusBadRequest || !strings.Contains(answer, refusal) {
 		t.Errorf("the API answered %d %s", status, answer)
+	}
+	forOneWrite := "[" + strings.Repeat("{},", console.MaxSaves) + "{}]"
+	if status, answer := s.Request(http.MethodPost, "/api/v1/policies", forOneWrite); status != http.StatusBadRequest || !strings.Contains(answer, "send them in parts") {
+		t.Errorf("the API answered %d %.200s", status, answer)
 	}
 	if result := s.Run("policy", "apply", rig.Write(t, s.Folder, "many.json", rows)); result.Code == 0 || !strings.Contains(result.Stderr, refusal) {
 		t.Errorf("the command gave %+v", result)
