@@ -7,12 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-bridge/sluice/internal/report"
 	"github.com/sluice-bridge/sluice/statepub"
 	"github.com/sluice-bridge/sluice/statepub/transport"
 )
-
-// manyAccounts is the number of rows with counters from which requests share one reading of the reports.
-const manyAccounts = 10_000
 
 // A reportSet is the whole reports of the live nodes. While Redis is away, that is this process's alone.
 type reportSet struct {
@@ -43,7 +41,7 @@ func (c *console) reports(ctx context.Context) (nodes []statepub.Report, local *
 	defer recent.mutex.Unlock()
 	if r != recent.large {
 		recent.large, recent.until = nil, time.Now().Add(transport.PostEvery)
-		if slices.ContainsFunc(r.nodes, func(node statepub.Report) bool { return len(node.Accounts) >= manyAccounts }) {
+		if slices.ContainsFunc(r.nodes, func(node statepub.Report) bool { return len(node.Accounts) >= report.ManyAccounts }) {
 			recent.large = r
 		}
 	}
@@ -52,9 +50,9 @@ func (c *console) reports(ctx context.Context) (nodes []statepub.Report, local *
 
 func (c *console) read(ctx context.Context) *reportSet {
 	r := reportSet{local: c.local()}
-	var own []int
+	var own []statepub.Report
 	if r.local != nil {
-		own = []int{r.local.NodeID}
+		own = append(own, *r.local)
 	}
 	r.nodes, r.rates, _ = c.view.Reports(ctx, own...) // the status says why
 	alone := len(r.nodes) == 0

@@ -14,7 +14,7 @@ import (
 func (n *node) newPublisher(backend transport.Backend) *statepub.Publisher {
 	cfg := n.config
 	report := func() statepub.Report {
-		own := n.report()
+		own := n.reportWith(n.book.Accounts())
 		if !backend.Shared() { // only this process's console reads it, which has the statuses anyway
 			own.Statuses = nil
 		}

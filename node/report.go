@@ -10,11 +10,14 @@ import (
 	"github.com/sluice-bridge/sluice/statepub"
 )
 
-func (n *node) report() statepub.Report {
+// report is for requests. Where the accounts are many, it has those of the publisher's last round.
+func (n *node) report() statepub.Report { return n.reportWith(n.book.RecentAccounts()) }
+
+func (n *node) reportWith(accounts []report.Account) statepub.Report {
 	outcome := n.loop.Outcome()
 	return statepub.Report{
 		NodeID: n.config.NodeID, Version: Version, Started: n.started, At: time.Now().UTC(), Ready: outcome.Ready,
-		Peers: n.cluster.View().Nodes, Health: n.health(), Spool: n.forwarder.Spool(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: n.book.Accounts(),
+		Peers: n.cluster.View().Nodes, Health: n.health(), Spool: n.forwarder.Spool(), Cached: n.cache.Len(), Drops: n.book.Drops(), Accounts: accounts,
 		Revision: outcome.Revision, Statuses: outcome.Statuses, Configured: outcome.Configured, Crossings: outcome.Crossings, Rates: n.publisher.Rates(),
 	}
 }

@@ -82,6 +82,7 @@ func (c *Counters) SetOutputs(types []string) []*Output {
 type Book struct {
 	mutex     sync.Mutex
 	byID      map[string]*Counters
+	latest    atomic.Pointer[[]report.Account]
 	drops     dropLog
 	staleness atomic.Pointer[map[string]Staleness]
 
@@ -137,26 +138,44 @@ func (b *Book) Prune() {
 	})
 }
 
-// Accounts returns the counters of the rows that have had a message or watch a topic, by id.
-func (b *Book) Accounts() (all []report.Account) {
+// Accounts returns the counters of the rows that have had a message or watch a topic, by id. The caller must not change them.
+func (b *Book) Accounts() []report.Account {
 	b.mutex.Lock()
-	defer b.mutex.Unlock()
 	staleness := b.stalenessByRow()
+	type entry struct {
+		*Counters
+		pattern, direction string
+	}
+	entries := make([]entry, 0, len(b.byID))
 	for id, c := range b.byID {
-		if found := staleness[id]; c.received.Load()+c.fates[message.Surplus].Load() > 0 || found.Watched > 0 {
-			account := c.report()
-			account.Watched, account.Stale = found.Watched, found.Stale
-			all = append(all, account)
+		if c.received.Load()+c.fates[message.Surplus].Load() > 0 || staleness[id].Watched > 0 {
+			entries = append(entries, entry{c, c.pattern, c.direction})
 		}
 	}
-	slices.SortFunc(all, func(a, b report.Account) int { return strings.Compare(a.PolicyID, b.PolicyID) })
+	b.mutex.Unlock() // a row's first message waits for it
+	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.ID, b.ID) })
+	all := make([]report.Account, len(entries))
+	for i, e := range entries {
+		all[i] = e.report()
+		all[i].Pattern, all[i].Direction = e.pattern, e.direction
+		all[i].Watched, all[i].Stale = staleness[e.ID].Watched, staleness[e.ID].Stale
+	}
+	b.latest.Store(&all)
 	return all
+}
+
+// RecentAccounts is Accounts, but if there are many it shares the result of the last call of that.
+func (b *Book) RecentAccounts() []report.Account {
+	if latest := b.latest.Load(); latest != nil && len(*latest) >= report.ManyAccounts {
+		return *latest
+	}
+	return b.Accounts()
 }
 
 func (c *Counters) report() report.Account {
 	dropped, drops := c.fates.drops()
 	r := report.Account{
-		PolicyID: c.ID, Pattern: c.pattern, Direction: c.direction, Dropped: dropped, Calls: c.calls.Load().report(),
+		PolicyID: c.ID, Dropped: dropped, Calls: c.calls.Load().report(),
 		Forwarded: c.fates[message.Forwarded].Load(), Surplus: c.fates[message.Surplus].Load(), Bytes: c.bytes.Load(),
 	}
 	r.Received = c.received.Load() // read last, so that it covers all that has left
@@ -173,10 +192,16 @@ func (c *Counters) report() report.Account {
 	return r
 }
 
+// noDrops is shared by the many accounts that have none.
+var noDrops = map[string]uint64{}
+
 func (f *fateCounts) drops() (byReason map[string]uint64, total uint64) {
-	byReason = map[string]uint64{}
+	byReason = noDrops
 	for fate := message.NoPolicy; fate < message.Fates; fate++ {
 		if count := f[fate].Load(); count > 0 {
+			if total == 0 {
+				byReason = map[string]uint64{}
+			}
 			byReason[fate.String()], total = count, total+count
 		}
 	}

@@ -52,6 +52,9 @@ type Account struct {
 	Stale   int `json:"stale,omitempty"`
 }
 
+// ManyAccounts is the number from which requests share one reading of them, which may be a second old.
+const ManyAccounts = 10_000
+
 // Add adds another account's figures. The Dropped of a must not be nil.
 func (a *Account) Add(other Account) {
 	a.Received, a.Bytes, a.Forwarded = a.Received+other.Received, a.Bytes+other.Bytes, a.Forwarded+other.Forwarded

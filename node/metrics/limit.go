@@ -18,7 +18,7 @@ const (
 // for a restart, so a row that is in the sum stays there, and leaves its counts when it is deleted.
 type rowLimit struct {
 	placed  map[string]bool
-	summed  []report.Account // as of the last scrape, by id
+	last    []report.Account // as of the last scrape, by id; those that are not placed were summed
 	deleted *report.Account  // nil until a row has had no place
 }
 
@@ -41,7 +41,7 @@ func find(accounts []report.Account, id string) (int, bool) {
 	return slices.BinarySearchFunc(accounts, id, func(a report.Account, id string) int { return strings.Compare(a.PolicyID, id) })
 }
 
-// apply takes the accounts, sorted by id, and returns those to show.
+// apply takes the accounts, sorted by id, which it keeps, and returns those to show.
 func (l *rowLimit) apply(accounts []report.Account) (shown []report.Account) {
 	l.keepDeleted(accounts)
 	placed, free := map[string]bool{}, maxPlaces
@@ -55,18 +55,17 @@ func (l *rowLimit) apply(accounts []report.Account) (shown []report.Account) {
 			place(row)
 		}
 	}
-	summed, sum := make([]report.Account, 0, max(len(accounts)-maxPlaces, 0)), newSum()
+	sum := newSum()
 	for _, row := range accounts {
-		if _, wasSummed := find(l.summed, row.PolicyID); !wasSummed && !placed[row.PolicyID] {
+		if _, known := find(l.last, row.PolicyID); !known {
 			place(row)
 		}
 		if !placed[row.PolicyID] {
-			summed = append(summed, row)
 			addTo(sum, row)
 		}
 	}
-	l.placed, l.summed = placed, summed
-	if l.deleted == nil && len(summed) > 0 {
+	l.placed, l.last = placed, accounts
+	if l.deleted == nil && len(shown) < len(accounts) {
 		l.deleted = newSum()
 	}
 	if l.deleted == nil {
@@ -78,7 +77,10 @@ func (l *rowLimit) apply(accounts []report.Account) (shown []report.Account) {
 
 // keepDeleted keeps the counts of the summed rows that have gone, or have come back with new counters.
 func (l *rowLimit) keepDeleted(accounts []report.Account) {
-	for _, last := range l.summed {
+	for _, last := range l.last {
+		if l.placed[last.PolicyID] {
+			continue
+		}
 		if at, found := find(accounts, last.PolicyID); !found || accounts[at].Received < last.Received {
 			last.Queued, last.Watched, last.Stale = 0, 0, 0
 			addTo(l.deleted, last)

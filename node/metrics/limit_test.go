@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/sluice-bridge/sluice/internal/report"
@@ -15,7 +16,7 @@ func TestRowsPastTheLimitShareCountersThatNeverFall(t *testing.T) {
 	var limit rowLimit
 	want := func(when string, series int, received, expired, refused uint64, stale int) {
 		t.Helper()
-		shown := limit.apply(accounts)
+		shown := limit.apply(slices.Clone(accounts))
 		sum := shown[len(shown)-1]
 		var outputDrops uint64
 		for _, output := range sum.Outputs {

@@ -40,8 +40,9 @@ type Rates struct {
 // Meter turns a node's counters into rates.
 type Meter struct {
 	at       time.Time
-	accounts map[string]AccountRecord
-	changed  map[string]AccountRecord
+	accounts []report.Account   // of the last round, by id
+	rates    map[string]float64 // see Rates.ByRow
+	changed  map[string]bool    // since the last post, by id
 	points   []Point
 	unposted int // of the points
 	// skew is how far the backend's clock is ahead. Points go by that one, so that those of all nodes line up.
@@ -61,7 +62,7 @@ func NewMeter(backend transport.Backend, node int) *Meter {
 	feed := transport.Feed{Node: node, Name: transport.RatesFeed}
 	return &Meter{
 		backend: backend, feed: feed,
-		accounts: map[string]AccountRecord{}, changed: map[string]AccountRecord{},
+		changed:     map[string]bool{},
 		accountFeed: transport.NewWriter[AccountRecord](backend, transport.Feed{Node: node, Name: transport.AccountsFeed}),
 		rateFeed:    transport.NewWriter[Point](backend, feed),
 	}
@@ -74,14 +75,21 @@ func dropped(account report.Account) (sum uint64) {
 	return sum
 }
 
-// Advance ends a round with the counters as they are now.
+// Advance ends a round with the counters as they are now, sorted by id. It keeps them, and changes nothing.
 func (m *Meter) Advance(now time.Time, accounts []report.Account, spooled int64) {
 	seconds := max(now.Sub(m.at), transport.PostEvery/2).Seconds()
 	perSecond := func(now, before uint64) float64 { return float64(now-min(now, before)) / seconds }
 	point, byRow := Point{At: now.Add(m.skew), Span: now.Sub(m.at), Spooled: spooled}, map[string]float64{}
+	earlier, kept := m.accounts, 0
 	for _, account := range accounts {
-		before, known := m.accounts[account.PolicyID]
-		was := before.Account
+		for len(earlier) > 0 && earlier[0].PolicyID < account.PolicyID {
+			earlier = earlier[1:]
+		}
+		var was report.Account
+		known := len(earlier) > 0 && earlier[0].PolicyID == account.PolicyID
+		if known {
+			was, kept = earlier[0], kept+1
+		}
 		rate, dropRate := perSecond(account.Received, was.Received), perSecond(dropped(account), dropped(was))
 		point.Received, point.Dropped = point.Received+rate, point.Dropped+dropRate
 		if rate > 0 {
@@ -89,18 +97,12 @@ func (m *Meter) Advance(now time.Time, accounts []report.Account, spooled int64)
 		}
 		point.Forwarded += perSecond(account.Forwarded, was.Forwarded)
 		point.Bytes += perSecond(account.Bytes, was.Bytes)
-		if !known || rate+dropRate+before.Rate > 0 || account.Forwarded != was.Forwarded || account.Surplus != was.Surplus ||
+		if !known || rate+dropRate+m.rates[account.PolicyID] > 0 || account.Forwarded != was.Forwarded || account.Surplus != was.Surplus ||
 			account.Watched != was.Watched || account.Stale != was.Stale {
-			record := AccountRecord{account, rate}
-			m.accounts[account.PolicyID], m.changed[account.PolicyID] = record, record
+			m.changed[account.PolicyID] = true
 		}
 	}
-	if len(m.accounts) > len(accounts) { // some policies were deleted
-		kept := make(map[string]AccountRecord, len(accounts))
-		for _, account := range accounts {
-			kept[account.PolicyID] = m.accounts[account.PolicyID]
-		}
-		m.accounts = kept
+	if kept < len(m.accounts) { // some policies were deleted
 		m.accountFeed.Invalidate()
 		clear(m.changed)
 	}
@@ -108,7 +110,7 @@ func (m *Meter) Advance(now time.Time, accounts []report.Account, spooled int64)
 		m.points = append(m.points[max(0, len(m.points)-RatePoints+1):], point)
 		m.unposted = min(m.unposted+1, len(m.points))
 	}
-	m.at = now
+	m.at, m.accounts, m.rates = now, accounts, byRow
 	m.latest.Store(&Rates{m.points, byRow})
 }
 
@@ -135,10 +137,25 @@ func (m *Meter) synchronize(ctx context.Context) error {
 	return err
 }
 
+// records returns those of some rows or, for nil, of all.
+func (m *Meter) records(of map[string]bool) transport.Records[AccountRecord] {
+	count := len(m.accounts)
+	if of != nil {
+		count = len(of)
+	}
+	return transport.Records[AccountRecord]{Count: count, Each: func(yield func(AccountRecord) bool) {
+		for _, account := range m.accounts {
+			if (of == nil || of[account.PolicyID]) && !yield(AccountRecord{account, m.rates[account.PolicyID]}) {
+				return
+			}
+		}
+	}}
+}
+
 // Post brings the feeds of accounts and rates up to date.
 func (m *Meter) Post(ctx context.Context) error {
 	defer clear(m.changed)
-	if err := m.accountFeed.Post(ctx, transport.ValuesOf(m.changed), transport.ValuesOf(m.accounts)); err != nil {
+	if err := m.accountFeed.Post(ctx, m.records(m.changed), m.records(nil)); err != nil {
 		return err
 	}
 	if err := m.synchronize(ctx); err != nil {

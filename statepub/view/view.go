@@ -147,27 +147,26 @@ func (v *View) Nodes(ctx context.Context) (alive []statepub.Report, roster trans
 }
 
 // Reports returns the whole reports of the live nodes, and each policy's messages a second over all of them.
-// For the nodes whose reports the caller has, it keeps no copy of the statuses, and gives no accounts.
-func (v *View) Reports(ctx context.Context, known ...int) (nodes []statepub.Report, rates map[string]float64, err error) {
+// The caller's own report, if it has one, stands in for its copy.
+func (v *View) Reports(ctx context.Context, own ...statepub.Report) (nodes []statepub.Report, rates map[string]float64, err error) {
 	rates = map[string]float64{}
 	err = v.eachNode(ctx, func(ctx context.Context, node statepub.Report, copied *nodeCopy) error {
-		whole := !slices.Contains(known, node.NodeID)
-		if whole {
-			if err := copied.readRows(ctx, v.backend, node.NodeID); err != nil {
-				return err
+		if at := slices.IndexFunc(own, func(known statepub.Report) bool { return known.NodeID == node.NodeID && known.Rates != nil }); at >= 0 {
+			for id, rate := range own[at].Rates.ByRow {
+				rates[id] += rate
 			}
-			node.Statuses, node.Configured, node.Crossings = copied.rows.Statuses, copied.rows.Configured, copied.rows.Crossings
+			nodes = append(nodes, own[at])
+			return nil
 		}
+		if err := copied.readRows(ctx, v.backend, node.NodeID); err != nil {
+			return err
+		}
+		node.Statuses, node.Configured, node.Crossings = copied.rows.Statuses, copied.rows.Configured, copied.rows.Crossings
 		accounts, err := copied.accounts.Read(ctx, v.backend, transport.Feed{Node: node.NodeID, Name: transport.AccountsFeed})
 		seen := make(map[string]bool, len(accounts))
 		for _, record := range slices.Backward(accounts) {
-			id := record.Account.PolicyID
-			if seen[id] {
-				continue
-			}
-			seen[id], rates[id] = true, rates[id]+record.Rate
-			if whole {
-				node.Accounts = append(node.Accounts, record.Account)
+			if id := record.Account.PolicyID; !seen[id] {
+				seen[id], rates[id], node.Accounts = true, rates[id]+record.Rate, append(node.Accounts, record.Account)
 			}
 		}
 		nodes = append(nodes, node)

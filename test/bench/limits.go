@@ -79,15 +79,16 @@ func (c *capped) browse() {
 }
 
 // flood sends one message on each of some topics, and waits until the node has received a total.
-func (c *capped) flood(count int, topic func(int) string, qos byte, total float64) {
+func (c *capped) flood(count int, topic func(int) string, total float64) {
 	device, value := c.Device(), payload(230)
 	for n := range count {
-		device.Post(bridge.Publication{Topic: topic(n), Payload: value, QoS: qos})
+		device.Post(bridge.Publication{Topic: topic(n), Payload: value})
 	}
-	rig.Until(c.t, "the messages are in", func() bool {
-		time.Sleep(500 * time.Millisecond)
-		return c.received() >= total
-	})
+	for deadline := time.Now().Add(4 * rig.Patience); c.received() < total; time.Sleep(500 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			c.t.Fatalf("%.0f of %.0f messages are in", c.received(), total)
+		}
+	}
 }
 
 var receivedSeries = regexp.MustCompile(`(?m)^sluice_messages_received_total\{.*\} (\S+)$`)
@@ -107,7 +108,7 @@ func mostRows(c *capped) {
 	c.SetPolicies(rows[1:]...)
 	c.step("the first start", func() { c.start(len(rows) - 1) })
 	c.step("the console, with messages on 2,000 rows", func() {
-		c.flood(2000, pose, 0, 1999)
+		c.flood(2000, pose, 1999)
 		c.browse()
 	})
 	c.step("the whole list, beside four stalled readers", func() {
@@ -135,7 +136,7 @@ func busyRows(c *capped) {
 	c.SetPolicies(rows...)
 	c.start(len(rows))
 	c.step("a message on each, and the console", func() {
-		c.flood(len(rows), pose, 0, policy.MaxRows)
+		c.flood(len(rows), pose, policy.MaxRows)
 		c.browse()
 	})
 	var scraped string
@@ -180,7 +181,7 @@ func mostCappedTopics(c *capped) {
 	c.start(len(rows))
 	c.step("two messages on each of 1,000,000 topics, over the four lanes", func() {
 		for turn := range 2 * len(rows) {
-			c.flood(each, func(n int) string { return fmt.Sprintf("lane%d/%s", turn/2, pose(n)) }, 0, float64(each*(turn+1)))
+			c.flood(each, func(n int) string { return fmt.Sprintf("lane%d/%s", turn/2, pose(n)) }, float64(each*(turn+1)))
 		}
 	})
 }
