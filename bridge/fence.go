@@ -4,8 +4,15 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/sluice-bridge/sluice/internal/nudge"
+)
+
+// Grants come in a flood while there are floodOfGrants more after each floodTime.
+const (
+	floodOfGrants = 1000
+	floodTime     = 500 * time.Millisecond
 )
 
 // A fence follows one filter from its first grant until every message that the
@@ -42,7 +49,7 @@ func (b *Bridge) reopen(name string) {
 }
 
 func (b *Bridge) passFences(ctx context.Context) {
-	for ctx.Err() == nil {
+	for gathered := 0; ctx.Err() == nil; {
 		b.mutex.Lock()
 		wake := b.wake
 		var waiting []*fence
@@ -54,6 +61,13 @@ func (b *Bridge) passFences(ctx context.Context) {
 		members := b.membersWhere(func(m *member) bool { return m.persistent() && (!m.Common || m.able()) })
 		b.mutex.Unlock()
 
+		// Each round costs a write of the whole record and a plan, so a flood of grants gets one, when it ebbs.
+		if len(waiting) >= gathered+floodOfGrants {
+			gathered = len(waiting)
+			nudge.Sleep(ctx, floodTime)
+			continue
+		}
+		gathered = 0
 		if len(waiting) == 0 {
 			select {
 			case <-wake:
