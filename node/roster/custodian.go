@@ -177,6 +177,7 @@ func (c *Custodian) keep(in *Inputs, session bridge.Member) []Order {
 			order.From = own.awaiting
 		}
 		own.awaiting, c.had[session] = nil, true
+		own.term++ // another node may have claimed it at the same moment, and must not take it as if from the last holder
 		return []Order{order}
 	case own.awaiting != nil:
 	case stage == bridge.Idle:

@@ -3,6 +3,7 @@ package roster_test
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -173,4 +174,35 @@ func TestNoSessionIsLeftIdleAfterAShortCut(t *testing.T) {
 			w.checkHeld("a short cut")
 		}
 	})
+}
+
+// Two nodes whose views differ for a moment may both claim a session that is handed over. If the second took it
+// from the first, it would ask the wrong node for what was left unanswered.
+func TestANodeThatHasTakenASessionOverOutranksOneThatStillWaits(t *testing.T) {
+	session, now := bridge.Member{Pool: bridge.ConfirmedPool, Number: 1, Common: true}, time.Now()
+	step := func(c *roster.Custodian, stage bridge.Stage, mates ...roster.Mate) (roster.BrokerReport, []roster.Order) {
+		now = now.Add(time.Second)
+		in := roster.Inputs{Now: now, Joined: now.Add(-time.Hour), Mates: mates, Ready: true}
+		in.Up, in.Stages = true, map[bridge.Member]bridge.Stage{session: stage}
+		orders := c.Step(in)
+		return c.Report(in), orders
+	}
+	mate := func(node int, report roster.BrokerReport) roster.Mate {
+		return roster.Mate{Node: node, Presence: roster.Live, Leaving: node == 2, BrokerReport: report}
+	}
+	holding := mate(2, roster.BrokerReport{Up: true, Claims: []roster.Claim{{Member: session, Term: 1, Open: true}}})
+	released := mate(2, roster.BrokerReport{Up: true})
+	slow, quick := roster.NewCustodian(1, nil), roster.NewCustodian(3, nil)
+	waiting, _ := step(slow, bridge.Idle, holding)
+	step(quick, bridge.Idle, holding)
+	if _, orders := step(quick, bridge.Idle, released); len(orders) != 1 || len(waiting.Claims) != 1 {
+		t.Fatalf("set-up: the quick node's orders are %v, and the slow one's claims %v", orders, waiting.Claims)
+	}
+	taken, orders := step(quick, bridge.Holding, mate(1, waiting), released)
+	if len(orders) > 0 {
+		t.Errorf("the node that has the session is to %+v", orders)
+	}
+	if after, _ := step(slow, bridge.Idle, released, mate(3, taken)); slices.Contains(after.Claims, waiting.Claims[0]) {
+		t.Error("the other node keeps its claim")
+	}
 }
