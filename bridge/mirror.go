@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -62,10 +63,12 @@ func (m *member) content(yield func(Carried) bool) {
 	}
 }
 
-// digest sums up the content, in any order.
-func (m *member) digest() uint64 {
+func (m *member) digest() uint64 { return Digest(m.content) }
+
+// Digest sums up what a session carries, in any order.
+func Digest(content iter.Seq[Carried]) uint64 {
 	sum := uint64(1) // zero is for none
-	for c := range m.content {
+	for c := range content {
 		state := uint64(c.QoS) | uint64(c.Granted)<<2
 		for i, set := range [...]bool{c.Wanted, c.Answered, c.Refusal != nil, c.Lapsed} {
 			if set {

@@ -147,6 +147,8 @@ func (s *brokerState) prune(standing bridge.Standing) {
 	}
 }
 
+var errChanged = errors.New("the session has changed since its holder reported")
+
 // mirror keeps the bridge told of the sessions that mates hold, and returns those of which it is behind.
 func (s *brokerState) mirror(ctx context.Context, standing bridge.Standing) (stale map[bridge.Member]bool) {
 	c, l := s.cluster, s.cluster.control
@@ -169,7 +171,10 @@ func (s *brokerState) mirror(ctx context.Context, standing bridge.Standing) (sta
 				c.mutex.Lock()
 				defer c.mutex.Unlock()
 				if err == nil && s.bridge.Mirror(claim.Member, content) {
-					s.mirrored[claim.Member] = claim.Digest
+					s.mirrored[claim.Member] = bridge.Digest(slices.Values(content))
+				}
+				if err == nil && s.mirrored[claim.Member] != claim.Digest {
+					return errChanged
 				}
 				return err
 			})
