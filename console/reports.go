@@ -41,7 +41,9 @@ func (c *console) reports(ctx context.Context) (nodes []statepub.Report, local *
 	defer recent.mutex.Unlock()
 	if r != recent.large {
 		recent.large, recent.until = nil, time.Now().Add(transport.PostEvery)
-		if slices.ContainsFunc(r.nodes, func(node statepub.Report) bool { return len(node.Accounts) >= report.ManyAccounts }) {
+		if slices.ContainsFunc(r.nodes, func(node statepub.Report) bool {
+			return len(node.Accounts) >= report.ManyAccounts && (r.local == nil || node.NodeID != r.local.NodeID) // its own are shared already
+		}) {
 			recent.large = r
 		}
 	}

@@ -13,15 +13,9 @@ import (
 // newPublisher wires the live state to the engine.
 func (n *node) newPublisher(backend transport.Backend) *statepub.Publisher {
 	cfg := n.config
-	report := func() statepub.Report {
-		own := n.reportWith(n.book.Accounts())
-		if !backend.Shared() { // only this process's console reads it, which has the statuses anyway
-			own.Statuses = nil
-		}
-		return own
-	}
+	report := func() statepub.Report { return n.reportWith(n.book.Accounts()) }
 	return statepub.NewPublisher(statepub.Options{
-		Backend: backend, NodeID: cfg.NodeID, Report: report, Bridges: cfg.Bridges, Log: n.log,
+		Backend: backend, Unread: !backend.Shared(), NodeID: cfg.NodeID, Report: report, Bridges: cfg.Bridges, Log: n.log,
 		Book: n.book, Routes: n.forwarder.Routes, StateDir: cfg.StateDir, Mesh: command.Mesh{Join: n.mesh.join, KeyScope: cfg.Zenoh.Scope},
 		Own: func(id string) bool {
 			return slices.ContainsFunc(cfg.Bridges, func(settings config.Bridge) bool { return bridge.Owns(settings, id) })

@@ -34,6 +34,8 @@ const leaveTimeout = time.Second
 // Options describes a Publisher.
 type Options struct {
 	Backend transport.Backend
+	// Unread leaves out the feeds that grow with the rows, where the only console has the Report itself.
+	Unread  bool
 	NodeID  int
 	Report  func() Report
 	Bridges []config.Bridge
@@ -77,7 +79,7 @@ func NewPublisher(options Options) *Publisher {
 		rows:      transport.NewWriter[RowsRecord](backend, transport.Feed{Node: node, Name: transport.RowsFeed}),
 		clients:   transport.NewWriter[*command.ClientList](backend, transport.Feed{Node: node, Name: transport.ClientsFeed}),
 	}
-	p.rows.PerChunk = 1
+	p.rows.PerChunk, p.meter.RatesOnly = 1, options.Unread
 	var err error
 	p.watch, err = stale.New(stale.Options{Backend: backend, Node: node, Topics: p.sampler, Book: options.Book, StateDir: options.StateDir})
 	if err != nil {
@@ -200,6 +202,9 @@ func (p *Publisher) lastLeases() []string { return *cmp.Or(p.leases.Load(), new(
 func (p *Publisher) leased(name string) bool { return slices.Contains(p.lastLeases(), name) }
 
 func (p *Publisher) postRows(ctx context.Context, node Report) error {
+	if p.options.Unread {
+		return nil
+	}
 	changed := node.Revision != p.postedRevision
 	p.postedRevision = node.Revision
 	records := []RowsRecord{{Configured: node.Configured, Crossings: node.Crossings}}

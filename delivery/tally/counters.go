@@ -20,11 +20,12 @@ type fateCounts [message.Fates]atomic.Uint64
 type Counters struct {
 	ID string
 
-	received, bytes atomic.Uint64
-	last            atomic.Int64
-	fates           fateCounts
-	outputs         atomic.Pointer[[]*Output]
-	calls           atomic.Pointer[callCounts]
+	received, bytes    atomic.Uint64
+	last               atomic.Int64
+	forwarded, surplus atomic.Uint64
+	dropped            atomic.Pointer[fateCounts] // nil until the first, which most rows never have
+	outputs            atomic.Pointer[[]*Output]
+	calls              atomic.Pointer[callCounts]
 
 	// The book's mutex guards these.
 	pattern, direction string
@@ -43,12 +44,19 @@ func (c *Counters) Receive(messages, bytes uint64, arrived int64) {
 // Forward counts messages that were confirmed. With none, c may be nil.
 func (c *Counters) Forward(messages uint64) {
 	if messages > 0 {
-		c.fates[message.Forwarded].Add(messages)
+		c.forwarded.Add(messages)
 	}
 }
 
 // Surplus counts a further copy of a message.
-func (c *Counters) Surplus() { c.fates[message.Surplus].Add(1) }
+func (c *Counters) Surplus() { c.surplus.Add(1) }
+
+func (c *Counters) drop(fate message.Fate) {
+	if c.dropped.Load() == nil {
+		c.dropped.CompareAndSwap(nil, new(fateCounts))
+	}
+	c.dropped.Load()[fate].Add(1)
+}
 
 // Output counts what one output of a row makes of its messages.
 type Output struct {
@@ -148,7 +156,7 @@ func (b *Book) Accounts() []report.Account {
 	}
 	entries := make([]entry, 0, len(b.byID))
 	for id, c := range b.byID {
-		if c.received.Load()+c.fates[message.Surplus].Load() > 0 || staleness[id].Watched > 0 {
+		if c.received.Load()+c.surplus.Load() > 0 || staleness[id].Watched > 0 {
 			entries = append(entries, entry{c, c.pattern, c.direction})
 		}
 	}
@@ -173,10 +181,10 @@ func (b *Book) RecentAccounts() []report.Account {
 }
 
 func (c *Counters) report() report.Account {
-	dropped, drops := c.fates.drops()
+	dropped, drops := c.dropped.Load().drops()
 	r := report.Account{
 		PolicyID: c.ID, Dropped: dropped, Calls: c.calls.Load().report(),
-		Forwarded: c.fates[message.Forwarded].Load(), Surplus: c.fates[message.Surplus].Load(), Bytes: c.bytes.Load(),
+		Forwarded: c.forwarded.Load(), Surplus: c.surplus.Load(), Bytes: c.bytes.Load(),
 	}
 	r.Received = c.received.Load() // read last, so that it covers all that has left
 	r.Queued = r.Received - min(r.Received, r.Forwarded+drops)
@@ -197,7 +205,7 @@ var noDrops = map[string]uint64{}
 
 func (f *fateCounts) drops() (byReason map[string]uint64, total uint64) {
 	byReason = noDrops
-	for fate := message.NoPolicy; fate < message.Fates; fate++ {
+	for fate := message.NoPolicy; f != nil && fate < message.Fates; fate++ {
 		if count := f[fate].Load(); count > 0 {
 			if total == 0 {
 				byReason = map[string]uint64{}

@@ -75,7 +75,7 @@ func (d *dropLog) enter(expendable bool) bool {
 
 // CountDrop counts a message that is not forwarded, and lists it among the recent drops.
 func (b *Book) CountDrop(c *Counters, e *Event) {
-	c.fates[e.Fate].Add(1)
+	c.drop(e.Fate)
 	b.ListDrop(c, e, e.Fate, e.Why)
 }
 

@@ -39,6 +39,9 @@ type Rates struct {
 
 // Meter turns a node's counters into rates.
 type Meter struct {
+	// RatesOnly posts no accounts.
+	RatesOnly bool
+
 	at       time.Time
 	accounts []report.Account   // of the last round, by id
 	rates    map[string]float64 // see Rates.ByRow
@@ -155,8 +158,10 @@ func (m *Meter) records(of map[string]bool) transport.Records[AccountRecord] {
 // Post brings the feeds of accounts and rates up to date.
 func (m *Meter) Post(ctx context.Context) error {
 	defer clear(m.changed)
-	if err := m.accountFeed.Post(ctx, m.records(m.changed), m.records(nil)); err != nil {
-		return err
+	if !m.RatesOnly {
+		if err := m.accountFeed.Post(ctx, m.records(m.changed), m.records(nil)); err != nil {
+			return err
+		}
 	}
 	if err := m.synchronize(ctx); err != nil {
 		return err

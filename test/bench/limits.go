@@ -15,8 +15,8 @@ import (
 	"github.com/sluice-bridge/sluice/test/rig"
 )
 
-// The caps, in MiB: that of the Kubernetes manifest, and the one that the most rows are to fit in.
-const manifestCap, rowsCap = 1024, 512
+// The caps, in MiB: that of the Kubernetes manifest, and half of that.
+const manifestCap, halfCap = 1024, 512
 
 // limits takes a node to each limit of the manual, under a cap.
 func limits(r *results) {
@@ -25,7 +25,8 @@ func limits(r *results) {
 		limit int
 		run   func(*capped)
 	}{
-		{"200,000 rows", rowsCap, mostRows},
+		{"100,000 rows", halfCap, func(c *capped) { manyRows(c, policy.MaxRows/2) }},
+		{"200,000 rows", manifestCap, func(c *capped) { manyRows(c, policy.MaxRows) }},
 		{"200,000 busy rows", manifestCap, busyRows},
 		{"one write", manifestCap, largestWrites},
 		{"max_hz", manifestCap, mostCappedTopics},
@@ -103,8 +104,8 @@ func (c *capped) received() (sum float64) {
 
 func pose(n int) string { return rig.DeviceTopic(n, "pose") }
 
-func mostRows(c *capped) {
-	rows := rig.DeviceRows(policy.MaxRows)
+func manyRows(c *capped, count int) {
+	rows := rig.DeviceRows(count)
 	c.SetPolicies(rows[1:]...)
 	c.step("the first start", func() { c.start(len(rows) - 1) })
 	c.step("the console, with messages on 2,000 rows", func() {
