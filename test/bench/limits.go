@@ -119,7 +119,7 @@ func manyRows(c *capped, count int) {
 		c.ask(http.MethodGet, "/api/v1/policies", "", http.StatusOK)
 	})
 	c.step("a row added by the API", func() {
-		c.ask(http.MethodPost, "/api/v1/policies?report=true", fmt.Sprintf(`{"pattern": %q}`, rows[0]), http.StatusCreated)
+		c.ask(http.MethodPost, "/api/v1/policies?report=true", fmt.Sprintf(`{"pattern": %q}`, rows[0]), http.StatusOK)
 		c.AwaitActive(len(rows))
 		c.browse()
 	})
