@@ -15,8 +15,8 @@ import (
 	"github.com/sluice-bridge/sluice/policy/route"
 )
 
-// maxNoted bounds each part of a Note.
-const maxNoted = 1 << 20
+// maxNoted bounds each part of a Note, which has to fit one reply between nodes.
+const maxNoted = 1 << 17
 
 // A Note is what other nodes have received while one was away. With it that node leaves out what they have overtaken.
 type Note struct {

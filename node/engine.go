@@ -3,8 +3,6 @@ package node
 import (
 	"context"
 	"encoding/json"
-	"maps"
-	"slices"
 
 	"go.uber.org/zap"
 
@@ -131,8 +129,12 @@ func newEngine(cfg *config.Config, log *zap.Logger, claim bridge.Claim, replan f
 		// If the write fails, the cost is one needless wait after the next start.
 		SaveRouter: func(id string) { _ = state.Write(e.folder, "router", id) },
 	})
+	var inOrder []*outbound.Outlet
+	for _, settings := range cfg.Bridges {
+		inOrder = append(inOrder, outlets[settings.Name])
+	}
 	e.source = outbound.New(outbound.Options{
-		Link: e.forwarder.Listening, Outlets: slices.Collect(maps.Values(outlets)), KeyScope: cfg.Zenoh.Scope, MaxPayload: int(cfg.MaxMessageSize),
+		Link: e.forwarder.Listening, Outlets: inOrder, KeyScope: cfg.Zenoh.Scope, MaxPayload: int(cfg.MaxMessageSize),
 		BatchDelay: cfg.BatchDelay.Std(), Book: e.book, ROS: e.ros.ROS, Observe: observe, Pauses: e.forwarder.Pauses, Changed: changed,
 	})
 	e.ros.topics.OnChange = e.source.Resurvey

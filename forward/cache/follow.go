@@ -73,8 +73,9 @@ func (c *Cache) note(origin message.Origin, m *message.Message, now time.Time, p
 			c.resting = false
 			c.wake.Send()
 		}
-	} else {
-		c.bytes += int64(m.RecordSize() - len(next.record))
+	} else if !c.grow(int64(m.RecordSize() - len(next.record))) {
+		c.dismiss(next.name)
+		return
 	}
 	next.record, next.publish = m.AppendRecord(next.record[:0], now.UnixNano()), publish
 }

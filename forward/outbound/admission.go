@@ -3,6 +3,7 @@ package outbound
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-bridge/sluice/delivery"
@@ -28,14 +29,41 @@ func (l *callLoad) remove(c *call) { l.count, l.bytes = l.count-1, l.bytes-c.mes
 type calls struct {
 	running sync.WaitGroup
 
+	topics atomic.Int32 // how many last has, so that a put need not take the mutex
+
 	mutex   sync.Mutex
 	load    callLoad
-	last    map[callTopic]chan struct{} // closed once the topic's last call is published
+	last    map[callTopic]lastCall
 	byRow   map[string]*rowCalls
 	stopped bool
 }
 
 type callTopic struct{ bridge, topic string }
+
+// A lastCall is the newest on its topic.
+type lastCall struct {
+	passed  chan struct{} // closed once it is published
+	arrived time.Time
+}
+
+// putPatience is how long after a call a put on its topic waits for it. Any longer would let one slow device hold up the others.
+const putPatience = 100 * time.Millisecond
+
+// letPass gives a topic's calls a moment to be published, so that a put does not overtake them.
+func (all *calls) letPass(bridge string, topic []byte) {
+	if all.topics.Load() == 0 {
+		return
+	}
+	all.mutex.Lock()
+	last, found := all.last[callTopic{bridge, string(topic)}]
+	all.mutex.Unlock()
+	if found {
+		select {
+		case <-last.passed:
+		case <-time.After(putPatience - time.Since(last.arrived)):
+		}
+	}
+}
 
 // rowCalls ends when its row does.
 type rowCalls struct {
@@ -96,15 +124,17 @@ func (all *calls) admit(c *call) (context.Context, turn, func(), error) {
 		all.byRow[c.row.ID] = &rowCalls{ctx, cancel}
 	}
 	passed := make(chan struct{})
-	mine := turn{all.last[name], sync.OnceFunc(func() { close(passed) })}
-	all.last[name] = passed
+	mine := turn{all.last[name].passed, sync.OnceFunc(func() { close(passed) })}
+	all.last[name] = lastCall{passed, c.arrived}
+	all.topics.Store(int32(len(all.last)))
 	return all.byRow[c.row.ID].Context, mine, func() {
 		mine.pass()
 		all.mutex.Lock()
 		defer all.mutex.Unlock()
 		all.load.remove(c)
-		if all.last[name] == passed {
+		if all.last[name].passed == passed {
 			delete(all.last, name)
+			all.topics.Store(int32(len(all.last)))
 		}
 	}, nil
 }

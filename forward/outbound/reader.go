@@ -210,6 +210,7 @@ func (rd *reader) submit(bridge int, c *command, decision route.Decision) messag
 	case m.Fate != message.Forwarded:
 		outlet.reject(row, &m, rd.now, why, rd.Observe)
 	default:
+		rd.calls.letPass(outlet.origin.Bridge, m.Topic)
 		rd.batches[bridge].Messages = append(rd.batches[bridge].Messages, m)
 	}
 	return m.Fate

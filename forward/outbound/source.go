@@ -50,7 +50,7 @@ type plan struct {
 // New returns a source that listens once it runs and has routes.
 func New(options Options) *Source {
 	s := &Source{Options: options}
-	s.calls.last, s.calls.byRow = map[callTopic]chan struct{}{}, map[string]*rowCalls{}
+	s.calls.last, s.calls.byRow = map[callTopic]lastCall{}, map[string]*rowCalls{}
 	for i := range s.listeners {
 		s.listeners[i] = &listener{Source: s, high: i == 1, wake: nudge.New(), resurvey: nudge.New(), newest: newest{}}
 		s.listeners[i].survey.Store(new(inlets.Survey))

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"sync"
@@ -126,4 +127,26 @@ func TestCommandsAndCallsOnASingleConnection(t *testing.T) {
 		numbered(t, robot.Samples, "urgent", 300)
 		numbered(t, robot.Samples, "orders", 300)
 	})
+}
+
+func TestAPutDoesNotOvertakeAQuery(t *testing.T) {
+	t.Parallel()
+	s := rig.StartStack(t, options{}, out("cmd/+"))
+	robot, peer := s.Inbox("cmd/+"), s.Peer()
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	s.Freeze() // so that it reads each pair together
+	for n := range 20 {
+		_ = peer.Ask(ended, "cmd/"+strconv.Itoa(n), []byte("go"), nil) // which sends it, and does not wait
+		peer.Command("cmd/"+strconv.Itoa(n), "stop")
+	}
+	s.Thaw()
+	last := map[string]string{}
+	for _, sample := range robot.Await(40) {
+		last[sample.Key] = sample.Payload
+	}
+	maps.DeleteFunc(last, func(_, payload string) bool { return payload == "stop" })
+	if len(last) > 2 { // a busy machine can outlast a put's patience
+		t.Errorf("on %d of 20 topics the put came first", len(last))
+	}
 }
