@@ -97,7 +97,7 @@ func (b *Bridge) investigate(ctx context.Context) (findings, error) {
 		return findings{}, err // a known folder that stopped cleanly has nothing to look for
 	}
 	b.surveyDue = true
-	found, err := b.survey(ctx, false)
+	found, err := b.survey(ctx, false, nil)
 	if errors.Is(err, ErrNotOurs) && !lockFound {
 		b.releaseLock(ctx)
 	}

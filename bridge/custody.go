@@ -34,8 +34,8 @@ const (
 
 // Take says how to connect to a common session.
 type Take struct {
-	// Alone says that no other node is known on the broker.
-	Alone bool
+	// Alone, if set, reports whether there is still no other node that may be on the broker.
+	Alone func() bool
 	// Contest first tries whether a node that is out of sight takes the session back.
 	Contest bool
 	// Delivered, if set, returns once the last holder has delivered what it had, with the
@@ -215,13 +215,13 @@ func (m *member) prepareCommon(ctx context.Context, session Session) (func(*mess
 	b.mutex.Lock()
 	take, vouched, moved := m.take, m.vouched || b.Settings.Clean(), m.moved
 	b.mutex.Unlock()
-	if take.Alone {
-		if err := b.surveyCommon(ctx); err != nil {
+	if take.Alone != nil {
+		if err := b.surveyCommon(ctx, take.Alone); err != nil {
 			return nil, err
 		}
 	}
 	if take.Contest || !vouched {
-		present, err := m.contest(ctx, take.Contest, !vouched && !take.Alone && !b.known && b.Claim == ClaimOwn)
+		present, err := m.contest(ctx, take.Contest, !vouched && (take.Alone == nil || !take.Alone()) && !b.known && b.Claim == ClaimOwn)
 		if err != nil {
 			return nil, err
 		}

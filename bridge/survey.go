@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,9 +29,12 @@ type findings struct {
 }
 
 // survey looks at each own, or each common, session that this node's settings could have made, and takes no message from any.
-func (b *Bridge) survey(ctx context.Context, common bool) (found findings, err error) {
+func (b *Bridge) survey(ctx context.Context, common bool, alone func() bool) (found findings, err error) {
 	filters, candidates := b.knownFilters(), b.unrecorded(common)
 	for _, at := range candidates {
+		if common && !alone() {
+			return found, errAccompanied
+		}
 		id := ClientID(b.Settings, b.NodeID, at)
 		seen, err := b.peek(ctx, id, filters)
 		b.mutex.Lock()
@@ -77,14 +81,20 @@ func (b *Bridge) adopt(found findings) {
 	}
 }
 
-// surveyCommon completes the claim of a node that has found no other. It cannot be done sooner, since a look takes a session from its holder.
-func (b *Bridge) surveyCommon(ctx context.Context) error {
+var errAccompanied = errors.New("another node has appeared")
+
+// surveyCommon completes the claim of a node that has found no other. It cannot be done sooner, and is
+// given up if one appears, since a look takes a session from its holder and ends one that it has made.
+func (b *Bridge) surveyCommon(ctx context.Context, alone func() bool) error {
 	b.surveying.Lock()
 	defer b.surveying.Unlock()
 	if !b.surveyDue {
 		return nil
 	}
-	found, err := b.survey(ctx, true)
+	found, err := b.survey(ctx, true, alone)
+	if errors.Is(err, errAccompanied) {
+		return nil
+	}
 	if err == nil {
 		b.adopt(found)
 		b.surveyDue = false

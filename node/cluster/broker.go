@@ -26,6 +26,8 @@ const (
 	silentTime = 20 * time.Second
 	// A cover that the node itself has ended is tried again after coverRest.
 	coverRest = 30 * time.Second
+	// startTime is how long a new node in sight gets to reach its broker before sessions are taken without it.
+	startTime = 2 * time.Second
 	pullTime  = time.Minute
 )
 
@@ -35,6 +37,7 @@ type brokerState struct {
 	settings                   config.Bridge
 	bridge                     *bridge.Bridge
 	changed                    atomic.Bool // since standing was read
+	alone                      atomic.Bool // no node is known on the broker, and none in sight could be on it
 	standing                   atomic.Pointer[bridge.Standing]
 	pausesAlone, pausesCounted atomic.Uint64 // see Pauses
 
@@ -79,6 +82,7 @@ func (s *brokerState) step(ctx context.Context, self roster.Report) roster.Broke
 	s.meeting = !c.tried || c.control != nil && (s.meet(ctx, standing.Up) || c.control.unheard())
 	s.prune(standing)
 	s.mates = c.roster.Mates(s.settings.Name, c.presence)
+	s.alone.Store(len(s.mates)+len(s.audience()) == 0)
 	in := roster.Inputs{
 		Now: time.Now(), Meeting: s.meeting || c.passive.Load(), Mates: s.mates, Standing: standing,
 		Leaving: self.Leaving, Ready: s.pull(ctx, standing.Up), Behind: self.Behind, Spooled: self.Spooled,
@@ -126,6 +130,8 @@ func (s *brokerState) meet(ctx context.Context, up bool) (inDoubt bool) {
 				}
 				return err
 			})
+		default: // nodes that start together reach their broker at about the same time
+			inDoubt = inDoubt || !known && time.Since(other.since) < startTime
 		}
 	}
 	return inDoubt
@@ -232,7 +238,7 @@ func (s *brokerState) carryOut(ctx context.Context, order roster.Order, stage br
 	}
 	delete(s.mirrored, order.Session)
 	delete(s.owed, order.Session)
-	take := bridge.Take{Alone: len(s.mates) == 0, Contest: order.Contest}
+	take := bridge.Take{Alone: s.alone.Load, Contest: order.Contest}
 	if order.Fresh {
 		c.acquired = cmp.Or(c.acquired, time.Now())
 	}

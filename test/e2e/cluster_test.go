@@ -63,6 +63,11 @@ func startCluster(t *testing.T, size int, o options, rows ...string) *cluster {
 // awaitGreen waits until some nodes see each other, and have nothing to warn of.
 func (c *cluster) awaitGreen(nodes ...*rig.Stack) {
 	c.t.Helper()
+	defer func() {
+		for i := 0; c.t.Failed() && i < len(nodes); i++ {
+			c.t.Log(nodes[i].Run("status").Stdout, nodes[i].Run("policy", "list").Stdout)
+		}
+	}()
 	for _, node := range nodes {
 		rig.Until(c.t, "the node is green", func() bool {
 			running := slices.DeleteFunc(slices.Collect(maps.Values(node.Peers())), func(state string) bool { return state != "running" })
