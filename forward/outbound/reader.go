@@ -20,6 +20,9 @@ import (
 // The two listeners do not see the edit at the same sample, and a repeat is better than a loss.
 const moveTime = 100 * time.Millisecond
 
+// A stream that brings floodSize messages within batch_delay is read as it comes.
+const floodSize = 512
+
 // maxSpace is how much memory a reader keeps after a large message.
 const maxSpace = 4 << 20
 
@@ -78,8 +81,9 @@ func (rd *reader) run(inbox mesh.Inbox) {
 		}
 		// In a steady stream it gathers, as the reader of a broker does. A pause would slow a stream that fills the inbox within it.
 		steady := since < rd.BatchDelay/2 || gather > 0 && len(arrivals) > 1
+		flood := time.Duration(len(arrivals))*rd.BatchDelay > floodSize*since
 		gather = 0
-		if prompt := rd.flush(); steady && !prompt && !asked && len(arrivals) < 512 {
+		if prompt := rd.flush(); steady && !prompt && !asked && !flood {
 			gather = rd.BatchDelay - time.Since(rd.now)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sluice-bridge/sluice/bridge"
+	"github.com/sluice-bridge/sluice/forward/meshclient"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/test/rig"
 )
@@ -50,7 +51,9 @@ func calls(r *results) {
 				client.Post(bridge.Publication{Topic: "door/0", Payload: []byte("open"), QoS: 1, ResponseTopic: "answers"})
 				<-answers
 			})...)
-			through = append(through, timed(200, func() { must(peer.Request("door/0", "open")) })...)
+			through = append(through, timed(200, func() {
+				must(meshclient.Call(context.Background(), peer.Session, meshclient.Message{Key: "door/0", Payload: []byte("open")}))
+			})...)
 		}
 		r.add("a call, beside an MQTT client's own request", "adds %s ms at p50 and **%s at p99**, to %s and %s",
 			round(through.median()-own.median()), round(through.quantile(0.99)-own.quantile(0.99)), round(own.median()), round(own.quantile(0.99)))
