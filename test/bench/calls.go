@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -38,6 +39,8 @@ func callAtOnce(peer *rig.Peer, prefix string, count int) (answered int64) {
 }
 
 func calls(r *results) {
+	// The two MQTT clients keep their processors while they wait, and the caller needs one too.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 4))
 	scoped(func(t rig.T) {
 		broker, router := rig.StartMosquitto(t, rig.Roomy, "log_dest none"), rig.StartRouter(t)
 		rows := []string{`{"pattern": "door/+", "direction": "out", "reply": {}}`, `{"pattern": "mute/+", "direction": "out", "reply": {"timeout_ms": 2000}}`}
