@@ -1,12 +1,14 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/sluice-bridge/sluice/bridge/wire"
 	"github.com/sluice-bridge/sluice/internal/message"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 )
@@ -162,15 +164,21 @@ func (m *member) runCommon(ctx, grace context.Context) {
 			retry.Reset()
 		}
 		stage := stageAfter(err)
-		if stage == TakenOver && b.Others.Any() {
+		switch {
+		case !b.Others.Any():
+			err = cmp.Or(m.suspectTakeover(err, time.Since(began)), err)
+		case stage == TakenOver:
 			err = fmt.Errorf("another node has taken the session %s, as it does when it cannot see this one in the mesh", m.clientID)
 		}
 		if attempt.Err() == nil && stage != Idle && stage != Taking {
 			m.setProblem(err)
-			// A holder that has lost its connection has to be back before a contest ends.
-			if !connected {
-				backOff(attempt, retry.NextBackOff(), b.nextConnect())
-			} else if stage != TakenOver {
+			switch reconnected := b.nextConnect(); {
+			case !connected:
+				backOff(attempt, retry.NextBackOff(), reconnected)
+			// A CONNECT that is sent into a silent link could arrive after another node has taken the session.
+			case errors.Is(err, wire.ErrSilent) && b.Others.Any() && !b.reachable(attempt):
+				backOff(attempt, b.Settings.Keepalive.Std(), reconnected)
+			case stage != TakenOver: // a holder has to be back before a contest ends
 				backOff(attempt, min(retry.NextBackOff(), contestWait/5), nil)
 			}
 		}

@@ -31,7 +31,8 @@ const (
 var (
 	errEnded = errors.New("the session is ended")
 	// errRenew asks for a new connection at once.
-	errRenew = errors.New("the connection is renewed")
+	errRenew   = errors.New("the connection is renewed")
+	errCovered = errors.New("another node has taken this node's share")
 )
 
 // member is one client id. The bridge's mutex guards the fields from wanted on.
@@ -41,8 +42,10 @@ type member struct {
 	clientID string
 	covering bool // it is another node's own session: see Cover
 
-	oneAtATime bool   // subscribe one at a time, to find the filter that the broker hangs up on
-	suspect    string // the one that it last did
+	oneAtATime  bool   // subscribe one at a time, to find the filter that the broker hangs up on
+	suspect     string // the one that it last did
+	hangUps     int    // how many connections in a row have ended in an early hang-up
+	lastCovered time.Time
 
 	wanted    map[string]*Subscription // they never change, so answers share them
 	held      map[string]bool          // false once unsubscribed, while its copies may still be queued
@@ -84,8 +87,7 @@ func (m *member) run(ctx, grace context.Context) {
 	b := m.bridge
 	retry := nudge.Backoff(firstRetry, b.Settings.ReconnectInterval.Std())
 	takeoverRetry := nudge.Backoff(takeoverPause, takeoverPauseMax)
-	hangUps := 0
-	var lastConnected, lastCovered time.Time
+	var lastConnected time.Time
 	for {
 		began, reconnected := time.Now(), b.nextConnect()
 		connected, err := m.serve(ctx, grace)
@@ -99,10 +101,9 @@ func (m *member) run(ctx, grace context.Context) {
 		if errors.Is(err, errRenew) || errors.Is(err, errPaused) {
 			continue
 		}
-		// A cover takes a node's share while that is cut off, or just as it returns. It does not do so twice.
-		if errors.Is(err, ErrTakenOver) && m.own() && b.Others.Any() && time.Since(lastCovered) > steadyTime {
+		if errors.Is(err, errCovered) {
 			b.Others.AwaitMesh(ctx)
-			lastCovered = time.Now()
+			m.lastCovered = time.Now()
 			continue
 		}
 		lasted := time.Since(began)
@@ -115,20 +116,16 @@ func (m *member) run(ctx, grace context.Context) {
 		if lasted > 2*takeoverPauseMax {
 			takeoverRetry.Reset()
 		}
-		// MQTT 3.1.1 and older Mosquittos say nothing of a takeover: they only hang up, again and again.
-		hangUps++
-		if !errors.As(err, new(hungUp)) || lasted > steadyTime || m.oneAtATime {
-			hangUps = 0
-		}
+		suspicion := m.suspectTakeover(err, lasted)
 		pause := retry.NextBackOff()
 		switch {
 		case errors.Is(err, ErrTakenOver), errors.Is(err, ErrOneConnection):
 			pause, reconnected = takeoverRetry.NextBackOff(), nil
-		case hangUps >= takeoverHangUps:
+		case suspicion != nil:
 			if m.Member == SingleMember { // no lock has told the two apart
 				pause = takeoverRetry.NextBackOff()
 			}
-			err = fmt.Errorf("the broker keeps closing the connection, so perhaps %w %s: %s", ErrTakenOver, m.clientID, takeoverAdvice(b.Settings.SingleConnection))
+			err = suspicion
 			fallthrough
 		case connected:
 			reconnected = nil
@@ -145,6 +142,19 @@ func (m *member) run(ctx, grace context.Context) {
 			return
 		}
 	}
+}
+
+// suspectTakeover counts the end of a connection, and returns an error once the ends look like takeovers.
+// MQTT 3.1.1 and older Mosquittos say nothing of one: they only hang up, again and again.
+func (m *member) suspectTakeover(end error, lasted time.Duration) error {
+	m.hangUps++
+	if !errors.As(end, new(hungUp)) || lasted > steadyTime || m.oneAtATime {
+		m.hangUps = 0
+	}
+	if m.hangUps < takeoverHangUps {
+		return nil
+	}
+	return fmt.Errorf("the broker keeps closing the connection, so perhaps %w %s: %s", ErrTakenOver, m.clientID, takeoverAdvice(m.bridge.Settings.SingleConnection))
 }
 
 // backOff waits, and reports false if ctx ends first.
@@ -287,6 +297,8 @@ func (m *member) serve(ctx, grace context.Context) (connected bool, err error) {
 	case released:
 		m.handOver(grace, conn)
 		return true, context.Canceled
+	case m.covered(ctx, err):
+		err = errCovered
 	case conn.Err() != nil && !errors.Is(conn.Err(), ErrTakenOver):
 		m.setProblem(conn.Err())
 	}

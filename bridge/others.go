@@ -41,6 +41,27 @@ func (b *Bridge) unlessPaused(before uint64, paused func(), receive func(*messag
 	}
 }
 
+// reachable reports whether the broker answers the monitor. That tells the end of one connection from the end of the link.
+func (b *Bridge) reachable(ctx context.Context) bool {
+	var conn *Conn
+	b.mutex.Lock()
+	if monitor := b.members[b.lockID()]; monitor != nil {
+		conn = monitor.conn
+	}
+	b.mutex.Unlock()
+	return conn != nil && conn.roundTrip(ctx) == nil
+}
+
+// covered reports whether the end of a connection looks like the work of a cover, also on a broker that only hangs up.
+// A cover takes a node's share while that is cut off, or just as it returns. It does not do so twice.
+func (m *member) covered(ctx context.Context, end error) bool {
+	b := m.bridge
+	if !m.own() || !b.Others.Any() || time.Since(m.lastCovered) <= steadyTime {
+		return false
+	}
+	return errors.Is(end, ErrTakenOver) || errors.As(end, new(hungUp)) && b.reachable(ctx)
+}
+
 // Two nodes may give one address for different brokers, or different addresses for the same one.
 // The broker itself can tell: a second connection under one client id ends the first.
 

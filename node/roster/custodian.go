@@ -72,7 +72,7 @@ type ownClaim struct {
 	awaiting *int // the node that has yet to let go
 	ending   bool
 	lostAt   time.Time
-	outage   bool // the broker has been away since then
+	yielded  bool // another node has had the chance to take the session since then
 	disputed bool // a mate has claimed the session meanwhile, or may have had it while out of sight
 	kicks    int
 	kickedAt time.Time
@@ -200,24 +200,26 @@ func (c *Custodian) release(session bridge.Member) []Order {
 // resume decides what follows a lost connection to a session that no node in sight has a better claim on.
 func (c *Custodian) resume(in *Inputs, session bridge.Member, stage bridge.Stage) []Order {
 	own := c.claims[session]
-	own.lostAt = cmp.Or(own.lostAt, in.Now)
-	switch {
 	// A node that can deliver is the better holder, unless this one has acknowledged messages that must come first.
-	case stage == bridge.Rebuffed, stage == bridge.TakenOver && in.cutOff() && !in.Spooled:
+	// A hang-up may be that node's takeover, or no more than a broken link. A later contest tells which.
+	worseHolder := in.cutOff() && !in.Spooled
+	own.lostAt = cmp.Or(own.lostAt, in.Now)
+	own.yielded = own.yielded || !in.Up || stage == bridge.Lost || stage == bridge.HungUp && worseHolder
+	switch {
+	case stage == bridge.Rebuffed, stage == bridge.TakenOver && worseHolder:
 		delete(c.had, session)
 		c.displaced = c.displaced || len(in.Mates) == 0
 		return c.rest(in, session)
 	case !in.Up:
-		own.outage = true
 		return nil
-	case in.cutOff() && (stage == bridge.Lost || own.outage):
+	case own.yielded && in.cutOff():
 		// Another node may have covered for it, which the mesh would tell if it came back too.
 		if in.Now.Sub(c.upSince) < ReturnTime || in.Now.Sub(own.lostAt) < ReturnTime {
 			return nil
 		}
-		own.lostAt, own.outage = time.Time{}, false
+		own.lostAt, own.yielded = time.Time{}, false
 		return []Order{{Session: session, Contest: true}}
-	case (stage == bridge.Lost || own.outage) && len(in.Mates) > 0 && in.Now.Sub(in.Joined) < hearTime:
+	case own.yielded && len(in.Mates) > 0 && in.Now.Sub(in.Joined) < hearTime:
 		return nil
 	case stage != bridge.Lost:
 		if in.Now.Sub(own.kickedAt) > kickTime {
@@ -228,7 +230,7 @@ func (c *Custodian) resume(in *Inputs, session bridge.Member, stage bridge.Stage
 			return c.rest(in, session)
 		}
 	}
-	own.lostAt, own.outage = time.Time{}, false
+	own.lostAt, own.yielded = time.Time{}, false
 	return []Order{{Session: session}}
 }
 

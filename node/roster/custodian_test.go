@@ -97,8 +97,7 @@ func TestANodeThatIsCutOffKeepsItsSessionsOnlyIfItHasSpooled(t *testing.T) {
 			w.move(n, 0)
 			w.run(12 * time.Second)
 			w.checkHeld("a cut")
-			// A broker that only hangs up does not show that another node is there to deliver.
-			if keeps := spooled || w.silent; keeps && w.held(n) != had || !keeps && w.held(n) != 0 {
+			if spooled && w.held(n) != had || !spooled && w.held(n) != 0 {
 				w.t.Fatalf("with spooled %v, the node had %d sessions and has %d", spooled, had, w.held(n))
 			}
 			if w.rough > 4*had {

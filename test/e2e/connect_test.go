@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"crypto/tls"
+	"encoding/binary"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -41,7 +42,19 @@ func TestEachConnectionFailureNamesItsCauseAndTheNextStep(t *testing.T) {
 	mute, err := net.Listen("tcp", "127.0.0.1:0")
 	rig.Must(t, err)
 	defer mute.Close()
-	strict, other := rig.StartMosquitto(t, "max_keepalive 30"), newTestCA(t)
+	// Over its max_keepalive, Mosquitto 2.0.20 rejects the client id. 2.0.11 lets the client in.
+	strict := startFront(t, open.Address, func() tamperer {
+		var tooLong atomic.Bool
+		return func(p *mqttPacket) bool {
+			if p.kind == kindConnect {
+				tooLong.Store(binary.BigEndian.Uint16(p.body[8:]) > 30)
+			} else if p.kind == kindConnack && tooLong.Load() {
+				p.body = []byte{0, 0x02}
+			}
+			return true
+		}
+	})
+	other := newTestCA(t)
 	other.issue(other.folder, "client")
 	rig.Write(t, other.folder, "locked.key", string(pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: []byte("sealed")})))
 	rig.Write(t, other.folder, "client.der", string(other.certificate.Raw))
@@ -69,7 +82,7 @@ func TestEachConnectionFailureNamesItsCauseAndTheNextStep(t *testing.T) {
 		"der":          {"mqtts://" + mutual, pair("client.der", "client.key"), "not in PEM form", "convert"},
 		"alpn":         {"mqtts://" + named, trusting + "\nalpn = 'h2'", "no application protocol", "set alpn"},
 		"path":         {"ws://" + noPath.Listener.Addr().String(), "", "took no WebSocket", "correct the path"},
-		"keepalive":    {strict.Address, v4 + "keepalive = '60s'", "does not allow a keepalive of 1m0s", "max_keepalive"},
+		"keepalive":    {strict, v4 + "keepalive = '60s'", "does not allow a keepalive of 1m0s", "max_keepalive"},
 		"banned":       {refusing(0x8A), "", "has banned this client", "lift the ban"},
 		"will":         {refusing(0x9A), "", "does not take the last_will", "leave out retain"},
 		"version":      {refusing(0x01), "", "does not speak this protocol version", `set mqtt_ver = "v4"`},

@@ -32,6 +32,7 @@ type mqttPacket struct {
 }
 
 const (
+	kindConnect     = 0x10
 	kindConnack     = 0x20
 	kindPublish     = 0x30
 	kindSubscribe   = 0x82
