@@ -44,12 +44,12 @@ func (o *Outbox) packetID(number uint64) uint16 {
 }
 
 // fill appends what is due, as far as the broker's window allows. It needs the mutex.
-func (o *Outbox) fill(out []byte) []byte {
+func (o *Outbox) fill(out []byte, now time.Time) []byte {
 	for _, id := range o.releases {
 		out = wire.AppendRelease(out, id)
 	}
 	o.releases = o.releases[:0]
-	for now := time.Now(); len(out) < writeBytes; {
+	for len(out) < writeBytes {
 		end := o.first + uint64(o.flight.Len())
 		if o.unsent == end && !o.takeJob() {
 			break

@@ -67,8 +67,9 @@ type Outbox struct {
 	away   atomic.Bool
 	pauses atomic.Uint64 // as they were when it last caught up
 
-	writing sync.Mutex // taken before mutex
-	packets []byte     // under writing: those that are filled in, and not yet written
+	writing  sync.Mutex // taken before mutex
+	packets  []byte     // under writing: those that are filled in, and not yet written
+	filledAt time.Time  // under writing
 
 	mutex   sync.Mutex
 	conn    *bridge.Egress // nil while away

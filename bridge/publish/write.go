@@ -12,6 +12,8 @@ const (
 	safeBytes = 8 << 10
 	// After a request, answers are read as they come for this long, since another may follow.
 	requestRest = time.Second
+	// Packets wait this long for their write only if the process has stood still.
+	staleTime = time.Second
 )
 
 // push has what is due written. A little is written by the caller, which saves waking the outbox's goroutine.
@@ -48,7 +50,8 @@ func (o *Outbox) write(limit int) (done bool) {
 	}
 	fits := func() bool { return limit == math.MaxInt || !conn.Shared && o.filled-o.read <= uint64(limit) }
 	if len(o.packets) == 0 && fits() {
-		o.packets = o.fill(o.packets)
+		o.filledAt = time.Now()
+		o.packets = o.fill(o.packets, o.filledAt)
 	}
 	ready := fits()
 	o.mutex.Unlock()
@@ -56,7 +59,8 @@ func (o *Outbox) write(limit int) (done bool) {
 		return false
 	}
 	done = len(o.packets) < writeBytes && limit != math.MaxInt || len(o.packets) == 0
-	if o.Pauses() != o.pauses.Load() && !conn.Shared {
+	// A new connection catches up with the other nodes, and judges each message's age again.
+	if o.Pauses() != o.pauses.Load() && !conn.Shared || len(o.packets) > 0 && time.Since(o.filledAt) > staleTime {
 		conn.Abort()
 	}
 	if len(o.packets) > 0 && conn.Wire().Send(o.packets) != nil {

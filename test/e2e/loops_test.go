@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -42,9 +43,9 @@ func TestNoMessageCircles(t *testing.T) {
 					node.SetPolicies(rows...)
 				}
 				for _, node := range c.nodes {
-					rig.Until(t, "no row is pending", func() bool {
-						all := node.Rows()
-						return len(all) >= len(rows) && !slices.ContainsFunc(all, func(row rig.Row) bool { return row.Status == policy.Pending })
+					rig.Until(t, "the edit is read, and no row is pending", func() bool {
+						read, all := strings.Count(node.Output(), "read the policies") > round+1, node.Rows()
+						return read && len(all) >= len(rows) && !slices.ContainsFunc(all, func(row rig.Row) bool { return row.Status == policy.Pending })
 					})
 				}
 				for _, topic := range topics {
