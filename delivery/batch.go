@@ -111,6 +111,9 @@ func (b *batch) free(memory *budget.Budget) {
 	if b.shared {
 		return
 	}
+	// A spare batch keeps no row, since that would keep a whole table of routes.
+	clear(b.entries)
+	clear(b.shipment.Items)
 	clear(b.receipts)
 	*b.shipment = Shipment{Items: b.shipment.Items[:0], Outputs: b.shipment.Outputs[:0]}
 	*b = batch{data: b.data[:0], entries: b.entries[:0], receipts: b.receipts[:0], shipment: b.shipment}

@@ -62,7 +62,7 @@ func (in *Intake) Receive(routes *Routes, batch *message.Batch) {
 	list := rowLists.Get().(*[]*Row)
 	defer rowLists.Put(list)
 	*list = slices.Grow((*list)[:0], 2*count)[:2*count]
-	clear(*list)
+	defer clear(*list)
 	normal, high := (*list)[:count], (*list)[count:]
 
 	var anyNormal, anyHigh bool

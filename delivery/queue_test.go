@@ -1,8 +1,10 @@
 package delivery
 
 import (
+	"runtime"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/sluice-bridge/sluice/internal/message"
 )
@@ -59,6 +61,25 @@ func TestAnOutageSpoolsOneValueOfACappedTopic(t *testing.T) {
 	w.heal()
 	if w.violation != nil || arrived(capped) != 2 || capped.last != 49 {
 		t.Errorf("%d values arrived, the last %d: %v", arrived(capped), capped.last, w.violation)
+	}
+}
+
+func TestAHeldValueKeepsNoEarlierRoutesInMemory(t *testing.T) {
+	capped := &stream{topic: "capped", maxHz: 0.001}
+	w := newWorld(capped)
+	for range 2 {
+		w.publish(capped, 1, 0)
+		w.deliver(t, 5)
+	}
+	earlier := weak.Make(w.queue.routes)
+	w.applyRoutes()
+	w.deliver(t, 5)
+	runtime.GC()
+	if earlier.Value() != nil {
+		t.Error("the earlier routes are kept")
+	}
+	if arrived(capped) != 1 || w.queue.lanes[Confirmed].limiter.bytes == 0 {
+		t.Errorf("set-up: %d values arrived, and none is held", arrived(capped))
 	}
 }
 

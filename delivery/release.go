@@ -69,6 +69,7 @@ func (q *Queue) reconsiderCaps(now time.Time) {
 				continue
 			}
 			if interval := q.capIn(id, s.row, s.value); interval > 0 {
+				s.row = s.row.unjudged() // it may wait for hours, and through many edits
 				s.setInterval(interval)
 				r.schedule(s)
 				continue

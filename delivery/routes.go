@@ -64,6 +64,14 @@ func (r *Routes) open(number int) *Row {
 // Output returns the counters of one of the row's outputs.
 func (r *Row) Output(position int) *tally.Output { return r.outputs[position] }
 
+// unjudged returns the row as a message from the disk has it, which keeps no routes in memory.
+func (r *Row) unjudged() *Row {
+	if r.routes == nil {
+		return r
+	}
+	return &Row{Counters: r.Counters, origin: r.origin}
+}
+
 // judge decides a waiting message's fate again, under these routes.
 func (r *Routes) judge(origin message.Origin, record message.Record) Item {
 	var m message.Message

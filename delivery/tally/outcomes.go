@@ -212,6 +212,9 @@ func (t *outcomeTable) reset() {
 		t.details = nil
 	}
 	clear(t.slots)
+	for i := range t.details { // a route keeps its whole table in memory
+		t.details[i].last.route, t.details[i].failed.route = nil, nil
+	}
 	*t = outcomeTable{slots: t.slots, details: t.details[:0]}
 }
 

@@ -222,5 +222,6 @@ func (rd *reader) submit(bridge int, c *command, decision route.Decision) messag
 
 // hadPriority reports whether a message's row had the listener's priority until a moment ago.
 func (rd *reader) hadPriority(outlet *Outlet, m *message.Message) bool {
-	return rd.now.Sub(rd.plan.since) < moveTime && rd.plan.previous.Scope(outlet.origin).DecideUnread(m).Route.High == rd.high
+	previous := rd.previous.Load()
+	return previous != nil && previous.Scope(outlet.origin).DecideUnread(m).Route.High == rd.high
 }

@@ -37,14 +37,14 @@ type Source struct {
 	Options
 	listeners [2]*listener
 	plan      atomic.Pointer[plan]
+	previous  atomic.Pointer[delivery.Routes] // the routes before the last edit, for moveTime after it
 	calls     calls
 }
 
-// A plan is the routes in force, and those before them.
+// A plan is the routes in force.
 type plan struct {
-	routes, previous *delivery.Routes
-	directory        *inlets.Directory
-	since            time.Time
+	routes    *delivery.Routes
+	directory *inlets.Directory
 }
 
 // New returns a source that listens once it runs and has routes.
@@ -62,12 +62,9 @@ func New(options Options) *Source {
 // Apply puts routes in force, in one step.
 func (s *Source) Apply(routes *delivery.Routes) {
 	next := &plan{routes: routes, directory: inlets.New(routes.Table, s.Seen)}
-	switch last := s.plan.Load(); {
-	case last == nil:
-	case last.routes.Policies == routes.Policies:
-		next.previous, next.since = last.previous, last.since
-	default:
-		next.previous, next.since = last.routes, time.Now()
+	if last := s.plan.Load(); last != nil && last.routes.Policies != routes.Policies {
+		s.previous.Store(last.routes)
+		time.AfterFunc(moveTime, func() { s.previous.CompareAndSwap(last.routes, nil) })
 	}
 	for _, outlet := range s.Outlets {
 		outlet.apply(routes)
