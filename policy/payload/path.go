@@ -72,6 +72,7 @@ type node struct {
 	slot     int // where a scanner leaves its value
 	parent   *node
 	children []*node
+	lengths  uint64 // has a bit for the length of each child's key, which rules most keys out at once
 }
 
 // Add compiles a path.
@@ -86,14 +87,19 @@ func (p *Paths) Add(path string) (Path, error) {
 		if child == nil {
 			p.count++
 			child = &node{key: step, position: Position(step), slot: p.count, parent: at}
-			at.children = append(at.children, child)
+			at.children, at.lengths = append(at.children, child), at.lengths|lengthBit(step)
 		}
 		at = child
 	}
 	return Path{path, at}, nil
 }
 
+func lengthBit(key string) uint64 { return 1 << (len(key) % 64) }
+
 func (n *node) member(key string) *node {
+	if n.lengths&lengthBit(key) == 0 {
+		return nil
+	}
 	for _, child := range n.children {
 		if child.key == key {
 			return child

@@ -2,8 +2,10 @@ package payload
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/bits"
 )
 
 // MaxDepth limits the nesting of JSON.
@@ -166,15 +168,31 @@ func (s *scanner) key(at int) (key string, next int) {
 
 func (s *scanner) string(at int) (end int, escaped bool) {
 	data := s.data
-	for at++; at < len(data); at++ {
-		switch data[at] {
-		case '"':
+	for at++; at < len(data); at += 2 {
+		at = quoteOrBackslash(data, at)
+		if at < len(data) && data[at] == '"' {
 			return at + 1, escaped
-		case '\\':
-			at, escaped = at+1, true
 		}
+		escaped = true
 	}
 	return s.fail(len(data)), false
+}
+
+// quoteOrBackslash returns the position of the next one, or the length of the data.
+// It takes eight bytes at a time, since a branch for each is mispredicted at the end of every string.
+func quoteOrBackslash(data []byte, at int) int {
+	const ones, tops = 0x0101010101010101, 0x8080808080808080
+	for ; at+8 <= len(data); at += 8 {
+		word := binary.LittleEndian.Uint64(data[at:])
+		quotes, backslashes := word^ones*'"', word^ones*'\\'
+		if zeros := ((quotes-ones)&^quotes | (backslashes-ones)&^backslashes) & tops; zeros != 0 {
+			return at + bits.TrailingZeros64(zeros)/8
+		}
+	}
+	for at < len(data) && data[at] != '"' && data[at] != '\\' {
+		at++
+	}
+	return at
 }
 
 // endsBare is true of the bytes that may follow a number or a word.
