@@ -62,8 +62,9 @@ func (c *Caller) Need(high bool) { c.outbox(high).Need() }
 // Problem says why the broker is away for a priority, or is nil.
 func (c *Caller) Problem(high bool) error { return c.outbox(high).Problem() }
 
-// Call publishes a message at once, calls published when the broker has it, and returns the answer if its row has a reply.
-func (c *Caller) Call(ctx context.Context, row *delivery.Row, m *message.Message, arrived time.Time, published func()) (message.Record, error) {
+// Call publishes a message at once, and returns the answer if its row has a reply.
+// It calls queued once no later message can overtake it, and published when the broker has it.
+func (c *Caller) Call(ctx context.Context, row *delivery.Row, m *message.Message, arrived time.Time, queued, published func()) (message.Record, error) {
 	request, answer := *m, make(chan message.Record, 1)
 	if row.Call != nil {
 		leave, err := c.await(ctx, row, &request, answer)
@@ -74,7 +75,7 @@ func (c *Caller) Call(ctx context.Context, row *delivery.Row, m *message.Message
 		// The broker must not hand the request to a device that comes back when nobody waits any more.
 		request.Expiry = uint32((row.Call.Timeout + time.Second - 1) / time.Second)
 	}
-	if err := c.outbox(row.High).Publish(ctx, row, &request, arrived); err != nil {
+	if err := c.outbox(row.High).Publish(ctx, row, &request, arrived, queued); err != nil {
 		return nil, err
 	}
 	published()

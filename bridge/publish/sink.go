@@ -118,7 +118,8 @@ func errAway(cause error) error {
 }
 
 // Publish sends one message of a row past the queue, and returns once the broker has acknowledged it.
-func (o *Outbox) Publish(ctx context.Context, row *delivery.Row, m *message.Message, arrived time.Time) error {
+// It calls queued once no later message can overtake it.
+func (o *Outbox) Publish(ctx context.Context, row *delivery.Row, m *message.Message, arrived time.Time, queued func()) error {
 	r := &request{done: make(chan error, 1)}
 	r.Data, r.Items = m.AppendRecord(nil, arrived.UnixNano()), []delivery.Item{{Row: row}}
 	o.mutex.Lock()
@@ -130,6 +131,7 @@ func (o *Outbox) Publish(ctx context.Context, row *delivery.Row, m *message.Mess
 	o.requested = arrived
 	o.mutex.Unlock()
 	o.push()
+	queued()
 	select {
 	case err := <-r.done:
 		return err

@@ -20,7 +20,7 @@ func TestARequestThatIsGivenUpBehindABlockedWriteKeepsNoMessage(t *testing.T) {
 	ctx, giveUp := context.WithCancel(t.Context())
 	giveUp()
 	m := &message.Message{Topic: []byte("cmd"), Payload: make([]byte, 1<<20), QoS: 1}
-	if err := o.Publish(ctx, new(delivery.Row), m, time.Now()); !errors.Is(err, context.Canceled) {
+	if err := o.Publish(ctx, new(delivery.Row), m, time.Now(), func() {}); !errors.Is(err, context.Canceled) {
 		t.Fatalf("the result is %v", err)
 	}
 	if kept := len(o.jobs.Items()[0].shipment.Data); kept > 0 {

@@ -42,14 +42,14 @@ type callTopic struct{ bridge, topic string }
 
 // A lastCall is the newest on its topic.
 type lastCall struct {
-	passed  chan struct{} // closed once it is published
+	passed  chan struct{} // closed once it is on its way to the broker
 	arrived time.Time
 }
 
 // putPatience is how long after a call a put on its topic waits for it. Any longer would let one slow device hold up the others.
 const putPatience = 100 * time.Millisecond
 
-// letPass gives a topic's calls a moment to be published, so that a put does not overtake them.
+// letPass gives a topic's calls a moment to get on their way, so that a put does not overtake them.
 func (all *calls) letPass(bridge string, topic []byte) {
 	if all.topics.Load() == 0 {
 		return

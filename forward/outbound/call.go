@@ -124,10 +124,7 @@ func (s *Source) start(o *Outlet, c *call) {
 		ctx, cancel := context.WithDeadline(ctx, c.arrived.Add(c.timeout()))
 		defer cancel()
 		published := false
-		answer, err := o.publishInTurn(ctx, c, turn, func() {
-			published = true
-			turn.pass()
-		})
+		answer, err := o.publishInTurn(ctx, c, turn, func() { published = true })
 		switch {
 		case errors.Is(err, context.Canceled):
 			err = context.Cause(ctx)
@@ -157,7 +154,7 @@ func (o *Outlet) publishInTurn(ctx context.Context, c *call, turn turn, publishe
 	case !admitted:
 		return nil, &delivery.Refusal{Fate: message.Rate, Cause: errTooSoon}
 	}
-	return o.Broker.Call(ctx, c.row, &c.message, c.arrived, published)
+	return o.Broker.Call(ctx, c.row, &c.message, c.arrived, turn.pass, published)
 }
 
 // finish books a call, and replies.

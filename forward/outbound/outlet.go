@@ -19,8 +19,9 @@ import (
 
 // Broker is what an outlet needs for queries.
 type Broker interface {
-	// Call publishes a message at once, calls published when the broker has it, and returns the answer if its row has a reply.
-	Call(ctx context.Context, row *delivery.Row, m *message.Message, arrived time.Time, published func()) (message.Record, error)
+	// Call publishes a message at once, and returns the answer if its row has a reply.
+	// It calls queued once no later message can overtake it, and published when the broker has it.
+	Call(ctx context.Context, row *delivery.Row, m *message.Message, arrived time.Time, queued, published func()) (message.Record, error)
 	// Need has it connect for a priority.
 	Need(high bool)
 	// Problem says why it is away for a priority, or is nil.

@@ -32,7 +32,7 @@ type awayBroker struct{}
 
 var errAway = errors.New("away")
 
-func (awayBroker) Call(context.Context, *delivery.Row, *message.Message, time.Time, func()) (message.Record, error) {
+func (awayBroker) Call(context.Context, *delivery.Row, *message.Message, time.Time, func(), func()) (message.Record, error) {
 	return nil, errAway
 }
 func (awayBroker) Need(bool)           {}

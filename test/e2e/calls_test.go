@@ -132,21 +132,28 @@ func TestCommandsAndCallsOnASingleConnection(t *testing.T) {
 func TestAPutDoesNotOvertakeAQuery(t *testing.T) {
 	t.Parallel()
 	s := rig.StartStack(t, options{}, out("cmd/+"))
+	s.BrokerLink.Delay(20 * time.Millisecond) // a put does not wait for the ack of each query
 	robot, peer := s.Inbox("cmd/+"), s.Peer()
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	s.Freeze() // so that it reads each pair together
-	for n := range 20 {
-		_ = peer.Ask(ended, "cmd/"+strconv.Itoa(n), []byte("go"), nil) // which sends it, and does not wait
-		peer.Command("cmd/"+strconv.Itoa(n), "stop")
-	}
-	s.Thaw()
-	last := map[string]string{}
-	for _, sample := range robot.Await(40) {
-		last[sample.Key] = sample.Payload
-	}
-	maps.DeleteFunc(last, func(_, payload string) bool { return payload == "stop" })
-	if len(last) > 2 { // a busy machine can outlast a put's patience
-		t.Errorf("on %d of 20 topics the put came first", len(last))
+	// A busy machine can outlast a put's patience, but not in every round.
+	for round := 1; ; round++ {
+		s.Freeze() // so that it reads each pair together
+		for n := range 20 {
+			_ = peer.Ask(ended, "cmd/"+strconv.Itoa(n), []byte("go"), nil) // which sends it, and does not wait
+			peer.Command("cmd/"+strconv.Itoa(n), "stop")
+		}
+		s.Thaw()
+		last := map[string]string{}
+		for _, sample := range robot.Await(40 * round) {
+			last[sample.Key] = sample.Payload
+		}
+		maps.DeleteFunc(last, func(_, payload string) bool { return payload == "stop" })
+		if len(last) == 0 {
+			return
+		}
+		if round == 4 {
+			t.Fatalf("on %d of 20 topics the put came first", len(last))
+		}
 	}
 }

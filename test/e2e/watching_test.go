@@ -36,9 +36,11 @@ func TestTracePrintsEachFate(t *testing.T) {
 		`{"pattern": "r/heat", "ros2": [{"type": "std_msgs/msg/Float64", "format": "text"}]}`)
 	exitsWith(t, s.Sluice, 2, argv("trace r/#/a"), "whole last level")
 	exitsWith(t, s.Sluice, 2, argv("trace r/# --bridge mian"), `did you mean "main"`)
-	trace, asJSON, device := rig.Start(t, s.Command("trace", "r/#")), rig.Start(t, s.Command("trace", "r/heat", "--json", "-n", "1")), s.Device()
+	trace, asJSON, device := rig.Start(t, s.Command("trace", "r/#")), rig.Start(t, s.Command("trace", "r/heat", "--json")), s.Device()
+	once := rig.Start(t, s.Command("trace", "r/heat", "-n", "1"))
 	awaitOutput(t, trace, "Tracing r/# on node 1")
 	awaitOutput(t, asJSON, "Tracing")
+	awaitOutput(t, once, "Tracing")
 	for _, m := range [][2]string{
 		{"r/a", "\x1b[2J"}, {"r/secret", "1"}, {"r/pose", "1"}, {"r/pose", "2"}, {"r/pose", "3"}, {"r/bad", "1"}, {"r/heat", "21,5"}, {"r/map", strings.Repeat("x", 101)},
 	} {
@@ -50,9 +52,11 @@ func TestTracePrintsEachFate(t *testing.T) {
 	} {
 		awaitOutput(t, trace, line)
 	}
-	equal(t, "the exit code after one event", asJSON.Wait(), 0)
+	equal(t, "the exit code after one event", once.Wait(), 0)
+	const final = `.*"partly_forwarded".*\n` // on a busy machine it is queued first
+	awaitOutput(t, asJSON, final)
 	var event view.TraceEvent
-	rig.Must(t, json.Unmarshal([]byte(asJSON.Output()[strings.Index(asJSON.Output(), "{"):]), &event))
+	rig.Must(t, json.Unmarshal([]byte(regexp.MustCompile(final).FindString(asJSON.Output())), &event))
 	equal(t, "the event", []string{event.Direction, event.Key.Fate, event.Outputs[0].Fate, event.Field, event.Message.Value}, []string{"in", "forwarded", "invalid_payload", "data", "21,5"})
 
 	s.MeshLink.Break()
