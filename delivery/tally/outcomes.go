@@ -242,7 +242,7 @@ func (b *Book) Outcomes(now time.Time, take func(Outcome)) Collection {
 	defer t.reset()
 	t.each(take)
 	if t.thinned {
-		b.thinnedAt = now.UnixNano()
+		b.thinnedAt = time.Now().UnixNano() // messages have come since the round began
 	}
 	return Collection{Complete: !t.overflow, ForwardedBefore: min(frontier, b.thinnedAt), Flowing: t.thinned && frontier > now.Add(-maxLag).UnixNano()}
 }

@@ -77,3 +77,19 @@ func TestRecordingAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations a batch", allocations)
 	}
 }
+
+// A round can take long, and a flood can end within it.
+func TestAMessageThatIsThinnedAfterARoundBeganCountsAsForwarded(t *testing.T) {
+	book, by := NewBook(), plainRoute(message.In)
+	book.KeepOutcomes()
+	began, arrived := time.Now().Add(-time.Second), time.Now().Add(-time.Millisecond).UnixNano()
+	recorder := book.Record()
+	for _, record := range recordsOf(exactForwards) {
+		recorder.Forwarded(by, record)
+	}
+	thinned := recorder.Thins(arrived)
+	recorder.Close()
+	if before := book.Outcomes(began, func(Outcome) {}).ForwardedBefore; !thinned || before <= arrived {
+		t.Errorf("thinned is %v, and it arrived %v too late to count", thinned, time.Duration(arrived-before))
+	}
+}

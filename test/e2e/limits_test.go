@@ -18,6 +18,7 @@ func TestATenthOfTheMostRowsFitUnderACap(t *testing.T) {
 	const count, limit = policy.MaxRows / 10, 160
 	rows := rig.DeviceRows(count)
 	s := rig.NewStack(t, rig.StackOptions{}, rows[1:]...)
+	s.Program = rig.BuildAsShipped(t, "./cmd/sluice") // the race detector multiplies memory
 	s.Cap(limit)
 	fits := func(when string) {
 		t.Helper()
@@ -51,7 +52,9 @@ func TestATenthOfTheMostRowsFitUnderACap(t *testing.T) {
 
 func TestTooManyRowsAreRefusedUndecoded(t *testing.T) {
 	t.Parallel()
-	s := rig.StartStack(t, rig.StackOptions{}, "a")
+	s := rig.NewStack(t, rig.StackOptions{}, "a")
+	s.Program = rig.BuildAsShipped(t, "./cmd/sluice")
+	s.Start()
 	rows, before := "["+strings.Repeat("{},", 5*policy.MaxRows)+"{}]", s.Memory("VmHWM")
 	const refusal = "more than 200000 rows"
 	if status, answer := s.Request(http.MethodPost, "/api/v1/policies", rows); status != http.StatusBadRequest || !strings.Contains(answer, refusal) {

@@ -158,8 +158,10 @@ func TestAFloodLeavesEveryTopicWithItsOutcome(t *testing.T) {
 		device.Post(bridge.Publication{Topic: fmt.Sprint("t/", n/100), Payload: []byte("1")})
 	}
 	device.Send("mode", "2")
+	fates := map[string]int{}
+	defer func() { t.Log("the fates were last", fates) }()
 	rig.Until(t, "all are forwarded but one", func() bool {
-		fates := map[string]int{}
+		clear(fates)
 		for _, topic := range rig.Get[[]view.Topic](s.Sluice, "/topics") {
 			fates[topic.Fate]++
 		}
