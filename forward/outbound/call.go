@@ -126,8 +126,10 @@ func (s *Source) start(o *Outlet, c *call) {
 		published := false
 		answer, err := o.publishInTurn(ctx, c, turn, func() { published = true })
 		switch {
+		case errors.Is(err, context.Canceled) && published:
+			err = fmt.Errorf("%w: the message was published, and its answer is no longer awaited", context.Cause(ctx))
 		case errors.Is(err, context.Canceled):
-			err = context.Cause(ctx)
+			err = fmt.Errorf("%w, so the message may or may not have been published", context.Cause(ctx))
 		case errors.Is(err, context.DeadlineExceeded) && published:
 			err = timeout{fmt.Errorf("the device gave no answer within %v", c.timeout())}
 		case errors.Is(err, context.DeadlineExceeded):

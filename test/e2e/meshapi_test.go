@@ -65,7 +65,7 @@ func TestTheAPICallsADevice(t *testing.T) {
 	var calls sync.WaitGroup
 	for n := range limit {
 		calls.Go(func() {
-			posts(t, sluice, "/call", fmt.Sprintf(`{"topic": "deaf/%d"}`, n), http.StatusBadGateway, "may or may not have been published")
+			posts(t, sluice, "/call", fmt.Sprintf(`{"topic": "deaf/%d"}`, n), http.StatusBadGateway, " published") // or perhaps, if the router goes before the reply
 		})
 	}
 	deaf.Await(limit)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -40,12 +41,14 @@ func TestAROSNameKeepsItsOwnerUntilThatIsDenied(t *testing.T) {
 	s.Edit(`{"pattern": "bots/#", ` + asROSString + `}`)
 	device.Send("bots/r.1", "a twin, after a restart, a typo and another pattern")
 	device.Send("bots/r-1", "second")
-	equal(t, "the drops", s.Settled("bots/#", 2).Dropped, map[string]uint64{"name_collision": 1})
+	samples.Await(2) // until the earlier pattern is unsubscribed, a message may come twice
+	equal(t, "the reasons for drops", slices.Collect(maps.Keys(s.Settled("bots/#", 2).Dropped)), []string{"name_collision"})
 	contains(t, "the advice", s.Status().Drops[0].Detail, `deny "bots/r-1"`)
 
 	s.Edit(`{"pattern": "bots/#", `+asROSString+`}`, `{"pattern": "bots/r-1", "action": "deny"}`)
 	device.Send("bots/r.1", "the heir")
-	equal(t, "the samples", rosStrings(samples.Await(3)), []string{"first", "second", "the heir"})
+	rig.Until(t, "the heir has come", func() bool { return slices.Contains(rosStrings(samples.All()), "the heir") })
+	equal(t, "the samples", slices.Compact(rosStrings(samples.All())), []string{"first", "second", "the heir"})
 }
 
 // Each node has a broker of its own, so that the test chooses which of them sees a topic.
