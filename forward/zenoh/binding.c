@@ -111,9 +111,10 @@ int sluice_reply(const z_owned_query_t *query, const sluice_sample *sample, cons
   return z_query_reply(z_query_loan(query), z_loan(p.key), z_move(p.payload), &options);
 }
 
-static sluice_view view_string(const z_loaned_string_t *s) {
-  return (sluice_view){(const uint8_t *)z_string_data(s), z_string_len(s)};
-}
+// Rust gives an empty slice the address 1. Go ends the process if it finds that on a stack which it moves.
+static sluice_view view(const void *data, size_t length) { return (sluice_view){length > 0 ? data : "", length}; }
+
+static sluice_view view_string(const z_loaned_string_t *s) { return view(z_string_data(s), z_string_len(s)); }
 
 sluice_view sluice_view_keyexpr(const z_loaned_keyexpr_t *key) {
   z_view_string_t s;
@@ -123,7 +124,7 @@ sluice_view sluice_view_keyexpr(const z_loaned_keyexpr_t *key) {
 
 static sluice_view copy_bytes(const z_loaned_bytes_t *bytes, z_owned_slice_t *storage) {
   z_bytes_to_slice(bytes, storage);
-  return (sluice_view){z_slice_data(z_loan(*storage)), z_slice_len(z_loan(*storage))};
+  return view(z_slice_data(z_loan(*storage)), z_slice_len(z_loan(*storage)));
 }
 
 static void pass_sample(const z_loaned_sample_t *sample, void *handle) {

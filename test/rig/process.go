@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -98,6 +99,9 @@ type Process struct {
 	output bytes.Buffer
 }
 
+// crash finds the start of a report by Go's runtime or its race detector. Even a test that kills the process anyway must fail on one.
+var crash = regexp.MustCompile(`(?m)^(WARNING: DATA RACE|panic: |fatal error: |SIG[A-Z]+: )`)
+
 // Start runs cmd. Output that cmd does not redirect is kept, and shown if the test fails.
 func Start(t T, cmd *exec.Cmd) *Process {
 	t.Helper()
@@ -120,8 +124,8 @@ func Start(t T, cmd *exec.Cmd) *Process {
 	}()
 	t.Cleanup(func() {
 		p.Kill()
-		if _, race, found := strings.Cut(p.Output(), "WARNING: DATA RACE"); found {
-			t.Fatalf("%s has a data race:%.6000s", filepath.Base(cmd.Path), race)
+		if at := crash.FindStringIndex(p.Output()); at != nil {
+			t.Fatalf("%s has crashed, or has a data race:\n%.8000s", filepath.Base(cmd.Path), p.Output()[max(0, at[0]-1000):])
 		}
 		if output := p.Output(); t.Failed() && output != "" {
 			t.Logf("%s said:\n%s", filepath.Base(cmd.Path), output[max(0, len(output)-6000):])
