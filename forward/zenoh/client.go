@@ -162,13 +162,7 @@ func (c *Client) establish(ctx context.Context, l *witnessed, endpoint string, p
 		sawMarker()
 		l.wake()
 	})
-	_, announceErr := l.witness.Announce(private)
-	if err := cmp.Or(subscribeErr, announceErr, l.session.Subscribe(private, Tokens, func(token Received) {
-		if token.Deleted {
-			l.distrust(errors.New("the link to the Zenoh router was cut"))
-		}
-		sawToken()
-	})); err != nil {
+	if err := cmp.Or(subscribeErr, l.watch(l.session, l.witness, private, sawToken), l.watch(l.witness, l.session, privateKey(), func() {})); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTime)

@@ -98,6 +98,7 @@ func (l *link) Watch(expression string, changed func(key string, held bool)) err
 // comes back shows that the router has read the data. That holds only if the
 // session was never away in between, for it reconnects by itself and loses what
 // was put meanwhile. It sees the witness's liveliness token go whenever that happens.
+// The witness watches it in turn, since a session with a put that is stuck sees nothing.
 type witnessed struct {
 	*link
 	witness  *Session
@@ -106,6 +107,19 @@ type witnessed struct {
 	marked   atomic.Uint64
 	returned *atomic.Uint64 // the last marker that the witness got: its number, and below that a bit for prompt
 	closing  *sync.WaitGroup
+}
+
+// watch has one session hold a token, and gives the link up when the other sees it go.
+func (l *witnessed) watch(watcher, holder *Session, key string, seen func()) error {
+	if _, err := holder.Announce(key); err != nil {
+		return err
+	}
+	return watcher.Subscribe(key, Tokens, func(token Received) {
+		if token.Deleted {
+			l.distrust(errors.New("the link to the Zenoh router was cut"))
+		}
+		seen()
+	})
 }
 
 // Echoed never runs ahead of Mark. That also orders the end of each put before

@@ -47,16 +47,26 @@ func TestNothingIsLostAcrossCutsAndAFreezeOfTheRouterLink(t *testing.T) {
 // A put that waits on a dead link holds up Zenoh's threads, and with them every other session.
 func TestAPutThatIsStuckDoesNotHoldUpTheNextLink(t *testing.T) {
 	t.Parallel()
-	s := rig.NewStack(t, options{}, "a", `{"pattern": "b", "priority": "high"}`)
-	s.Configure("%s\nbridges = [{server = %q}]\nzenoh.connect = ['tcp/%s', 'tcp/%s']", quickReplay, s.Broker.Address, s.MeshLink.Address, s.Router.Address)
-	s.Start()
-	samples, device := listen(s), s.Device()
-	s.MeshLink.Silence()
-	for _, topic := range []string{"a", "b"} {
-		device.Send(topic, strings.Repeat("x", 15<<20)) // more than the sockets on the way hold
+	// After Zenoh's lease of 10 s the witness has no router, and its queries end at once, as if they were answered.
+	for name, wait := range map[string]time.Duration{"at once": 0, "after the lease": 12 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := rig.NewStack(t, options{}, "a", `{"pattern": "b", "priority": "high"}`)
+			second := rig.StartProxy(t, s.Router.Address)
+			s.Configure("%s\nbridges = [{server = %q}]\nzenoh.connect = ['tcp/%s', 'tcp/%s']", quickReplay, s.Broker.Address, s.MeshLink.Address, second.Address)
+			s.Start()
+			samples, device := listen(s), s.Device()
+			second.Break()
+			s.MeshLink.Silence()
+			for _, topic := range []string{"a", "b"} {
+				device.Send(topic, strings.Repeat("x", 15<<20)) // more than the sockets on the way hold
+			}
+			time.Sleep(wait)
+			second.Restore()
+			arrived := samples.Await(2)
+			equal(t, "what came by the second address", [2]int{countOn(arrived, "a"), countOn(arrived, "b")}, [2]int{1, 1})
+		})
 	}
-	arrived := samples.Await(2)
-	equal(t, "what came by the second address", [2]int{countOn(arrived, "a"), countOn(arrived, "b")}, [2]int{1, 1})
 }
 
 func TestALargeMessageCrossesALinkTooSlowForTheFirstTry(t *testing.T) {
@@ -365,7 +375,7 @@ func TestWhatTheBrokerWithholdsShowsOnTheRow(t *testing.T) {
 // A stock Mosquitto discards packets once 1,000 wait for a full socket, and sends those again only to a new connection.
 func TestWhatMosquittoDiscardedOnAFullSocketIsFetchedAgain(t *testing.T) {
 	t.Parallel()
-	s := rig.StartStack(t, options{Broker: []string{"sys_interval 1"}}, "#")
+	s := rig.StartStack(t, options{Broker: []string{"sys_interval 1"}, Bridge: `keepalive = "60s"`}, "#") // which has to outlast the freeze
 	samples, topic := listen(s), strings.Repeat("x", 8000)
 	s.Run("wait", "$SYS/broker/uptime")
 	s.Freeze()

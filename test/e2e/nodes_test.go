@@ -140,6 +140,7 @@ func TestANodeThatFallsSilentIsCoveredAndBringsNothingOldBack(t *testing.T) {
 			silenced := f.sent.Load()
 			rig.Until(t, "more has been sent", func() bool { return f.sent.Load() > silenced+5 })
 			f.awaitFlowing()
+			f.awaitFlowing() // by when the backlog is acknowledged, and so is not sent again if the return costs a connection
 			covered := len(c.samples.All())
 			fault[1](node)
 			c.awaitGreen(c.nodes...)
