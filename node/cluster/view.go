@@ -60,15 +60,21 @@ func (c *Cluster) show() {
 }
 
 func (c *Cluster) stateOf(entry roster.Entry) report.PeerState {
-	switch presence := c.presence(entry.Node); {
+	presence := c.presence(entry.Node)
+	blind := c.control == nil || presence == roster.Unseen && time.Since(c.control.joined) < roster.ReturnTime
+	// The broker also keeps nothing for a running node that has no row, so that alone is no sign of a cover.
+	mayRun := slices.ContainsFunc(c.view.Load().Nodes, func(last report.Peer) bool {
+		return last.NodeID == entry.Node && (last.State == report.Running || last.State == report.Unknown)
+	})
+	switch {
 	case presence == roster.Live:
 		return report.Running
 	case entry.Left():
 		return report.Gone
+	case blind && (mayRun || !entry.Covered()):
+		return report.Unknown
 	case entry.Covered():
 		return report.Covered
-	case c.control == nil || presence == roster.Unseen && time.Since(c.control.joined) < roster.ReturnTime:
-		return report.Unknown
 	}
 	return report.Away
 }
