@@ -37,6 +37,9 @@ func (in *Intake) SetRoutes(routes *Routes) {
 // Spooled reports whether there are acknowledged messages that are still to be delivered.
 func (in *Intake) Spooled() bool { return in.Normal.Spooled() || in.High.Spooled() }
 
+// Holds is Queue.Holds, of either queue.
+func (in *Intake) Holds(id LaneID) bool { return in.Normal.Holds(id) || in.High.Holds(id) }
+
 // Empty reports whether nothing is queued.
 func (in *Intake) Empty() bool { return in.Normal.Empty() && in.High.Empty() }
 

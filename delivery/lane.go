@@ -31,6 +31,7 @@ type lane struct {
 	link    Link // as of the last step
 	memory  *budget.Budget
 	limiter limiter
+	note    *Note // see CatchUp
 
 	flight, waiting           fifo.Queue[*batch]
 	flightBytes, waitingBytes int
@@ -151,6 +152,9 @@ func (l *lane) launch(b *batch) {
 
 // send puts a batch of the flight, whose shipment is ready.
 func (l *lane) send(b *batch, now time.Time) {
+	if l.note != nil {
+		l.note.markOvertaken(b)
+	}
 	l.link.Put(b.shipment)
 	b.stage, l.put = sent, max(l.put, b.number)
 	l.unmarked += len(b.data)

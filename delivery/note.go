@@ -68,21 +68,21 @@ func (n *Note) overtakes(r *route.Route, m *message.Message) bool {
 	return true
 }
 
-// CatchUp has the queue leave out those of its confirmed messages that a note, if there is one, overtakes.
-// It is for when the confirmed lane has no link.
-func (q *Queue) CatchUp(note *Note) { q.note = note }
+// CatchUp has a lane leave out those of its messages that a note, if there is one, overtakes.
+// It is for when the lane has no link.
+func (q *Queue) CatchUp(id LaneID, note *Note) { q.lanes[id].note = note }
 
 var errOvertaken = errors.New("while this node was away, another delivered it or a newer value")
 
-func (q *Queue) markOvertaken(b *batch) {
+func (n *Note) markOvertaken(b *batch) {
 	var m message.Message
 	for i, e := range b.entries {
 		item, record := &b.shipment.Items[i], b.record(e)
-		if item.Fate != message.Forwarded || record.Arrived() > q.note.Before.UnixNano() {
+		if item.Fate != message.Forwarded || record.Arrived() > n.Before.UnixNano() {
 			continue
 		}
 		record.Read(&m)
-		if q.note.overtakes(item.Row.Route, &m) {
+		if n.overtakes(item.Row.Route, &m) {
 			item.Fate, item.Why = message.Overtaken, errOvertaken
 		}
 	}

@@ -74,7 +74,6 @@ type Queue struct {
 
 	patient bool
 	barrier Barrier
-	note    *Note
 }
 
 // NewQueue returns a queue that goes on with what the disk holds, and counts that as received.
@@ -183,10 +182,14 @@ func (q *Queue) Has(bridge string, topic []byte) bool {
 	return q.queuedIn(Confirmed, slot) != 0 || q.queuedIn(BestEffort, slot) != 0 || q.lanes[Confirmed].limiter.holds(bridge, topic)
 }
 
-// Empty reports whether the queue has no message at all.
-func (q *Queue) Empty() bool {
-	return q.lanes[BestEffort].empty() && q.lanes[Confirmed].empty() && !q.backlog.unread() && q.lanes[Confirmed].limiter.bytes == 0
+// Holds reports whether a lane has a message in flight, waiting, spooled, or kept back by a cap.
+func (q *Queue) Holds(id LaneID) bool {
+	l := &q.lanes[id]
+	return !l.empty() || l.limiter.bytes > 0 || id == Confirmed && q.backlog.unread()
 }
+
+// Empty reports whether the queue has no message at all.
+func (q *Queue) Empty() bool { return !q.Holds(BestEffort) && !q.Holds(Confirmed) }
 
 // Stop makes the queue wind down: it takes nothing more from the disk, and asks for confirmations at once.
 // What is not confirmed by the deadline is spooled.
@@ -211,8 +214,10 @@ func (q *Queue) Step(now time.Time) time.Time {
 	if sure.empty() && len(q.backlog.next.needed)+len(q.backlog.next.ordered) == 0 {
 		q.window = message.WindowOpen
 	}
-	if q.note != nil && q.Empty() {
-		q.note = nil
+	for id := range lanes {
+		if q.lanes[id].note != nil && !q.Holds(id) {
+			q.lanes[id].note = nil
+		}
 	}
 	if q.routes != nil {
 		q.releaseHeld(now)
@@ -277,9 +282,6 @@ func (q *Queue) sendConfirmed(now time.Time) {
 	send := func(b *batch) {
 		q.prepare(b)
 		q.markParked(b)
-		if q.note != nil {
-			q.markOvertaken(b)
-		}
 		l.send(b, now)
 	}
 	for _, b := range l.recalled() {

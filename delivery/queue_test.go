@@ -64,6 +64,30 @@ func TestAnOutageSpoolsOneValueOfACappedTopic(t *testing.T) {
 	}
 }
 
+func TestEachLaneLeavesOutWhatItsNoteOvertakes(t *testing.T) {
+	for id, maxHz := range map[LaneID]float64{BestEffort: 0, Confirmed: 10} {
+		noted, other := &stream{topic: "noted", maxHz: maxHz}, &stream{topic: "other", maxHz: maxHz}
+		w := newWorld(noted, other)
+		w.cut(id)
+		for range 2 { // the first waits for the link, and a cap holds the second
+			w.publish(noted, 0, 0)
+			w.publish(other, 0, 0)
+		}
+		w.deliver(t, 1)
+		note, m := NewNote(), &message.Message{Topic: []byte(noted.topic)}
+		note.Add(w.routes.Scope(origin).Decide(m).Route, m)
+		note.Before = w.now
+		w.queue.CatchUp(id, note)
+		w.connect(id)
+		w.deliver(t, 10)
+		w.publish(noted, 0, 0)
+		w.deliver(t, 10)
+		if arrived(noted) != 1 || noted.last != 2 || arrived(other) != 2 {
+			t.Errorf("in lane %d, %d noted messages arrived, the last %d, and %d others", id, arrived(noted), noted.last, arrived(other))
+		}
+	}
+}
+
 func TestAHeldValueKeepsNoEarlierRoutesInMemory(t *testing.T) {
 	capped := &stream{topic: "capped", maxHz: 0.001}
 	w := newWorld(capped)

@@ -117,6 +117,23 @@ func (r *Runner) Empty() bool {
 	return r.queue.Empty()
 }
 
+// Holds is Queue.Holds.
+func (r *Runner) Holds(id LaneID) bool {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.queue.Holds(id)
+}
+
+// Stranded reports whether a lane has messages, and no link for them.
+func (r *Runner) Stranded() bool {
+	for id := range lanes {
+		if r.sinks[id].Link() == nil && r.Holds(id) {
+			return true
+		}
+	}
+	return false
+}
+
 // SetPatient is Queue.SetPatient.
 func (r *Runner) SetPatient(patient bool) {
 	r.mutex.Lock()
@@ -132,10 +149,10 @@ func (r *Runner) Spooled() bool {
 }
 
 // CatchUp is Queue.CatchUp.
-func (r *Runner) CatchUp(note *Note) {
+func (r *Runner) CatchUp(id LaneID, note *Note) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	r.queue.CatchUp(note)
+	r.queue.CatchUp(id, note)
 }
 
 // Flush returns once all that the queue has now has been confirmed or shed.

@@ -96,9 +96,11 @@ func New(options Options) *Forwarder {
 			Sinks: [...]delivery.Sink{delivery.BestEffort: p.bestEffort, delivery.Confirmed: p.confirmed},
 			High:  high, Book: options.Book, Budget: options.Budget,
 		}, disk, wake, f.checkDisk)
-		p.confirmed.catchUp = func(ctx context.Context) {
-			if !p.queue.Empty() {
-				p.queue.CatchUp(options.CatchUp(ctx))
+		for id, s := range map[delivery.LaneID]*sink{delivery.BestEffort: p.bestEffort, delivery.Confirmed: p.confirmed} {
+			s.catchUp = func(ctx context.Context) {
+				if p.queue.Holds(id) {
+					p.queue.CatchUp(id, options.CatchUp(ctx))
+				}
 			}
 		}
 		return p

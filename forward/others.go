@@ -26,10 +26,11 @@ func (f *Forwarder) SetPatient(patient bool) {
 	f.high.queue.SetPatient(patient)
 }
 
-// Backlog says whether a confirmed message would have to wait now, and whether some wait in the spool.
+// Backlog says whether a confirmed message would have to wait now, or any does for a link, and whether some wait in the spool.
+// Each lane's link comes back by itself, and the other nodes keep their notes until the last has asked for them.
 func (f *Forwarder) Backlog() (behind, spooled bool) {
 	spooled = f.intake.Spooled()
-	return spooled || f.normal.confirmed.Link() == nil, spooled
+	return spooled || f.normal.confirmed.Link() == nil || f.normal.queue.Stranded() || f.high.queue.Stranded(), spooled
 }
 
 // Flush returns once all that was received before the call has been confirmed or shed.

@@ -44,7 +44,8 @@ func (e *engine) newCommandPath(b *bridge.Bridge, changed func()) (*commandPath,
 				}
 				if note := e.cluster.CatchUpCommands(ctx, b.Settings.Name); note != nil {
 					replace()
-					queues[i].CatchUp(note)
+					queues[i].CatchUp(delivery.BestEffort, note)
+					queues[i].CatchUp(delivery.Confirmed, note)
 				}
 			},
 		})

@@ -45,7 +45,7 @@ type Options struct {
 	BatchDelay time.Duration
 	Stamper    message.Stamper
 	Book       *tally.Book
-	// CatchUp is called on each new connection, while the confirmed lane has no link if replace was called.
+	// CatchUp is called on each new connection, while best effort has no link. Nor has the confirmed lane once replace is called.
 	CatchUp func(ctx context.Context, replace func())
 	// Pauses differs after this process has stood still. The connection is then renewed, so that it catches up.
 	Pauses func() uint64

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice-bridge/sluice/delivery"
 	"github.com/sluice-bridge/sluice/forward/outbound"
 	"github.com/sluice-bridge/sluice/internal/nudge"
 	"github.com/sluice-bridge/sluice/node/roster"
@@ -91,7 +92,11 @@ func (s *brokerState) stepPublisher(ctx context.Context, leaving bool) roster.Ou
 
 // unsent reports whether the node has queued commands, and is not the one to publish the next.
 func (s *brokerState) unsent(leaving bool) bool {
-	return (leaving || !s.publisher.outlet.Publishing()) && !s.publisher.outlet.Intake.Empty()
+	outlet := s.publisher.outlet
+	if leaving { // best effort ends with the process
+		return outlet.Intake.Holds(delivery.Confirmed)
+	}
+	return !outlet.Publishing() && !outlet.Intake.Empty()
 }
 
 // dutyMoves reports whether the node that is to publish does not do so yet. One that stops waits for that, since it may be the one.

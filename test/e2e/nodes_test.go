@@ -151,6 +151,40 @@ func TestANodeThatFallsSilentIsCoveredAndBringsNothingOldBack(t *testing.T) {
 	}
 }
 
+// QoS 0 waits a second for its link, in which another node can take the row. Each lane's link comes back by itself.
+func TestQoS0ThatWaitedForALinkDoesNotFollowNewerMessages(t *testing.T) {
+	t.Parallel()
+	for _, priority := range []string{"normal", "high"} {
+		t.Run(priority, func(t *testing.T) {
+			t.Parallel()
+			o, row := options{Top: quickReplay, Bridge: "concurrent_client_limit = 1"}, fmt.Sprintf(`{"pattern": "pose", "priority": %q}`, priority)
+			c := startCluster(t, 1, o, row)
+			second := c.AddNode(2, o, row)
+			second.Start()
+			c.awaitGreen(c.Stack, second)
+			f := c.startFlow([]string{"pose"}, 0)
+			c.samples.Await(1)
+
+			second.Freeze() // so that some messages come to the holder after its link has gone
+			c.MeshLink.Break()
+			broken := f.sent.Load()
+			rig.Until(t, "more has been sent", func() bool { return f.sent.Load() > broken+10 })
+			second.Thaw()
+			rig.Until(t, "the other node has the row", func() bool { return forwardedBy(second, "pose") > 0 })
+			c.awaitPeer(c.Stack, 2, "unknown")
+			c.MeshLink.Restore()
+			c.awaitPeer(c.Stack, 2, "running")
+			f.stop()
+			c.Settled("pose", 1)
+			c.Device().Send("pose", fmt.Sprint(f.sent.Load()))
+			rig.Until(t, "the last has arrived", func() bool {
+				return slices.ContainsFunc(c.samples.All(), func(s rig.Sample) bool { return s.Payload == fmt.Sprint(f.sent.Load()) })
+			})
+			f.wantNoOlderFrom(0)
+		})
+	}
+}
+
 func TestNoSessionMovesWhileTheRouterIsGoneForAll(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 3, options{Top: quickReplay}, spreadAndWide...)
