@@ -26,6 +26,8 @@ type Note struct {
 	Topics map[uint64]bool `json:"topics"`
 	// Before is the time, on the clock of the node that was away, from which its messages are newer than all of these.
 	Before time.Time `json:"-"`
+	// Covered says that another node has taken over ordered rows of that one, and so may deliver on any of their topics at any moment.
+	Covered bool `json:"-"`
 }
 
 // NewNote returns an empty note.
@@ -55,6 +57,9 @@ func (n *Note) Merge(other Note) {
 
 // overtakes reports whether a message from before the note is not to be sent.
 func (n *Note) overtakes(r *route.Route, m *message.Message) bool {
+	if n.Covered && r.Ordered && !r.Confirms(m) {
+		return true
+	}
 	topic := topicDigest(r, m)
 	// Late is better than never, but for a command, for a row that is about last values, and for what was best effort anyway.
 	if n.Topics[topic] && (r.Origin.Direction == message.Out || r.Interval > 0 || r.Cache != route.CacheNone || m.QoS == 0 && r.QoS != policy.QoS1) {
@@ -72,7 +77,7 @@ func (n *Note) overtakes(r *route.Route, m *message.Message) bool {
 // It is for when the lane has no link.
 func (q *Queue) CatchUp(id LaneID, note *Note) { q.lanes[id].note = note }
 
-var errOvertaken = errors.New("while this node was away, another delivered it or a newer value")
+var errOvertaken = errors.New("while this node was away, another took its row, or delivered it or a newer value")
 
 func (n *Note) markOvertaken(b *batch) {
 	var m message.Message

@@ -45,6 +45,7 @@ type brokerState struct {
 	publisher publisher
 	mates     []roster.Mate
 	meeting   bool
+	had       []bridge.Member          // this node's sessions when it was last up to date
 	mirrored  map[bridge.Member]uint64 // the digest that each session's mirror has
 	owed      map[bridge.Member]bool   // the sessions that were let go, and whose next holder has yet to ask about them
 	pulledOn  *controlLink             // the link on which the cache has had the mates' values
@@ -95,6 +96,9 @@ func (s *brokerState) step(ctx context.Context, self roster.Report) roster.Broke
 	}
 	for _, order := range s.custodian.Step(in) {
 		s.carryOut(ctx, order, standing.Stages[order.Session])
+	}
+	if c.control != nil && !self.Behind {
+		s.had = s.custodian.Had()
 	}
 	s.cover(ctx, s.custodian.Covers(in))
 	reported := s.custodian.Report(in)

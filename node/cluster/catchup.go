@@ -31,7 +31,19 @@ func (c *Cluster) keepNotes() {
 // CatchUp returns what the mates have received while this node was away, or nil if it has none.
 func (c *Cluster) CatchUp(ctx context.Context) *delivery.Note {
 	note, _ := c.askForNotes(ctx)
+	if note != nil {
+		c.mutex.Lock()
+		defer c.mutex.Unlock()
+		note.Covered = slices.ContainsFunc(slices.Collect(maps.Values(c.brokers)), (*brokerState).displaced)
+	}
 	return note
+}
+
+// displaced reports whether a running mate claims a session that this node had when it was last up to date. It needs the mutex.
+func (s *brokerState) displaced() bool {
+	return slices.ContainsFunc(s.mates, func(mate roster.Mate) bool {
+		return mate.Presence == roster.Live && slices.ContainsFunc(mate.Claims, func(claim roster.Claim) bool { return slices.Contains(s.had, claim.Member) })
+	})
 }
 
 // askForNotes fails unless the node is in the mesh and every running mate has answered. It still returns what it has then.
