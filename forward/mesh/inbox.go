@@ -12,6 +12,7 @@ type Arrival struct {
 	// Time is that of its timestamp in NTP64, and Clock names whose that is. Both are zero if it has none.
 	Time, Clock uint64
 	Query       Query // nil for a sample
+	Came        int64 // when a query came into the inbox, in Unix nanoseconds
 }
 
 // Inbox gathers what comes on some key expressions, each sample or query once however many of them match.

@@ -59,15 +59,16 @@ type call struct {
 	why     error // if the message has its fate already
 	arrived time.Time
 	// These are for a node that stands by.
+	came    int64 // see mesh.Arrival
 	timer   *time.Timer
 	begun   bool // the publisher has begun on it
 	overdue bool
 }
 
-func newCall(query *sharedQuery, row *delivery.Row, m message.Message, why error, now time.Time) *call {
-	query.hold()
+func newCall(of *command, row *delivery.Row, m message.Message, why error, now time.Time) *call {
+	of.query.hold()
 	m.Topic, m.Payload, m.Properties, m.QoS = bytes.Clone(m.Topic), bytes.Clone(m.Payload), bytes.Clone(m.Properties), max(m.QoS, 1)
-	return &call{query: query, row: row, message: m, why: why, arrived: now}
+	return &call{query: of.query, row: row, message: m, why: why, arrived: now, came: of.Came}
 }
 
 func (c *call) timeout() time.Duration {

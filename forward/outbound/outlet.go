@@ -52,6 +52,8 @@ type Outlet struct {
 	bytes     int
 	queries   map[uint64][]*call
 	keptCalls callLoad // of queries
+	// A call that came before doubtUntil, in Unix nanoseconds, may have been published with no report.
+	doubtUntil int64
 }
 
 // A gate lets one priority's messages and calls through, in order.
@@ -59,7 +61,8 @@ type gate struct {
 	sync.Mutex
 	open bool
 	// Until settledAt, a command may come that the last publisher had sooner, and has reported.
-	settledAt time.Time
+	settledAt  time.Time
+	doubtUntil int64 // the outlet's, when the gate was opened
 }
 
 // NewOutlet returns one that stands by.

@@ -210,7 +210,7 @@ func (rd *reader) submit(bridge int, c *command, decision route.Decision) messag
 	switch row := rd.plan.routes.Row(r); {
 	case c.query != nil:
 		rd.flush() // a call waits only for the puts that are in the queue
-		rd.ask(outlet, newCall(c.query, row, m, why, rd.now))
+		rd.ask(outlet, newCall(c, row, m, why, rd.now))
 	case m.Fate != message.Forwarded:
 		outlet.reject(row, &m, rd.now, why, rd.Observe)
 	default:

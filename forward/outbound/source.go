@@ -2,6 +2,7 @@
 package outbound
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -106,17 +107,23 @@ func (s *Source) Since() (since time.Time) {
 	return since
 }
 
+// Sync returns once every command that was in the mesh before the call has come into an inbox.
+func (s *Source) Sync(ctx context.Context) (err error) {
+	for _, l := range s.listeners {
+		if link := l.declared.Load().link; link != nil {
+			err = cmp.Or(err, mesh.Sync(ctx, link, time.Minute))
+		}
+	}
+	return err
+}
+
 var errNotListening = errors.New("it is not taking every command")
 
 // Settle returns once a publishing outlet has finished with every command that was in the mesh before the call.
 func (s *Source) Settle(ctx context.Context, o *Outlet) error {
 	listening, publishing := s.Since(), o.Since()
-	for _, l := range s.listeners {
-		if link := l.declared.Load().link; link != nil {
-			if err := mesh.Sync(ctx, link, time.Minute); err != nil {
-				return err
-			}
-		}
+	if err := s.Sync(ctx); err != nil {
+		return err
 	}
 	if err := o.Intake.Flush(ctx); err != nil {
 		return err

@@ -1,6 +1,8 @@
 package outbound
 
 import (
+	"cmp"
+	"context"
 	"math"
 	"slices"
 	"time"
@@ -91,6 +93,21 @@ func (o *Outlet) Forget(ids []uint64, age time.Duration) {
 	}
 }
 
+// MissedReports is for when a publisher's report shows that some before it have not come. The puts that were kept
+// before a break in listening are let go: that node has them too, and may have published newer ones meanwhile.
+func (s *Source) MissedReports(ctx context.Context, o *Outlet) {
+	_ = s.Sync(ctx) // a link that fails brings nothing more
+	o.DoubtCalls(time.Now())
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	for i, l := range s.listeners {
+		listening := cmp.Or(l.declared.Load().since, time.Now()).UnixNano()
+		for kept := &o.kept[i]; kept.Len() > 0 && kept.Items()[0].Arrived() < listening; {
+			o.charge(-len(kept.Pop()))
+		}
+	}
+}
+
 // spend takes one credit for an id, and reports whether there was one.
 func (o *Outlet) spend(id uint64) bool {
 	for _, credits := range o.credits {
@@ -124,16 +141,17 @@ func (o *Outlet) StandBy() {
 	}
 }
 
-// Publish makes this node the publisher, first of all that the last one has not reported. Unless that one handed over,
-// it may have published the queries that were kept, so those fail.
-func (s *Source) Publish(o *Outlet, handedOver bool) {
+// Publish makes this node the publisher, first of all that the last one has not reported.
+func (s *Source) Publish(o *Outlet) {
 	o.mutex.Lock()
 	o.since = time.Now()
+	doubtUntil := o.doubtUntil
 	o.mutex.Unlock()
 	o.Counter.Lead()
 	var doubtful []*call
 	for i := len(o.gates) - 1; i >= 0; i-- { // slices.Backward would copy each gate, outside its lock
 		o.gates[i].Lock()
+		o.gates[i].doubtUntil = doubtUntil
 		for _, record := range o.unfinished(i) {
 			batch := message.Batch{Origin: o.origin, Messages: []message.Message{{Repeated: true}}, Arrived: time.Unix(0, record.Arrived())}
 			record.Read(&batch.Messages[0])
@@ -142,11 +160,11 @@ func (s *Source) Publish(o *Outlet, handedOver bool) {
 		}
 		// After the puts, since a call waits only for those that are in the queue.
 		for _, c := range o.removeUnbegun(i) {
-			if handedOver {
+			if o.gates[i].doubts(c) {
+				doubtful = append(doubtful, c)
+			} else {
 				o.Finish(c.message.ID | begunBit)
 				s.start(o, c)
-			} else {
-				doubtful = append(doubtful, c)
 			}
 		}
 		o.gates[i].open, o.gates[i].settledAt = true, time.Now().Add(reportLag)

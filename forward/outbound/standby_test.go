@@ -106,14 +106,14 @@ func put(payload string) mesh.Arrival {
 
 func (s *standby) query(payload string) mesh.Arrival {
 	arrival := put(payload)
-	arrival.Query = countedQuery{closed: &s.closed}
+	arrival.Query, arrival.Came = countedQuery{closed: &s.closed}, time.Now().UnixNano()
 	return arrival
 }
 
 func TestAKeptCallGoesBehindTheKeptPutsAtAHandover(t *testing.T) {
 	s := newStandby(t)
 	s.Read(&oneRead{arrivals: []mesh.Arrival{put("first"), put("second"), s.query("third")}})
-	s.Publish(s.outlet, true)
+	s.Publish(s.outlet)
 	if want := []string{"first", "second", "third"}; !slices.Equal(s.judged, want) {
 		t.Errorf("the order is %q, and not %q", s.judged, want)
 	}
@@ -139,7 +139,8 @@ func TestAStandbyKeepsNoMoreCallsThanAPublisherTakes(t *testing.T) {
 				if closed := s.closed.Load(); closed != extra {
 					t.Fatalf("%d calls were let go, and not %d", closed, extra)
 				}
-				s.Publish(s.outlet, false)
+				s.outlet.DoubtCalls(time.Now())
+				s.Publish(s.outlet)
 				s.outlet.StandBy()
 			}
 		})
@@ -148,13 +149,27 @@ func TestAStandbyKeepsNoMoreCallsThanAPublisherTakes(t *testing.T) {
 
 func TestWhatTheLastPublisherHasReportedIsLeftOutWhenItComesLate(t *testing.T) {
 	last, next := newStandby(t), newStandby(t)
-	last.Publish(last.outlet, true)
+	last.Publish(last.outlet)
 	last.Read(&oneRead{arrivals: []mesh.Arrival{last.query("open")}})
 	last.outlet.StandBy()
 	next.outlet.Forget(last.outlet.Finished(), -1)
-	next.Publish(next.outlet, true)
+	next.Publish(next.outlet)
 	next.Read(&oneRead{arrivals: []mesh.Arrival{next.query("open"), put("close")}})
 	if want := []string{"close"}; !slices.Equal(next.judged, want) {
 		t.Errorf("the next publisher took %q", next.judged)
+	}
+}
+
+func TestACallFromBeforeADoubtFailsHoweverLateItIsRead(t *testing.T) {
+	s := newStandby(t)
+	s.Read(&oneRead{arrivals: []mesh.Arrival{s.query("kept")}})
+	late := s.query("still in the inbox")
+	s.outlet.DoubtCalls(time.Now().Add(time.Nanosecond))
+	time.Sleep(time.Millisecond)
+	s.Read(&oneRead{arrivals: []mesh.Arrival{s.query("new")}})
+	s.Publish(s.outlet)
+	s.Read(&oneRead{arrivals: []mesh.Arrival{late}})
+	if want := []string{"new"}; !slices.Equal(s.judged, want) {
+		t.Errorf("the next publisher took %q", s.judged)
 	}
 }

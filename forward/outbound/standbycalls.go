@@ -18,12 +18,14 @@ func (s *Source) ask(o *Outlet, c *call) {
 	c.message.ID &^= begunBit
 	g := &o.gates[message.Priority(c.row.High)]
 	g.Lock()
-	begun := false
+	begun, doubtful, unsettled := false, false, c.arrived.Before(g.settledAt)
 	switch {
 	case !g.open:
 		o.keepCall(c)
-	case c.arrived.Before(g.settledAt) && o.reportedCall(c.message.ID):
+	case unsettled && o.reportedCall(c.message.ID):
 		c.query.release()
+	case unsettled && g.doubts(c):
+		doubtful = true
 	default:
 		begun = true
 		o.Finish(c.message.ID | begunBit) // under the gate, so that it is in the last report of a node that stands down
@@ -31,8 +33,19 @@ func (s *Source) ask(o *Outlet, c *call) {
 	g.Unlock()
 	if begun {
 		s.start(o, c)
+	} else if doubtful {
+		o.abandon(c)
 	}
 }
+
+// DoubtCalls notes that another node may have begun on any call from before a time, with no report. This one then fails it.
+func (o *Outlet) DoubtCalls(before time.Time) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	o.doubtUntil = max(o.doubtUntil, before.UnixNano())
+}
+
+func (g *gate) doubts(c *call) bool { return c.came < g.doubtUntil }
 
 // reportedCall reports whether the last publisher has begun on a call, and takes its credits.
 func (o *Outlet) reportedCall(id uint64) bool {

@@ -241,7 +241,10 @@ static void on_query(z_loaned_query_t *query, void *context) {
   // They would keep a whole receive buffer for as long as the call waits.
   let_go(z_query_payload_mut(z_query_loan_mut(kept)));
   let_go(z_query_attachment_mut(z_query_loan_mut(kept)));
-  if (add(from->inbox, (sluice_arrival){.query = kept}, key, z_query_encoding(query), attachment, payload)) return;
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  sluice_arrival head = {.query = kept, .came = now.tv_sec * INT64_C(1000000000) + now.tv_nsec};
+  if (add(from->inbox, head, key, z_query_encoding(query), attachment, payload)) return;
   sluice_fail(kept, "Sluice cannot take more now: see its health");
   z_drop(z_move(*kept));
   free(kept);

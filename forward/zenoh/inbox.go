@@ -104,7 +104,7 @@ func (in *inbox) Take(gather time.Duration) (arrivals []mesh.Arrival, overflow i
 			Size: uint32(head.size), Deleted: bool(head.deleted), Stored: bool(head.stored), Time: uint64(head.time), Clock: uint64(head.clock),
 		}
 		if head.query != nil {
-			arrival.Query = query{in.session, head.query}
+			arrival.Query, arrival.Came = query{in.session, head.query}, int64(head.came)
 		}
 		arrivals = append(arrivals, arrival)
 	}

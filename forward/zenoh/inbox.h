@@ -11,6 +11,7 @@ typedef struct {
   bool deleted, stored;
   uint64_t time, clock;    // of its timestamp, or zero
   z_owned_query_t *query;  // NULL for a sample
+  int64_t came;            // when a query did, in Unix nanoseconds
 } sluice_arrival;
 
 // The inbox takes over socket, which is a descriptor for its session's connection, or negative.

@@ -138,7 +138,7 @@ func (c *Cluster) reply(ctx context.Context, v verb, r request) (any, error) {
 	case verbKnock:
 		return true, s.bridge.Knock(ctx, r.Nonce)
 	case verbProgress:
-		s.takeProgress(r.From, r.Progress)
+		s.takeProgress(ctx, r.From, r.Progress)
 		return true, nil
 	case verbContent:
 		return s.bridge.Content(r.Session), nil

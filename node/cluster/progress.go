@@ -17,6 +17,7 @@ const (
 
 // A progress is the publisher's report to its mates.
 type progress struct {
+	Number   uint64        `json:"number"`   // one more than the last, whoever got that
 	Finished []byte        `json:"finished"` // ids, of eight bytes each
 	Settled  time.Duration `json:"settled"`  // the age from which all is finished, or negative
 	Final    bool          `json:"final"`
@@ -42,7 +43,7 @@ func (s *brokerState) reportSettled(ctx context.Context) error {
 	return nil
 }
 
-// report adds the ids that have been finished to a report, and sends it. A mate that misses one may repeat them.
+// report adds the ids that have been finished to a report, and sends it. A mate that misses one finds that out from the next.
 func (s *brokerState) report(ctx context.Context, news progress) {
 	c, p := s.cluster, &s.publisher
 	p.reporting.Lock()
@@ -53,10 +54,10 @@ func (s *brokerState) report(ctx context.Context, news progress) {
 	c.mutex.Lock()
 	l, mates := c.control, s.audience()
 	c.mutex.Unlock()
-	// A mate that lacks an earlier report must not take this one for the whole.
+	p.sent++
+	news.Number = uint64(c.self.started) + p.sent // so no other process has the same
 	if news.Final {
 		p.unanswered.Wait()
-		news.Final = time.Since(time.Unix(0, p.missedAt.Load())) > 2*callTime
 	}
 	for _, mate := range mates {
 		// One mate that is frozen must not hold up the others' reports.
@@ -65,9 +66,7 @@ func (s *brokerState) report(ctx context.Context, news progress) {
 		c.workers.Go(func() {
 			defer p.unanswered.Done()
 			defer close(told)
-			if _, err := call[bool](ctx, l, mate, verbProgress, request{From: c.self.node, Bridge: s.settings.Name, Progress: news}); err != nil {
-				p.missedAt.Store(time.Now().UnixNano())
-			}
+			_, _ = call[bool](ctx, l, mate, verbProgress, request{From: c.self.node, Bridge: s.settings.Name, Progress: news})
 		})
 		select {
 		case <-told:
@@ -113,7 +112,10 @@ func (p *publisher) forget(news progress) {
 }
 
 // takeProgress is the other side of report.
-func (s *brokerState) takeProgress(from int, news progress) {
+func (s *brokerState) takeProgress(ctx context.Context, from int, news progress) {
+	if s.publisher.taken.Swap(news.Number) != news.Number-1 {
+		s.cluster.Source.MissedReports(ctx, s.publisher.outlet)
+	}
 	s.cluster.mutex.Lock()
 	defer s.cluster.mutex.Unlock()
 	if !s.cluster.roster[from].SameBroker[s.settings.Name] {

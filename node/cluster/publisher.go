@@ -32,7 +32,8 @@ type publisher struct {
 	outlet     *outbound.Outlet
 	reporting  sync.Mutex     // one report at a time
 	unanswered sync.WaitGroup // under reporting: the reports that are on their way
-	missedAt   atomic.Int64   // when one last failed, in Unix nanoseconds
+	sent       uint64         // under reporting: how many there have been
+	taken      atomic.Uint64  // the number of the last report from another node
 
 	duty             roster.Duty
 	lastUp, lastHeld time.Time // when the broker was last there, and when some node last published
@@ -147,12 +148,21 @@ func (s *brokerState) assume(ctx context.Context) error {
 	if won {
 		p.duty, p.previous, p.yielded = roster.Publishing, nil, nil
 	}
+	if l != nil && c.View().Accompanied { // until then, a node may have published unseen
+		p.outlet.DoubtCalls(l.joined)
+	}
 	c.mutex.Unlock()
 	if !won {
 		return errContested
 	}
+	if !handedOver {
+		syncing, cancel := context.WithTimeout(ctx, callTime)
+		defer cancel()
+		_ = c.Source.Sync(syncing) // a link that fails brings nothing more
+		p.outlet.DoubtCalls(time.Now())
+	}
 	c.Log.Debug("publishing the commands", zap.String("bridge", s.settings.Name))
-	c.Source.Publish(p.outlet, handedOver)
+	c.Source.Publish(p.outlet)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -88,25 +89,66 @@ func TestACallerHearsOfARowThatIsRemoved(t *testing.T) {
 	refused(t, peer, "door", "open", "removed")
 }
 
+// publisherOf returns the node that has published a row's commands, and the others.
+func (c *cluster) publisherOf(pattern string) (publisher *rig.Stack, others []*rig.Stack) {
+	var at int
+	rig.Until(c.t, "a node has published", func() bool {
+		at = slices.IndexFunc(c.nodes, func(node *rig.Stack) bool { return forwardedBy(node, pattern) > 0 })
+		return at >= 0
+	})
+	return c.nodes[at], slices.Delete(slices.Clone(c.nodes), at, at+1)
+}
+
 func TestExactlyOneNodeAnswersACall(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 2, options{}, out("door/+/+", `"reply": {}`))
 	door, peer := echoing(t, c.Stack, "door/#", toResponseTopic), c.Peer()
 	key := func(n int) string { return fmt.Sprintf("door/%d/0", n) }
 	callAtOnce(t, peer, 50, key)
-	publisher, other := c.nodes[0], c.nodes[1]
-	if forwardedBy(publisher, "door/+/+") == 0 {
-		publisher, other = other, publisher
-	}
+	publisher, others := c.publisherOf("door/+/+")
 	go func() {
 		door.Await(51)
 		time.Sleep(100 * time.Millisecond)
 		publisher.Kill()
 	}()
 	refused(t, peer, "door/1/3000", "cut short", "may or may not")
-	other.AwaitStatus("door/+/+", policy.Active, "")
+	others[0].AwaitStatus("door/+/+", policy.Active, "")
 	callAtOnce(t, peer, 50, key)
 	equal(t, "requests", len(door.All()), 101)
+}
+
+// The duty comes to it by way of a third node, whose own reports it has all had.
+func TestANodeThatMissedReportsRepeatsNoCallAndNoOlderCommand(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 3, options{Top: quickReplay}, out("robot/+", `"qos": "1"`))
+	robot, peer := c.Inbox("robot/+"), c.Peer()
+	confirm := func(payload string) {
+		rig.Until(t, "a node publishes", func() bool {
+			_, err := peer.Request("robot/ping", payload)
+			return err == nil
+		})
+		rig.Until(t, "it has arrived", func() bool { return slices.Contains(robot.Lines(1), "robot/ping "+payload) })
+	}
+	confirm("first")
+	publisher, others := c.publisherOf("robot/+")
+
+	publisher.Freeze()
+	peer.Command("robot/drive", "go")
+	var asking sync.WaitGroup
+	asking.Go(func() { _, _ = peer.Request("robot/door", "open") })
+	time.Sleep(200 * time.Millisecond) // nothing shows that the others have kept them
+	others[0].MeshLink.Break()
+	publisher.Thaw()
+	asking.Wait()
+	peer.Command("robot/drive", "stop")
+	confirm("meanwhile")
+	others[0].MeshLink.Restore()
+	c.awaitGreen(c.nodes...)
+	publisher.Stop()
+	others[1].Stop()
+	confirm("last")
+	lines := slices.DeleteFunc(robot.Lines(1), func(line string) bool { return strings.HasPrefix(line, "robot/ping") })
+	equal(t, "the commands", lines, []string{"robot/drive go", "robot/door open", "robot/drive stop"})
 }
 
 func TestCommandsAndCallsOnASingleConnection(t *testing.T) {
