@@ -20,13 +20,13 @@ type progress struct {
 	Number   uint64        `json:"number"`   // one more than the last, whoever got that
 	Finished []byte        `json:"finished"` // ids, of eight bytes each
 	Settled  time.Duration `json:"settled"`  // the age from which all is finished, or negative
-	Final    bool          `json:"final"`
+	Yielded  bool          `json:"yielded"`  // it begins on no call until it has said otherwise
 }
 
 // reportProgress tells the mates what this node has finished, until ctx ends.
 func (s *brokerState) reportProgress(ctx context.Context) {
 	for s.publisher.outlet.Reports().Wait(ctx, time.Hour) {
-		s.report(ctx, progress{Settled: -1})
+		s.report(ctx, -1)
 		nudge.Sleep(ctx, reportGap)
 	}
 }
@@ -37,28 +37,41 @@ func (s *brokerState) reportSettled(ctx context.Context) error {
 	settling, cancel := context.WithTimeout(ctx, settleEvery)
 	defer cancel()
 	if s.cluster.Source.Settle(settling, s.publisher.outlet) == nil {
-		s.report(ctx, progress{Settled: time.Since(began)})
+		s.report(ctx, time.Since(began))
 	}
 	<-settling.Done()
 	return nil
 }
 
-// report adds the ids that have been finished to a report, and sends it. A mate that misses one finds that out from the next.
-func (s *brokerState) report(ctx context.Context, news progress) {
-	c, p := s.cluster, &s.publisher
+// reportDuty tells the mates that this node is about to publish, or has done so for the last time, and waits for their answers.
+func (s *brokerState) reportDuty(ctx context.Context, publishing bool) {
+	p := &s.publisher
 	p.reporting.Lock()
 	defer p.reporting.Unlock()
+	p.unanswered.Wait()
+	p.onDuty = publishing
+	s.send(ctx, -1)
+	p.unanswered.Wait()
+}
+
+func (s *brokerState) report(ctx context.Context, settled time.Duration) {
+	s.publisher.reporting.Lock()
+	defer s.publisher.reporting.Unlock()
+	s.send(ctx, settled)
+}
+
+// send reports the ids that have been finished. A mate that misses a report finds that out from the next. It needs the reporting mutex.
+func (s *brokerState) send(ctx context.Context, settled time.Duration) {
+	c, p := s.cluster, &s.publisher
+	p.sent++
+	// No other process counts from the same number.
+	news := progress{Number: uint64(c.self.started) + p.sent, Settled: settled, Yielded: !p.onDuty}
 	for _, id := range p.outlet.Finished() {
 		news.Finished = binary.LittleEndian.AppendUint64(news.Finished, id)
 	}
 	c.mutex.Lock()
 	l, mates := c.control, s.audience()
 	c.mutex.Unlock()
-	p.sent++
-	news.Number = uint64(c.self.started) + p.sent // so no other process has the same
-	if news.Final {
-		p.unanswered.Wait()
-	}
 	for _, mate := range mates {
 		// One mate that is frozen must not hold up the others' reports.
 		told := make(chan struct{})
@@ -72,9 +85,6 @@ func (s *brokerState) report(ctx context.Context, news progress) {
 		case <-told:
 		case <-time.After(tick):
 		}
-	}
-	if news.Final {
-		p.unanswered.Wait()
 	}
 }
 
@@ -126,9 +136,9 @@ func (s *brokerState) takeProgress(ctx context.Context, from int, news progress)
 	}
 	s.takeEarly()
 	s.publisher.forget(news)
-	if news.Final {
+	if news.Yielded {
 		s.publisher.yielded = &from
-	} else if news.Settled >= 0 { // only a publisher says so
-		s.publisher.yielded = nil
+	} else {
+		s.publisher.previous, s.publisher.yielded = &from, nil
 	}
 }

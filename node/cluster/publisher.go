@@ -33,6 +33,7 @@ type publisher struct {
 	reporting  sync.Mutex     // one report at a time
 	unanswered sync.WaitGroup // under reporting: the reports that are on their way
 	sent       uint64         // under reporting: how many there have been
+	onDuty     bool           // under reporting: what they say
 	taken      atomic.Uint64  // the number of the last report from another node
 
 	duty             roster.Duty
@@ -50,7 +51,8 @@ func (s *brokerState) rivals() (all []roster.Mate) {
 	for node, entry := range c.roster {
 		reported := entry.Brokers[name]
 		same, met := entry.SameBroker[name]
-		if c.presence(node) == roster.Live && (same || !met && reported.Prefix == s.settings.ClientIDPrefix && !s.standing.Load().Up) {
+		// The last report of a node that is just back may still say that it publishes.
+		if c.presence(node) == roster.Live && c.control.peers[node].heard && (same || !met && reported.Prefix == s.settings.ClientIDPrefix && !s.standing.Load().Up) {
 			all = append(all, roster.Mate{Node: node, Presence: roster.Live, Leaving: entry.Leaving, BrokerReport: reported})
 		}
 	}
@@ -155,6 +157,7 @@ func (s *brokerState) assume(ctx context.Context) error {
 	if !won {
 		return errContested
 	}
+	s.reportDuty(ctx, true)
 	if !handedOver {
 		syncing, cancel := context.WithTimeout(ctx, callTime)
 		defer cancel()
@@ -197,7 +200,7 @@ func (s *brokerState) yield(ctx context.Context) error {
 		defer cancel()
 		_ = p.outlet.Intake.Flush(flushing)
 	}
-	s.report(ctx, progress{Settled: -1, Final: true})
+	s.reportDuty(ctx, false)
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	p.duty = roster.StandingBy
