@@ -171,9 +171,6 @@ func (c *Cluster) step(ctx context.Context, l *controlLink, tried bool) (busy bo
 		c.mergeRelayed()
 		c.keepNotes()
 	}
-	if !report.Behind {
-		c.acquired = time.Time{}
-	}
 	patient, accompanied := true, false
 	for name, s := range c.brokers {
 		report.Brokers[name] = s.step(ctx, report)
@@ -181,6 +178,9 @@ func (c *Cluster) step(ctx context.Context, l *controlLink, tried bool) (busy bo
 		patient = patient && s.deepWindow()
 		accompanied = accompanied || slices.ContainsFunc(s.mates, func(mate roster.Mate) bool { return l == nil || mate.Presence == roster.Live })
 		busy = busy || len(s.mates) > 0 || s.unsettled()
+	}
+	if !report.Behind {
+		c.acquired = time.Time{}
 	}
 	c.Forwarder.SetPatient(patient && accompanied && !report.Leaving)
 	c.setReport(report)

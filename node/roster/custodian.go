@@ -272,10 +272,10 @@ func (c *Custodian) claim(in *Inputs, session bridge.Member) []Order {
 			own.awaiting = &mate.Node
 		case mate.Presence == Live && in.Now.Sub(c.ableSince[session]) < newTime:
 			return nil
-		case mate.Presence == Live || !found && (mate.Presence == Vanished || mate.vacated()):
+		case mate.Presence == Live || mate.vacated():
 		case !in.cutOff() && !mate.Leaving && expected(in, mate):
 			return nil
-		default:
+		default: // even with no claim, since its last report may not have come
 			contest, own.disputed = true, true
 		}
 	}
