@@ -19,6 +19,7 @@ import (
 const (
 	ordersTopic = "cmd/orders" // puts, which must all arrive while a node listens
 	doorsTopic  = "cmd/doors"  // confirmed publishes, which must arrive if they were confirmed, and never twice
+	bellsTopic  = "cmd/bells"  // likewise, but sent without waiting, so that a fault finds some under way
 	movesTopic  = "cmd/moves"  // puts of the time, which must not arrive late
 
 	// oldestMove is the row's max_age_ms, with a second for the broker's whole seconds and one for a busy machine.
@@ -28,24 +29,26 @@ const (
 var commandRows = []string{
 	`{"pattern": "cmd/orders", "direction": "out", "qos": "1"}`,
 	`{"pattern": "cmd/doors", "direction": "out"}`,
+	`{"pattern": "cmd/bells", "direction": "out"}`,
 	`{"pattern": "cmd/moves", "direction": "out", "priority": "high", "max_age_ms": 1000}`,
 }
 
 // commands is what flows from the mesh to a robot, and the record of it.
 type commands struct {
-	orders, doors *stream
-	robot         *bridge.Conn
+	orders, doors, bells *stream
+	robot                *bridge.Conn
 
-	mutex       sync.Mutex
-	moves       int
-	lateMoves   []string
-	confirmedAt []int // the doors that were confirmed, and have yet to be seen to have arrived
+	mutex     sync.Mutex
+	moves     int
+	lateMoves []string
+	confirmed map[*stream][]int // the numbers that have yet to be seen to have arrived
 }
 
 // startCommands sends them until the test ends.
 func (w *world) startCommands(senders *sync.WaitGroup) {
 	c, ctx, peer := &w.commands, w.t.Context(), rig.Join(w.t, w.router.address)
 	c.orders, c.doors = &stream{topic: ordersTopic, qos: 1, ordered: true}, &stream{topic: doorsTopic, qos: 1, ordered: true}
+	c.bells, c.confirmed = &stream{topic: bellsTopic, qos: 1}, map[*stream][]int{}
 	w.connectRobot()
 	repeat := func(send func()) {
 		senders.Go(func() {
@@ -67,16 +70,18 @@ func (w *world) startCommands(senders *sync.WaitGroup) {
 		c.orders.sent.Add(1)
 		put(movesTopic, strconv.FormatInt(time.Now().UnixNano(), 10))
 	})
-	repeat(func() {
-		number := int(c.doors.sent.Add(1) - 1)
+	ask := func(s *stream) {
+		number := int(s.sent.Add(1) - 1)
 		asking, cancel := context.WithTimeout(ctx, 20*time.Second)
 		defer cancel()
-		_ = peer.Ask(asking, doorsTopic, []byte(strconv.Itoa(number)), func([]byte) {
+		_ = peer.Ask(asking, s.topic, []byte(strconv.Itoa(number)), func([]byte) {
 			c.mutex.Lock()
 			defer c.mutex.Unlock()
-			c.confirmedAt = append(c.confirmedAt, number)
+			c.confirmed[s] = append(c.confirmed[s], number)
 		})
-	})
+	}
+	repeat(func() { ask(c.doors) })
+	repeat(func() { senders.Go(func() { ask(c.bells) }) })
 }
 
 // connectRobot resumes the robot's session.
@@ -105,6 +110,8 @@ func (w *world) receiveCommand(m *message.Message) {
 		c.doors.ordered = !f.may(delay)
 		c.doors.mutex.Unlock()
 		c.doors.arrive(sample, m.Repeated, f.name)
+	case bellsTopic:
+		c.bells.arrive(sample, m.Repeated, f.name)
 	case movesTopic:
 		sent, _ := strconv.ParseInt(string(m.Payload), 10, 64)
 		c.mutex.Lock()
@@ -116,7 +123,7 @@ func (w *world) receiveCommand(m *message.Message) {
 	}
 }
 
-// awaitCommands waits until all three kinds flow again. Orders that no node was there to take are forgiven.
+// awaitCommands waits until orders, doors and moves flow again. Orders that no node was there to take are forgiven.
 func (w *world) awaitCommands() {
 	c := &w.commands
 	order, door := c.orders.sent.Load(), c.doors.sent.Load()
@@ -133,14 +140,14 @@ func (w *world) awaitCommands() {
 	}
 }
 
-// missingDoors counts the doors that were confirmed and have not arrived.
-func (c *commands) missingDoors() int {
+// missing counts the messages of a stream that were confirmed and have not arrived.
+func (c *commands) missing(s *stream) int {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.confirmedAt = slices.DeleteFunc(c.confirmedAt, c.doors.has)
-	return len(c.confirmedAt)
+	c.confirmed[s] = slices.DeleteFunc(c.confirmed[s], s.has)
+	return len(c.confirmed[s])
 }
 
 func (w *world) allStreams() []*stream {
-	return append(slices.Collect(maps.Values(w.streams)), w.commands.orders, w.commands.doors)
+	return append(slices.Collect(maps.Values(w.streams)), w.commands.orders, w.commands.doors, w.commands.bells)
 }

@@ -95,7 +95,7 @@ func (w *world) checkRecord() {
 	}
 	for _, row := range rows {
 		for reason, count := range row.Counters.Dropped {
-			if row.Pattern == doorsTopic || row.Pattern == movesTopic && reason == "expired" {
+			if row.Pattern == doorsTopic || row.Pattern == bellsTopic || row.Pattern == movesTopic && reason == "expired" {
 				continue
 			}
 			if reason != "rate" && (reason != "overtaken" || len(w.nodes) == 1) && (reason != "shed" || row.Pattern != fleetingTopic && row.Pattern != mixedTopic) {

@@ -221,7 +221,8 @@ func (w *world) awaitArrivals(patience time.Duration) (lost map[string]int) {
 		marks[topic] = int(s.sent.Load())
 	}
 	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
-		lost = map[string]int{ordersTopic: w.commands.orders.missing(orders), doorsTopic: w.commands.missingDoors()}
+		c := &w.commands
+		lost = map[string]int{ordersTopic: c.orders.missing(orders), doorsTopic: c.missing(c.doors), bellsTopic: c.missing(c.bells)}
 		maps.DeleteFunc(lost, func(_ string, count int) bool { return count == 0 })
 		for topic, s := range w.streams {
 			if missing := s.missing(marks[topic]); missing > 0 {
