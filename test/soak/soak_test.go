@@ -49,15 +49,19 @@ func TestFaults(t *testing.T) {
 func (w *world) endure(faults []fault, count int) {
 	t := w.t
 	var order []int
+	var last effects
 	for i := range count {
 		if len(order) == 0 {
 			order = w.random.Perm(len(faults))
 		}
-		f := &faults[order[0]]
+		f := faults[order[0]]
+		// The broker may still have the earlier filter of a moved topic, and a restart then repeats what both have queued.
+		f.effects, last = f.effects|last&repeatMoved, f.effects
 		order = order[1:]
 		time.Sleep(time.Duration(10+w.random.IntN(30)) * time.Millisecond)
 		w.Stack = w.nodes[w.random.IntN(len(w.nodes))]
-		w.fault.Store(f)
+		w.fault.Store(&f)
+		w.struck = append(w.struck, f.name)
 		f.strike(w)
 		if lost := w.settle(rig.Patience); len(lost) > 0 {
 			t.Fatalf("fault %d, %q, lost %v", i+1, f.name, lost)

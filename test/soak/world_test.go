@@ -54,6 +54,7 @@ type world struct {
 	streams    map[string]*stream
 	commands   commands
 	fault      atomic.Pointer[fault]
+	struck     []string // the names of the faults so far
 	longest    time.Duration
 	rows       []string // the policies as they are meant
 
@@ -110,7 +111,7 @@ func newWorld(t *testing.T, seed uint64, setting setting) *world {
 	w.awaitCommands()
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("the last fault was %q", w.fault.Load().name)
+			t.Logf("the last faults were %q", w.struck[max(0, len(w.struck)-5):])
 		}
 		w.Broker.Kill()
 		publishers.Wait()
