@@ -1,6 +1,7 @@
 package route
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -130,6 +131,16 @@ func TestAMessageOfAnUnknownOriginIsNeverForwarded(t *testing.T) {
 	for origin, want := range map[message.Origin]message.Fate{{Bridge: "gone", Pool: RowsPool}: message.PolicyError, {Bridge: "main", Pool: 3}: message.NoPolicy} {
 		if got := table.Scope(origin).Decide(m).Fate; got != want {
 			t.Errorf("from %v it is %v, want %v", origin, got, want)
+		}
+	}
+}
+
+func TestOnlyAnUnknownBridgeIsSaidToBeOne(t *testing.T) {
+	table := NewTable(&policy.Table{}, map[string]Bridge{"main": {Rows: policy.NewScope(nil)}})
+	for bridge, want := range map[string]error{"main": nil, "gone": errUnknownBridge} {
+		decision := table.Scope(message.Origin{Bridge: bridge, Pool: RowsPool}).Decide(&message.Message{Topic: []byte("a")})
+		if !errors.Is(decision.Route.Problem, want) {
+			t.Errorf("on %s, a topic with no row has the problem %v", bridge, decision.Route.Problem)
 		}
 	}
 }

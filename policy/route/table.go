@@ -70,7 +70,7 @@ type Scope struct {
 	parked *Route
 }
 
-// noRule is the rule of the topics that no row matches.
+// noRule is the rule of the topics that no row matches. All tables share it.
 var noRule = &policy.Rule{Row: &policy.Row{}}
 
 var (
@@ -82,7 +82,7 @@ var (
 func NewTable(policies *policy.Table, bridges map[string]Bridge) *Table {
 	t := &Table{Policies: policies, bridges: map[string]*bridgeScopes{}, refused: map[[2]string]bool{}}
 	t.unknown = t.addScope(&Bridge{}, message.Origin{}, nil, topic.NewIndex(nil))
-	t.unknown.unmatched.Fate, t.unknown.unmatched.Problem = message.PolicyError, errUnknownBridge
+	t.unknown.unmatched.Fate, t.unknown.unmatched.Rule = message.PolicyError, &policy.Rule{Row: noRule.Row, Problem: errUnknownBridge}
 	for name, bridge := range bridges {
 		origin := message.Origin{Bridge: name, Pool: RowsPool}
 		scopes := &bridgeScopes{
