@@ -27,7 +27,10 @@ struct sluice_inbox {
   uint64_t overflow;
   int socket;
   bool waiting, draining, stuck, closed;
-  uint64_t changes, holders;  // atomic; changes is odd while a declaration is being withdrawn
+  uint64_t holders;  // atomic
+  // Changes is atomic, and odd while a declaration is being withdrawn. No two inboxes share a
+  // value, since one may get the address of an earlier one, which some thread's run still names.
+  uint64_t changes;
 };
 
 // A source is one declaration.
@@ -46,6 +49,8 @@ sluice_inbox *sluice_inbox_open(size_t max_payload, int socket) {
   inbox->max_payload = max_payload;
   inbox->socket = socket;
   inbox->holders = 1;
+  static uint64_t opened;
+  inbox->changes = __atomic_add_fetch(&opened, 1, __ATOMIC_RELAXED) << 32;
   return inbox;
 }
 
@@ -262,11 +267,17 @@ static void drop_source(void *from) {
   free(from);
 }
 
+// drop_declaration ends any run that its last callback began after it was withdrawn.
+static void drop_declaration(void *from) {
+  __atomic_add_fetch(&((source *)from)->inbox->changes, 2, __ATOMIC_ACQ_REL);
+  drop_source(from);
+}
+
 int sluice_inbox_subscribe(const z_loaned_session_t *session, const char *key, sluice_inbox *inbox, z_owned_subscriber_t *subscriber) {
   z_view_keyexpr_t parsed;
   if (z_view_keyexpr_from_str(&parsed, key) != Z_OK) return Z_EINVAL;
   z_owned_closure_sample_t closure;
-  z_closure_sample(&closure, on_sample, drop_source, new_source(inbox));
+  z_closure_sample(&closure, on_sample, drop_declaration, new_source(inbox));
   return z_declare_subscriber(session, subscriber, z_loan(parsed), z_move(closure), NULL);
 }
 
@@ -274,7 +285,7 @@ int sluice_inbox_serve(const z_loaned_session_t *session, const char *key, sluic
   z_view_keyexpr_t parsed;
   if (z_view_keyexpr_from_str(&parsed, key) != Z_OK) return Z_EINVAL;
   z_owned_closure_query_t closure;
-  z_closure_query(&closure, on_query, drop_source, new_source(inbox));
+  z_closure_query(&closure, on_query, drop_declaration, new_source(inbox));
   z_queryable_options_t options;
   z_queryable_options_default(&options);
   options.complete = complete;
