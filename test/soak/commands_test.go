@@ -81,7 +81,11 @@ func (w *world) startCommands(senders *sync.WaitGroup) {
 		})
 	}
 	repeat(func() { ask(c.doors) })
-	repeat(func() { senders.Go(func() { ask(c.bells) }) })
+	// Bells are for a change of publisher. A kill with queries under way can stall the router for five seconds,
+	// and a lone node then has no prompter command by which to tell the age of its first ones.
+	if len(w.nodes) > 1 {
+		repeat(func() { senders.Go(func() { ask(c.bells) }) })
+	}
 }
 
 // connectRobot resumes the robot's session.
