@@ -107,8 +107,8 @@ func (s *Source) Since() (since time.Time) {
 	return since
 }
 
-// Sync returns once every command that was in the mesh before the call has come into an inbox.
-func (s *Source) Sync(ctx context.Context) (err error) {
+// sync returns once every command that was in the mesh before the call has come into an inbox.
+func (s *Source) sync(ctx context.Context) (err error) {
 	for _, l := range s.listeners {
 		if link := l.declared.Load().link; link != nil {
 			err = cmp.Or(err, mesh.Sync(ctx, link, time.Minute))
@@ -122,7 +122,7 @@ var errNotListening = errors.New("it is not taking every command")
 // Settle returns once a publishing outlet has finished with every command that was in the mesh before the call.
 func (s *Source) Settle(ctx context.Context, o *Outlet) error {
 	listening, publishing := s.Since(), o.Since()
-	if err := s.Sync(ctx); err != nil {
+	if err := s.sync(ctx); err != nil {
 		return err
 	}
 	if err := o.Intake.Flush(ctx); err != nil {

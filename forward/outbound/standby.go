@@ -96,8 +96,7 @@ func (o *Outlet) Forget(ids []uint64, age time.Duration) {
 // MissedReports is for when a publisher's report shows that some before it have not come. The puts that were kept
 // before a break in listening are let go: that node has them too, and may have published newer ones meanwhile.
 func (s *Source) MissedReports(ctx context.Context, o *Outlet) {
-	_ = s.Sync(ctx) // a link that fails brings nothing more
-	o.DoubtCalls(time.Now())
+	s.DoubtCallsSoFar(ctx, o)
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	for i, l := range s.listeners {

@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -43,6 +44,12 @@ func (o *Outlet) DoubtCalls(before time.Time) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	o.doubtUntil = max(o.doubtUntil, before.UnixNano())
+}
+
+// DoubtCallsSoFar is DoubtCalls for every call that is in the mesh by now.
+func (s *Source) DoubtCallsSoFar(ctx context.Context, o *Outlet) {
+	_ = s.sync(ctx) // a link that fails brings nothing more
+	o.DoubtCalls(time.Now())
 }
 
 func (g *gate) doubts(c *call) bool { return c.came < g.doubtUntil }

@@ -161,8 +161,7 @@ func (s *brokerState) assume(ctx context.Context) error {
 	if !handedOver {
 		syncing, cancel := context.WithTimeout(ctx, callTime)
 		defer cancel()
-		_ = c.Source.Sync(syncing) // a link that fails brings nothing more
-		p.outlet.DoubtCalls(time.Now())
+		c.Source.DoubtCallsSoFar(syncing, p.outlet)
 	}
 	c.Log.Debug("publishing the commands", zap.String("bridge", s.settings.Name))
 	c.Source.Publish(p.outlet)
